@@ -1,0 +1,1 @@
+"""What plugins and the host say to each other: hooks, findings and requests."""

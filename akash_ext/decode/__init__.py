@@ -1,0 +1,1 @@
+"""Turning bytes into facts. Live sources and saved files share these decoders."""

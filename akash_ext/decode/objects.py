@@ -1,0 +1,56 @@
+"""The small Kubernetes objects: namespaces, storage classes and the provider's StatefulSet."""
+
+from msgspec import Raw, Struct, field
+
+from akash_ext.decode.shapes import Metadata, Shape, decode_shape
+from akash_ext.facts.leases import LeaseId
+from akash_ext.labels import AKASH, LEASE_ID
+
+
+class Namespace(Struct, frozen=True, kw_only=True):
+    name: str
+    lease: LeaseId | None = None
+    terminating: bool = False
+
+
+class _Scale(Shape):
+    replicas: int = 1
+
+
+class _Object(Shape):
+    metadata: Metadata
+    spec: _Scale = field(default_factory=_Scale)
+
+
+def decode_namespace(data: bytes | Raw) -> Namespace:
+    metadata = decode_shape(data, _Object, "namespace").metadata
+    return Namespace(
+        name=metadata.name,
+        lease=_lease_id(metadata.labels or {}),
+        terminating=metadata.deletion_timestamp is not None,
+    )
+
+
+def _lease_id(labels: dict[str, str]) -> LeaseId | None:
+    try:
+        return LeaseId(
+            owner=labels[LEASE_ID + "owner"],
+            dseq=int(labels[LEASE_ID + "dseq"]),
+            gseq=int(labels[LEASE_ID + "gseq"]),
+            oseq=int(labels[LEASE_ID + "oseq"]),
+            provider=labels[LEASE_ID + "provider"],
+        )
+    except (KeyError, ValueError):
+        return None
+
+
+def decode_storage_class(data: bytes | Raw) -> tuple[str, bool]:
+    """Its name, and whether it is labelled for Akash."""
+    metadata = decode_shape(data, _Object, "storage class").metadata
+    return metadata.name, (metadata.labels or {}).get(AKASH) == "true"
+
+
+def decode_replicas(data: bytes | Raw) -> tuple[str, int]:
+    """A StatefulSet's name, and how many replicas it is meant to have."""
+    workload = decode_shape(data, _Object, "StatefulSet")
+    return workload.metadata.name, workload.spec.replicas

@@ -1,0 +1,1 @@
+"""What the sources saw, as frozen values. Facts describe; only plugins judge."""

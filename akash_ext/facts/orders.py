@@ -1,0 +1,45 @@
+"""Orders, as the provider's log tells of them or its price script asks about them."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from akash_ext.facts.resources import NOTHING, Resources
+
+OrderOutcome = Literal["open", "won", "lost", "closed", "declined", "timeout"]
+
+
+class OrderUnit(Struct, frozen=True, kw_only=True):
+    """One service of an order. `resources` is for one replica, RAM volumes counted as memory."""
+
+    resources: Resources
+    count: int = 1
+    gpu_model: str | None = None
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    id: str | None = None
+    """`owner/dseq/gseq/oseq`. The price script is not told it."""
+    owner: str | None = None
+    units: tuple[OrderUnit, ...] = ()
+    outcome: OrderOutcome = "open"
+    reserved_at: datetime | None = None
+    bid_at: datetime | None = None
+    ended_at: datetime | None = None
+    """When the outcome became known."""
+    released_at: datetime | None = None
+    """When the provider dropped the reservation from its list."""
+
+    @property
+    def total(self) -> Resources:
+        return sum((unit.resources * unit.count for unit in self.units), NOTHING)
+
+
+class Bid(Struct, frozen=True, kw_only=True):
+    """One answer that akash-ext gave to the price script."""
+
+    order: Order
+    at: datetime
+    refusal: str | None = None
+    """Why the provider was told not to bid; `None` if it was free to."""

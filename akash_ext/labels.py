@@ -1,0 +1,14 @@
+"""Names of what akash-ext writes to the cluster, and of the provider's labels that it reads."""
+
+# The inventory operator strips every node label that starts with `akash.network`.
+PREFIX = "akash-ext.io/"
+ROLE = PREFIX + "role"
+"""On every object that we create; `cleanup` finds them by it."""
+HOLD = PREFIX + "hold"
+"""The node annotation that records our cordon or taint, and the key of that taint."""
+HOLD_CONDITION = "AkashExtHold"
+FIELD_MANAGER = "akash-ext"
+
+AKASH = "akash.network"
+SERVICE = "akash.network/manifest-service"
+LEASE_ID = "akash.network/lease.id."

@@ -1,0 +1,29 @@
+"""Making text from outside safe to show."""
+
+
+def printable(text: str) -> str:
+    """One line without control or direction characters, which could steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` bytes of UTF-8, with a mark where it was cut."""
+    encoded = text.encode(errors="replace")
+    if len(encoded) <= limit:
+        return text
+    return encoded[: limit - 3].decode(errors="ignore") + "..."
+
+
+def describe_error(error: BaseException) -> str:
+    """The innermost cause, which the layers of an HTTP library otherwise bury."""
+    seen = {id(error)}
+    while True:
+        inner = error.__cause__ or getattr(error, "reason", None)
+        inner = inner or next((a for a in error.args if isinstance(a, BaseException)), None)
+        if not isinstance(inner, BaseException) or id(inner) in seen:
+            break
+        seen.add(id(error := inner))
+    said = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return clip(printable(said), 300)

@@ -1,0 +1,1 @@
+"""Benchmarks on the real control plane: `python -m benchmarks`."""
