@@ -1,0 +1,39 @@
+"""What differs between provider versions, as one switch each.
+
+Behaviour.of("0.5.4")
+Behaviour.of("0.10.6", clamps_available=False)
+"""
+
+import dataclasses
+
+LATEST = "0.16.2"
+
+
+def _since(*version):
+    return dataclasses.field(default=True, metadata={"since": version})
+
+
+@dataclasses.dataclass(frozen=True)
+class Behaviour:
+    # Before, the working copy was not rebuilt when a lease became active.
+    replays_snapshot_for_leases: bool = _since(0, 5, 7)
+    # Before, a start-up counter muted the operator nearly always. The stand-in is always mute.
+    pushes_on_pod_create_and_delete: bool = _since(0, 5, 12)
+    # Before, the price script was given the amounts as ordered.
+    prices_committed_amounts: bool = _since(0, 6, 2)
+    # Before, a node's allocatable was read once, when the operator started.
+    follows_allocatable: bool = _since(0, 6, 5)
+    pushes_on_pod_change: bool = _since(0, 6, 7)
+    # Only newer operators report it. The exact version is a guess.
+    reports_capacity: bool = _since(0, 6, 5)
+    # Before, log lines were in Tendermint's format.
+    logs_in_colour: bool = _since(0, 10, 0)
+    # Before, a negative count wrapped around to nearly 2**64.
+    clamps_available: bool = _since(0, 10, 6)
+    counts_dead_pods: bool = _since(0, 0, 0)
+
+    @classmethod
+    def of(cls, version=LATEST, **overrides):
+        number = tuple(int(part) for part in version.removeprefix("v").split("."))
+        switches = {f.name: number >= f.metadata["since"] for f in dataclasses.fields(cls)}
+        return cls(**switches | overrides)

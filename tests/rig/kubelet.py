@@ -1,0 +1,198 @@
+"""One stand-in kubelet for all nodes. It runs nothing, and writes the statuses a real one would.
+
+    kubelet.add_node("node1", gpus=8)                   # plugin=False: GPUs not advertised yet
+    kubelet.exit_container(pod, 137, "OOMKilled")       # restart=False: CrashLoopBackOff
+    kubelet.evict(pod)
+    kubelet.lose_card("node1")                          # rejects GPU pods until a reboot
+    kubelet.stop_plugin("node1"); kubelet.register_plugin("node1", unhealthy=1)
+    kubelet.reboot("node1")                             # or shut_down(), and later boot()
+    kubelet.stuck_images["tenant.invalid/app:2"] = "ImagePullBackOff"
+
+A pod whose status a test has written itself is left alone.
+"""
+
+import dataclasses
+import uuid
+
+from . import objects, pod_states
+from .api import ApiError
+from .container_logs import ContainerLogs
+from .quantities import timestamp
+
+DISK_EVICTION = "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. "
+
+
+@dataclasses.dataclass
+class Machine:
+    """A node's hardware, which Kubernetes does not know about."""
+
+    gpus: int
+    model: str
+    vendor: str
+    boot_id: str = dataclasses.field(default_factory=lambda: str(uuid.uuid4()))
+    is_up: bool = True
+    rejects_gpu_pods_with: str | None = None
+
+
+class Kubelet:
+    def __init__(self, api, key_pair):
+        self.api = api
+        self.machines = {}
+        self.stuck_images = {}
+        self.logs = ContainerLogs(key_pair)
+        self._watch = api.watch("pods", self._on_pod)
+
+    def close(self):
+        self._watch.stop()
+        self.logs.close()
+
+    def add_node(
+        self, name, *, gpus=0, model="a100", vendor="nvidia", plugin=True, labels=None, **size
+    ):
+        """A Ready node, labelled as by the operator. `size` is cpu=32, memory=, storage=.
+
+        `labels` adds to the labels; a value of None removes one.
+        """
+        machine = self.machines[name] = Machine(gpus, model, vendor)
+        labels = (
+            {"akash.network": "true"} | objects.gpu_labels(gpus, model, vendor) | (labels or {})
+        )
+        node = objects.node(name, labels={k: v for k, v in labels.items() if v is not None}, **size)
+        status = node["status"]
+        status["conditions"] = [_ready_condition(True)]
+        status["nodeInfo"] = {"bootID": machine.boot_id, "kubeletVersion": "v1.34.3"}
+        status["addresses"] = [{"type": "InternalIP", "address": "127.0.0.1"}]
+        status["daemonEndpoints"] = {"kubeletEndpoint": {"Port": self.logs.port}}
+        if gpus and plugin:
+            for figure in ("capacity", "allocatable"):
+                status[figure][f"{vendor}.com/gpu"] = str(gpus)
+        return self.api.create(node)
+
+    def register_plugin(self, node, *, unhealthy=0, advertised=None):
+        """`advertised` differs from the number of cards under time-slicing or MIG."""
+        count = self.machines[node].gpus if advertised is None else advertised
+        self._advertise(node, capacity=count, allocatable=count - unhealthy)
+
+    def stop_plugin(self, node, *, long_ago=False):
+        """Allocatable drops to 0 at once. Capacity follows after five minutes: `long_ago`."""
+        self._advertise(node, allocatable=0, **({"capacity": 0} if long_ago else {}))
+
+    def lose_card(self, node, cause=pod_states.GPU_LOST):
+        """The node stays Ready and keeps its count, but rejects every new GPU pod."""
+        self.machines[node].rejects_gpu_pods_with = cause
+
+    def restore_card(self, node):
+        self.machines[node].rejects_gpu_pods_with = None
+
+    def shut_down(self, node):
+        self.machines[node].is_up = False
+        self._set_ready(node, False)
+
+    def boot(self, node, *, plugin=True):
+        """Come up with a new boot id, which is returned, and restart the node's containers."""
+        machine = self.machines[node]
+        machine.boot_id, machine.rejects_gpu_pods_with = str(uuid.uuid4()), None
+        if machine.gpus:
+            self.stop_plugin(node, long_ago=True)
+        self._set_ready(node, True, nodeInfo={"bootID": machine.boot_id})
+        pods = self.api.list("pods", fields=f"spec.nodeName={node}")
+        machine.is_up = True
+        for pod in filter(pod_states.is_running, pods):
+            self.exit_container(pod, 255, "Unknown")
+        for pod in self.api.list("pods", fields=f"spec.nodeName={node}"):
+            self._on_pod(None, pod)
+        if machine.gpus and plugin:
+            self.register_plugin(node)
+        return machine.boot_id
+
+    def reboot(self, node, *, not_ready=False, plugin=True):
+        """A quick reboot never shows as NotReady; pass `not_ready` for one that does."""
+        if not_ready:
+            self.shut_down(node)
+        return self.boot(node, plugin=plugin)
+
+    def exit_container(
+        self, pod, code, reason="Error", *, restart=True, message=None, ran_for=None
+    ):
+        """Report the exit, then either the restart or the back-off. Returns the pod as it is now.
+
+        A pod in back-off is restarted first. `ran_for` backdates the start by that many seconds.
+        """
+        pod = self.api.reread(pod)
+        if "waiting" in pod["status"]["containerStatuses"][0]["state"]:
+            pod = self.restart_container(pod)
+        pod = self.api.patch_status(pod, pod_states.exited(pod, code, reason, message, ran_for))
+        following = pod_states.restarted if restart else pod_states.backing_off
+        return self.api.patch_status(pod, following(pod))
+
+    def restart_container(self, pod):
+        return self.api.patch_status(pod, pod_states.restarted(self.api.reread(pod)))
+
+    def evict(self, pod, message=DISK_EVICTION):
+        status = pod_states.ended(self.api.reread(pod), 137, "Error")
+        return self.api.patch_status(pod, status | {"reason": "Evicted", "message": message})
+
+    def _on_pod(self, _, pod):
+        machine = pod and self.machines.get(pod["spec"].get("nodeName"))
+        if not machine or not machine.is_up:
+            return
+        try:
+            if "deletionTimestamp" in pod["metadata"]:
+                self._finish_deletion(pod)
+            elif pod["status"]["phase"] == "Pending" and "containerStatuses" not in pod["status"]:
+                self.api.patch_status(pod, self._admit(pod, machine), if_unchanged=True)
+        except ApiError as error:
+            # The pod has changed or gone since this event, so another event is on its way.
+            if error.status not in (404, 409):
+                raise
+
+    def _admit(self, pod, machine):
+        containers = pod["spec"]["containers"]
+        limits = [name for each in containers for name in each["resources"].get("limits", {})]
+        if machine.rejects_gpu_pods_with and f"{machine.vendor}.com/gpu" in limits:
+            return pod_states.rejected(machine.rejects_gpu_pods_with)
+        if reason := self.stuck_images.get(containers[0]["image"]):
+            return pod_states.waiting_to_start(pod, reason)
+        return pod_states.started(pod)
+
+    def _finish_deletion(self, pod):
+        if pod["status"]["phase"] == "Running":
+            self.api.patch_status(pod, pod_states.ended(pod, 143, "Error"), if_unchanged=True)
+        elif pod["metadata"]["deletionGracePeriodSeconds"]:
+            self.api.delete(
+                pod, gracePeriodSeconds=0, preconditions={"uid": pod["metadata"]["uid"]}
+            )
+
+    def _advertise(self, node, **figures):
+        resource = f"{self.machines[node].vendor}.com/gpu"
+        status = {figure: {resource: str(count)} for figure, count in figures.items()}
+        self.api.patch_status(objects.manifest("Node", node), status)
+
+    def _set_ready(self, name, ready, **status):
+        node = self.api.get("nodes", name)
+        others = [each for each in node["status"]["conditions"] if each["type"] != "Ready"]
+        self.api.patch_status(node, {"conditions": [*others, _ready_condition(ready)], **status})
+        # The scheduler reads this taint, which is the absent node lifecycle controller's to set.
+        taint = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+        while True:
+            node = self.api.get("nodes", name)
+            taints = [each for each in node["spec"].get("taints", []) if each != taint]
+            changes = {
+                "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
+                "spec": {"taints": taints if ready else [*taints, taint]},
+            }
+            try:
+                return self.api.patch(node, changes)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+
+
+def _ready_condition(ready):
+    return {
+        "type": "Ready",
+        "status": "True" if ready else "Unknown",
+        "reason": "KubeletReady" if ready else "NodeStatusUnknown",
+        "lastHeartbeatTime": timestamp(),
+        "lastTransitionTime": timestamp(),
+    }
