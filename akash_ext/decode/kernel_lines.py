@@ -1,0 +1,133 @@
+"""One line of a kernel log in any of its spellings: who wrote it, when, and what it says."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct, field
+
+MAX_LINE_BYTES = 64 * 2**10
+
+_CLOCK = r"\d\d:\d\d:\d\d"
+_ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:[.,]\d{{1,9}})?(?:Z|[+-]\d\d:?\d\d)?"
+_SECONDS = r"\d{1,12}\.\d{1,9}"
+_RAW = re.compile(r"(\d{1,4}),(\d{1,20}),(\d{1,18}),[^;]*;", re.ASCII)
+_PREFIX = re.compile(
+    rf"""
+    (?P<indent>[ \t]*+)
+    (?:<(?P<priority>\d{{1,4}})>)?
+    (?:  # Talos, then dmesg --decode
+        (?:\S+:\ +)?(?P<talos>[a-z0-9]+):\ +[a-z]+:\ \[(?P<talos_date>{_ISO})\]:[ ]
+      | (?P<facility>[a-z0-9]+)\ *:(?:emerg|alert|crit|err|warn|notice|info|debug)\ *:[ ]
+    )?
+    (?P<tag>  # syslog and journalctl
+        (?:
+            (?: (?P<tag_date>{_ISO}|\S+\ +\d\d?\ {_CLOCK}(?:\.\d{{1,9}})?)
+              | \w+\ \d{{4}}-\d\d-\d\d\ {_CLOCK}\ \S+
+              | \[\ *(?P<tag_uptime>{_SECONDS})\]
+              | {_SECONDS}
+            )
+            \ (?:\S*[^\s:]\ )?(?:kern\.[a-z]+\ )?
+        )?
+        kernel:[ ]
+    )?
+    (?:  # dmesg
+        \[\ *(?P<uptime>{_SECONDS})(?:\ <\ *{_SECONDS}>)?\]\ ?
+      | \[(?P<ctime>\S+\ \S+\ +\d\d?\ {_CLOCK}\ \d{{4}})\][ ]
+      | (?P<relative>\[(?:\ *\+{_SECONDS}|[^\s\d]+\ ?\d\d?\ \d\d:\d\d)\]\ )
+      | (?P<iso>\d{{4}}-\d\d-\d\dT{_CLOCK},\d{{1,9}}[+-]\d\d:?\d\d)[ ]
+    )?
+    (?:\[\ *[TC]\d+\]\ )?
+    """,
+    re.VERBOSE | re.ASCII,
+)
+# dmesg and journalctl indent a message's later lines by their prefix, which is wider than this.
+_WIDEST_PASTE_INDENT = 8
+
+
+class Record(Struct, gc=False):
+    text: str
+    starts_message: bool = True
+    """False for a later line of a message, where a tenant's file name can put any text."""
+    from_kernel: bool = True
+    prefixed: bool = True
+    """It is spelt as only a kernel log is."""
+    persistent: bool = False
+    """It is spelt as in the logs that outlive a boot: syslog and the journal."""
+    sequence: int | None = None
+    uptime: float | None = None
+    date: str | None = None
+    boot_id: str | None = None
+
+    def time(self) -> datetime | None:
+        """When it was written, if the line gives a year and a zone."""
+        if self.date and self.date[0].isdigit():
+            with suppress(ValueError, OverflowError):
+                said = datetime.fromisoformat(self.date)
+                return said.astimezone(UTC) if said.tzinfo else None
+        return None
+
+
+class _JournalEntry(Struct):
+    message: str | list[int] | None = field(default=None, name="MESSAGE")
+    transport: str = field(default="", name="_TRANSPORT")
+    facility: int = field(default=0, name="SYSLOG_FACILITY")
+    boot_id: str | None = field(default=None, name="_BOOT_ID")
+    realtime: int | None = field(default=None, name="__REALTIME_TIMESTAMP")
+    monotonic: int | None = field(default=None, name="__MONOTONIC_TIMESTAMP")
+
+
+_JOURNAL = msgspec.json.Decoder(_JournalEntry, strict=False)
+
+
+def parse_line(line: bytes) -> Record:
+    """Never fails: what has no known prefix is a bare message."""
+    text = line[:MAX_LINE_BYTES].decode(errors="replace").rstrip()
+    if text.startswith("{"):
+        return _parse_journal(text)
+    if raw := _RAW.match(text):
+        # Userspace can write to /dev/kmsg, but not as facility 0.
+        return Record(
+            text[raw.end() :],
+            from_kernel=int(raw[1]) >> 3 == 0,
+            sequence=int(raw[2]),
+            uptime=int(raw[3]) / 1e6,
+        )
+    return _parse_text(text)
+
+
+def _parse_text(text: str) -> Record:
+    found = _PREFIX.match(text)
+    assert found  # every part is optional
+    indent = len(found["indent"])
+    prefixed = found.end() > indent
+    facility = found["talos"] or found["facility"] or "kern"
+    uptime = found["uptime"] or found["tag_uptime"]
+    return Record(
+        text[found.end() :],
+        starts_message=indent <= (_WIDEST_PASTE_INDENT if prefixed else 0),
+        from_kernel=facility == "kern" and int(found["priority"] or 0) >> 3 == 0,
+        prefixed=prefixed,
+        persistent=bool(found["tag"]),
+        uptime=float(uptime) if uptime else None,
+        date=found["tag_date"] or found["iso"] or found["talos_date"] or found["ctime"],
+    )
+
+
+def _parse_journal(text: str) -> Record:
+    try:
+        entry = _JOURNAL.decode(text)
+        message = entry.message or ""
+        written = entry.realtime and datetime.fromtimestamp(entry.realtime / 1e6, UTC)
+        return Record(
+            message if isinstance(message, str) else bytes(message).decode(errors="replace"),
+            from_kernel=entry.transport == "kernel" and entry.facility == 0,
+            prefixed=entry.transport == "kernel",
+            persistent=True,
+            uptime=entry.monotonic / 1e6 if entry.monotonic else None,
+            date=written.isoformat() if written else None,
+            boot_id=entry.boot_id,
+        )
+    except (msgspec.DecodeError, RecursionError, ValueError, OverflowError, OSError):
+        return Record("", from_kernel=False, prefixed=False)
