@@ -1,0 +1,82 @@
+"""The events of one boot, from lines that may come late, twice or not at all."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from akash_ext.agent import clock
+from akash_ext.agent.log_sources import Batch
+from akash_ext.agent.memory import Cursor
+from akash_ext.decode.kernel_events import EventFold
+from akash_ext.decode.kernel_lines import Record, parse_line
+from akash_ext.decode.kernel_messages import Identity, MessageReader
+from akash_ext.facts.gpus import AgentReport, GpuEvent
+
+# A line that comes sooner is dated on arrival, since its own date may be cut to the second.
+_LATE = timedelta(seconds=5)
+_MOST_LOST = 2**53
+
+
+class LogTally:
+    def __init__(self, cursor: Cursor, report: AgentReport) -> None:
+        self.cursor = cursor
+        self.fold = EventFold(report.events)
+        self.lost_records = report.lost_records
+        self._messages = MessageReader()
+        self._rereading = False
+        self._unread_since = max(filter(None, (cursor.read_at, clock.booted_at())))
+
+    def read(self, batch: Batch, boot_id: str | None) -> Iterator[tuple[GpuEvent | Identity, bool]]:
+        """What the batch adds, each with whether it is more than a plain repeat."""
+        self._rereading |= batch.starts_over
+        for record in map(parse_line, batch.lines()):
+            if record.boot_id and boot_id and record.boot_id != boot_id.replace("-", ""):
+                continue
+            read_before = self._advance(record, batch)
+            seen = self._messages.read(record)
+            if isinstance(seen, Identity):
+                yield seen, True
+            # An event that we do not have cannot have been read before, whatever its stamp says.
+            elif seen and not (read_before and seen in self.fold):
+                yield seen, self.fold.add(seen, self._happened_at(record, batch))
+        self.cursor.place = batch.place or self.cursor.place
+        if not batch.backlog_until:
+            self.cursor.read_at = batch.read_at
+
+    def _advance(self, record: Record, batch: Batch) -> bool:
+        """Move the cursor past the record. True if it was there already."""
+        if record.sequence is not None:
+            return self._advance_sequence(record.sequence)
+        stamp, latest = _stamp(record), self.cursor.stamp
+        if stamp is None:
+            return self._rereading and not record.starts_message
+        if latest is not None and stamp <= latest:
+            self._rereading |= batch.may_rewind and stamp < latest
+            if self._rereading:
+                return True
+        self.cursor.stamp, self._rereading = stamp, False
+        return False
+
+    def _advance_sequence(self, sequence: int) -> bool:
+        if (latest := self.cursor.sequence) is not None:
+            if sequence <= latest:
+                return True
+            self.lost_records = min(self.lost_records + sequence - latest - 1, _MOST_LOST)
+        self.cursor.sequence = sequence
+        return False
+
+    def _happened_at(self, record: Record, batch: Batch) -> datetime:
+        said = record.time()
+        if batch.backlog_until:
+            said = said or (clock.at_uptime(record.uptime) if record.uptime else None)
+            # The kernel's clock drifts, but the line came after our last read and before this one.
+            latest = batch.backlog_until
+            return min(max(min(said or latest, latest), self._unread_since), batch.read_at)
+        late = said and self._unread_since < said < batch.read_at - _LATE
+        return said if said and late else batch.read_at
+
+
+def _stamp(record: Record) -> float | None:
+    if record.uptime is not None:
+        return record.uptime
+    date = clock.rough_date(record)
+    return date.timestamp() if date else None

@@ -1,0 +1,65 @@
+"""A program that asks NVML about each card, and prints a line of JSON as each answers.
+
+It runs in a process of its own, because a call can block for ever and an open handle can get in
+the way of a GPU reset. It imports nothing of akash-ext, so that it starts quickly.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+_NO_LIBRARY = 12
+# Normal on GeForce cards, on older drivers and in MIG mode.
+_NOT_OFFERED = {2: "invalid argument", 3: "not supported", 4: "no permission", 13: "no function"}
+_RECOVERY_ACTION_FIELD = 230
+
+
+def main() -> None:
+    try:
+        import pynvml
+    except ImportError:
+        return _say(start_error=_NO_LIBRARY, said="nvidia-ml-py is not installed")
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        return _say(start_error=error.value, said=str(error))
+    for index in range(count):
+        _say(**_examine(pynvml, index))
+    pynvml.nvmlShutdown()
+
+
+def _examine(nvml: Any, index: int) -> dict[str, object]:
+    card: dict[str, object] = {}
+
+    def ask(question: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return question(*arguments)
+        except nvml.NVMLError as error:
+            if error.value not in _NOT_OFFERED:
+                card.setdefault("probe_error", error.value)
+            return None
+
+    if (handle := ask(nvml.nvmlDeviceGetHandleByIndex, index)) is None:
+        return card
+    if bus := ask(nvml.nvmlDeviceGetPciInfo, handle):
+        card["pci"] = f"{bus.domain:04x}:{bus.bus:02x}:{bus.device:02x}"
+    card["uuid"] = ask(nvml.nvmlDeviceGetUUID, handle)
+    # Address and UUID can come from a cache. This has to reach the card.
+    ask(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU)
+    fields = ask(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION_FIELD])
+    if fields and fields[0].nvmlReturn == nvml.NVML_SUCCESS:
+        card["recovery_action"] = fields[0].value.uiVal
+    if rows := ask(nvml.nvmlDeviceGetRemappedRows, handle):
+        card["remap_pending"], card["remap_failed"] = bool(rows[2]), bool(rows[3])
+    else:
+        card["remap_pending"] = bool(ask(nvml.nvmlDeviceGetRetiredPagesPendingStatus, handle))
+    return card
+
+
+def _say(**facts: object) -> None:
+    print(json.dumps(facts), flush=True)
+
+
+if __name__ == "__main__":
+    main()

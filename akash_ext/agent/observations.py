@@ -1,0 +1,215 @@
+"""All that the agent knows. Its readers write here, each from its own thread."""
+
+import threading
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from akash_ext.agent import clock
+from akash_ext.agent.cards import Cards
+from akash_ext.agent.checkpoint import Checkpoint
+from akash_ext.agent.log_sources import Batch
+from akash_ext.agent.log_tally import LogTally
+from akash_ext.agent.memory import Cursor, FilePlace, Memory
+from akash_ext.agent.probes import ProbeResult
+from akash_ext.agent.sysfs import ListedCard
+from akash_ext.config.schema import AgentConfig
+from akash_ext.decode.kernel_messages import Identity
+from akash_ext.errors import InputError
+from akash_ext.facts.gpus import AgentReport
+from akash_ext.text import clip, describe_error, printable
+
+log = structlog.get_logger()
+
+_LONGEST_BOOT_ID = 64
+# A repeat after this long is a new occasion, and worth a probe of its own.
+_STALE_PROBE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Signals:
+    """How the threads wake each other."""
+
+    restored: threading.Event
+    scanned: threading.Event
+    scan_wanted: threading.Event
+    probe_wanted: threading.Event
+    changed: threading.Event
+    news: threading.Event
+    """Among the changes is more than a repeat."""
+
+
+class Observations:
+    def __init__(self, config: AgentConfig) -> None:
+        self.signals = Signals(*(threading.Event() for _ in range(6)))
+        self.boot_id: str | None = None
+        self._boot_id_file = config.boot_id_file
+        self._checkpoint = Checkpoint(config.kubelet_checkpoint)
+        self._lock = threading.RLock()
+        self._tally = LogTally(Cursor(), AgentReport())
+        self._cards = Cards({})
+        self._probe: Literal["off", "ok", "failed", "hung"] = "off"
+        self._probed_at: datetime | None = None
+        self._problems: dict[str, str] = {}
+
+    def restore(self, report: AgentReport | None, memory: Memory | None) -> None:
+        """Take up what an earlier run stored. The readers wait for this."""
+        with self._lock:
+            # Events without their cursor would count twice, and a cursor without them hide them.
+            if report and memory:
+                self.boot_id = report.boot_id
+                self._tally = LogTally(memory.cursor, report)
+                self._cards = Cards(memory.cards, report.cards)
+                self._probe, self._probed_at = report.probe, report.probed_at
+            elif memory:
+                self._cards = Cards(memory.cards).after_reboot()
+            self.check_boot()
+        self.signals.restored.set()
+
+    def snapshot(self) -> tuple[AgentReport, str]:
+        """The report, and the memory of the same moment as JSON."""
+        with self._lock:
+            self.signals.changed.clear()
+            self.signals.news.clear()
+            report = AgentReport(
+                boot_id=self.boot_id,
+                events=self._tally.fold.events(),
+                cards=self._cards.report(),
+                probe=self._probe,
+                probed_at=self._probed_at,
+                lost_records=self._tally.lost_records,
+                problems=tuple(text for _, text in sorted(self._problems.items())),
+            )
+            memory = Memory(cursor=self._tally.cursor, cards=self._cards.known)
+            return report, msgspec.json.encode(memory).decode()
+
+    def cursor(self) -> Cursor:
+        with self._lock:
+            return replace(self._tally.cursor)
+
+    def check_boot(self) -> None:
+        with self._lock:
+            boot_id = self._read_boot_id()
+            if boot_id and boot_id != self.boot_id:
+                if self.boot_id:
+                    log.info("the node has rebooted", boot_id=boot_id)
+                    self._start_afresh()
+                self.boot_id = boot_id
+                self._announce()
+
+    def note_place(self, place: FilePlace) -> None:
+        with self._lock:
+            self._tally.cursor.place = place
+
+    def note_lines(self, batch: Batch) -> None:
+        with self._lock:
+            self.check_boot()
+            lost_before = self._tally.lost_records
+            sightings = list(self._tally.read(batch, self.boot_id))
+            if self._tally.lost_records > lost_before:
+                self.signals.changed.set()
+            if not sightings:
+                return
+            self._read_users()
+            for seen, _ in sightings:
+                if isinstance(seen, Identity):
+                    self._cards.note_uuid(seen.pci, seen.uuid)
+            events = [(seen, new) for seen, new in sightings if not isinstance(seen, Identity)]
+            for pci in {event.pci for event, _ in events}:
+                self._cards.note_witnesses(pci)
+            news = [event for event, new in events if new]
+            if news or (events and self._probe_is_stale()):
+                self.signals.probe_wanted.set()
+            if news:
+                self.signals.scan_wanted.set()
+                self._announce()
+            self.signals.changed.set()
+        for event in news:
+            log.info("GPU event", kind=event.kind, pci=event.pci, code=event.code)
+
+    def would_lose(self, listed: dict[str, ListedCard]) -> bool:
+        with self._lock:
+            return self._cards.would_lose(listed)
+
+    def note_scan(self, listed: dict[str, ListedCard] | None, boot_id: str | None) -> None:
+        """`listed` is `None` if the bus could not be read, which makes no card absent."""
+        with self._lock:
+            self.check_boot()
+            if boot_id != self.boot_id:
+                return
+            before = self._cards.report()
+            self._read_users()
+            if listed is not None:
+                self._cards.note_scan(listed, clock.now())
+            if self._cards.report() != before:
+                self._announce()
+            self.signals.scanned.set()
+
+    def note_probe(self, result: ProbeResult, began: datetime, boot_id: str | None) -> None:
+        with self._lock:
+            self.check_boot()
+            if boot_id != self.boot_id:
+                return
+            placed = self._cards.note_probe(result.cards, list(result.unplaced_errors))
+            self._probe = "failed" if result.state == "ok" and not placed else result.state
+            self._probed_at = None if result.state == "off" else began
+            self.note_problem("probe", result.problem)
+            self._announce()
+
+    def note_problem(self, reader: str, cause: str | None) -> None:
+        """`None` says that the reader works."""
+        text = cause and clip(printable(f"{reader}: {cause}"), 400)
+        with self._lock:
+            if text == self._problems.get(reader):
+                return
+            if text:
+                self._problems[reader] = text
+                log.warning("a reader does not work", problem=text)
+            else:
+                del self._problems[reader]
+                log.info("a reader works again", reader=reader)
+            self.signals.changed.set()
+
+    def _announce(self) -> None:
+        self.signals.news.set()
+        self.signals.changed.set()
+
+    def _start_afresh(self) -> None:
+        # The place stays, since a file can outlive the boot.
+        self._tally = LogTally(Cursor(place=self._tally.cursor.place), AgentReport())
+        self._cards = self._cards.after_reboot()
+        self._probe, self._probed_at = "off", None
+        self.signals.scanned.clear()
+        self.signals.scan_wanted.set()
+        self.signals.probe_wanted.set()
+
+    def _probe_is_stale(self) -> bool:
+        age = self._probed_at and (clock.now() - self._probed_at).total_seconds()
+        return bool(age and age > _STALE_PROBE_SECONDS)
+
+    def _read_boot_id(self) -> str | None:
+        try:
+            with open(self._boot_id_file, "rb", buffering=0) as file:
+                boot_id = file.read(_LONGEST_BOOT_ID).decode(errors="replace").strip()
+        except OSError as error:
+            self.note_problem("boot id", cannot_read(self._boot_id_file, error))
+            return None
+        unknown = not boot_id and not self.boot_id
+        self.note_problem("boot id", f"{self._boot_id_file} is empty" if unknown else None)
+        return boot_id
+
+    def _read_users(self) -> None:
+        try:
+            self._cards.users = self._checkpoint.users()
+        except (OSError, InputError) as error:
+            self.note_problem("kubelet checkpoint", cannot_read(self._checkpoint.path, error))
+        else:
+            self.note_problem("kubelet checkpoint", None)
+
+
+def cannot_read(path: str, error: Exception) -> str:
+    return f"cannot read {path}: {describe_error(error)}"

@@ -1,0 +1,117 @@
+"""Asking the NVIDIA driver about the cards, through NVML or `nvidia-smi`."""
+
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from akash_ext.agent.child import Child, Output
+from akash_ext.config.schema import AgentConfig
+from akash_ext.decode.nvidia_smi import read_nvidia_smi
+from akash_ext.facts.gpus import GpuCard
+from akash_ext.text import describe_error
+
+_NVML_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("nvml_child.py"))]
+# No process list, and one reading that has to come from the card itself.
+_SMI_QUERY = ["--query-gpu=pci.bus_id,uuid,temperature.gpu", "--format=csv,noheader"]
+_NO_LIBRARY = 12
+# At the start, these speak of the driver's installation or of our container, not of a card.
+_SET_UP_ERRORS = {4, 9, _NO_LIBRARY, 13, 17, 18, 999}
+_SET_UP_STATUSES = {2, 3, 4, 9, 12, 13, 18, 126, 127}
+
+
+class ProbeResult(Struct, frozen=True):
+    state: Literal["off", "ok", "failed", "hung"]
+    cards: tuple[GpuCard, ...] = ()
+    unplaced_errors: tuple[int, ...] = ()
+    """Of cards that could not even give their address, in the driver's order."""
+    problem: str | None = None
+
+
+class _NvmlLine(Struct):
+    start_error: int | None = None
+    said: str = ""
+    pci: str | None = None
+    uuid: str | None = None
+    probe_error: int | None = None
+    recovery_action: int | None = None
+    remap_pending: bool = False
+    remap_failed: bool = False
+
+
+class Probes:
+    def __init__(self, config: AgentConfig) -> None:
+        self._config = config
+        self._child = Child(config.probe_timeout_seconds)
+
+    def run(self) -> ProbeResult:
+        try:
+            return self._run(self._config.probe)
+        except OSError as error:
+            return ProbeResult(
+                "off", problem=f"cannot run {error.filename}: {describe_error(error)}"
+            )
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _run(self, way: str) -> ProbeResult:
+        if way in ("auto", "nvml"):
+            output = self._child.run(_NVML_COMMAND)
+            lines = _nvml_lines(output.text)
+            if way == "nvml" or not any(line.start_error == _NO_LIBRARY for line in lines):
+                return _from_nvml(output, lines)
+        if way == "nvidia-smi" or (way == "auto" and shutil.which(self._config.nvidia_smi)):
+            return _from_nvidia_smi(self._child.run([self._config.nvidia_smi, *_SMI_QUERY]))
+        return ProbeResult("off")
+
+
+def _nvml_lines(text: str) -> list[_NvmlLine]:
+    lines = []
+    for line in text.splitlines():
+        # The library prints warnings of its own.
+        with suppress(msgspec.DecodeError):
+            lines.append(msgspec.json.decode(line, type=_NvmlLine))
+    return lines
+
+
+def _from_nvml(output: Output, lines: list[_NvmlLine]) -> ProbeResult:
+    if lines and lines[0].start_error is not None:
+        if lines[0].start_error in _SET_UP_ERRORS:
+            return ProbeResult("off", problem=f"NVML does not start: {lines[0].said}")
+        return ProbeResult("failed")
+    cards = tuple(msgspec.convert(c, GpuCard, from_attributes=True) for c in lines if c.pci)
+    if output.status is None:
+        return ProbeResult("hung", cards)
+    if output.status and not lines:
+        return ProbeResult("off", problem=f"the NVML reader {_last_words(output)}")
+    errors = tuple(line.probe_error for line in lines if line.probe_error and not line.pci)
+    return ProbeResult(_state(cards) if output.status == 0 else "failed", cards, errors)
+
+
+def _from_nvidia_smi(output: Output) -> ProbeResult:
+    said = read_nvidia_smi(output.text)
+    if output.status is None:
+        return ProbeResult("hung", said.cards)
+    errors = tuple(e.code for e in said.events if e.code and not e.pci for _ in range(e.count))
+    if said.cards:
+        return ProbeResult(_state(said.cards), said.cards, errors)
+    if "device handle" not in output.text and (
+        output.status in _SET_UP_STATUSES
+        or _SET_UP_ERRORS.intersection(errors)
+        or not (said.events or output.status)
+    ):
+        return ProbeResult("off", problem=f"nvidia-smi {_last_words(output)}")
+    return ProbeResult("failed")
+
+
+def _state(cards: tuple[GpuCard, ...]) -> Literal["ok", "failed"]:
+    return "ok" if any(card.probe_error is None for card in cards) else "failed"
+
+
+def _last_words(output: Output) -> str:
+    return f"ended with status {output.status}: {output.text.strip()[-250:] or 'no output'}"
