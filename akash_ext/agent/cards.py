@@ -8,12 +8,25 @@ from msgspec.structs import replace
 from akash_ext.agent.checkpoint import Users
 from akash_ext.agent.memory import KnownCard
 from akash_ext.agent.sysfs import ListedCard
-from akash_ext.facts.gpus import GpuCard
+from akash_ext.facts.gpus import AgentReport, GpuCard
 
 MAX_CARDS = 64
 MAX_WITNESSES = 16
 MAX_PODS = 24
 FORGET_ABSENT_AFTER = timedelta(days=7)
+
+
+def known_from(report: AgentReport) -> dict[str, KnownCard]:
+    """As much as a report can tell when the memory beside it is lost. A scan fills in the rest."""
+    return {
+        card.pci: KnownCard(
+            vendor=card.vendor,
+            uuid=card.uuid,
+            listed=card.presence != "present",
+            witnesses=card.pod_uids[:MAX_WITNESSES],
+        )
+        for card in report.cards
+    }
 
 
 class Cards:

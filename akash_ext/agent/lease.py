@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+import structlog
 from msgspec import Struct
 
 from akash_ext.agent.memory import MEMORY, MEMORY_FORMAT, Memory
@@ -19,6 +20,8 @@ from akash_ext.decode.agent_report import (
 from akash_ext.facts.gpus import AgentReport
 from akash_ext.kube.client import LEASES, ApiError, Kube
 from akash_ext.labels import ROLE
+
+log = structlog.get_logger()
 
 _HEARTBEATS_TO_MISS = 3
 
@@ -43,7 +46,10 @@ class AgentLease:
         versioned = _decode(text, _Versioned)
         self.holds_newer_memory = bool(versioned) and versioned.format > MEMORY_FORMAT
         report = decode_heartbeat(msgspec.json.encode(stored)).report if stored else None
-        return report, None if self.holds_newer_memory else _decode(text, Memory)
+        memory = None if self.holds_newer_memory else _decode(text, Memory)
+        if stored and not (report and memory):
+            log.warning("cannot use the stored " + ("memory" if report else "report"))
+        return report, memory
 
     def save(self, report: AgentReport, memory: str) -> None:
         try:

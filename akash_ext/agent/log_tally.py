@@ -17,8 +17,9 @@ _MOST_LOST = 2**53
 
 
 class LogTally:
-    def __init__(self, cursor: Cursor, report: AgentReport) -> None:
-        self.cursor = cursor
+    def __init__(self, cursor: Cursor | None, report: AgentReport) -> None:
+        self._cursor_was_lost = cursor is None
+        self.cursor = cursor = cursor or Cursor()
         self.fold = EventFold(report.events)
         self.lost_records = report.lost_records
         self._messages = MessageReader()
@@ -28,10 +29,11 @@ class LogTally:
     def read(self, batch: Batch, boot_id: str | None) -> Iterator[tuple[GpuEvent | Identity, bool]]:
         """What the batch adds, each with whether it is more than a plain repeat."""
         self._rereading |= batch.starts_over
+        in_doubt = self._cursor_was_lost and batch.backlog_until is not None
         for record in map(parse_line, batch.lines()):
             if record.boot_id and boot_id and record.boot_id != boot_id.replace("-", ""):
                 continue
-            read_before = self._advance(record, batch)
+            read_before = self._advance(record, batch) or in_doubt
             seen = self._messages.read(record)
             if isinstance(seen, Identity):
                 yield seen, True

@@ -1,8 +1,8 @@
 """What the agent stores beside its report, so that a restart loses nothing and repeats nothing."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from akash_ext.decode.shapes import Time
 from akash_ext.labels import PREFIX
@@ -16,7 +16,7 @@ Vendor = Literal["nvidia", "amd"]
 class FilePlace(Struct, frozen=True):
     """A place in a file. Inode and device numbers do not survive a reboot; the content does."""
 
-    offset: int = 0
+    offset: Annotated[int, Meta(ge=0, le=2**62)] = 0
     checksum: int = 0
     """Of the bytes just before `offset`."""
 

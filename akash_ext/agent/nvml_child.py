@@ -9,8 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 _NO_LIBRARY = 12
-# Normal on GeForce cards, on older drivers and in MIG mode.
-_NOT_OFFERED = {2: "invalid argument", 3: "not supported", 4: "no permission", 13: "no function"}
+_NO_PERMISSION = 4
+# Power, time-out, interrupt, InfoROM, lost, needs a reset, not found. Once a card has given a
+# handle, any other error is about the question: many are not offered on GeForce or in MIG mode.
+_ABOUT_THE_CARD = {8, 10, 11, 14, 15, 16, 28}
 _RECOVERY_ACTION_FIELD = 230
 
 
@@ -36,17 +38,19 @@ def _examine(nvml: Any, index: int) -> dict[str, object]:
         try:
             return question(*arguments)
         except nvml.NVMLError as error:
-            if error.value not in _NOT_OFFERED:
+            if error.value in _ABOUT_THE_CARD:
                 card.setdefault("probe_error", error.value)
             return None
 
-    if (handle := ask(nvml.nvmlDeviceGetHandleByIndex, index)) is None:
-        return card
+    try:
+        handle = nvml.nvmlDeviceGetHandleByIndex(index)
+    except nvml.NVMLError as error:
+        return {} if error.value == _NO_PERMISSION else {"probe_error": error.value}
     if bus := ask(nvml.nvmlDeviceGetPciInfo, handle):
         card["pci"] = f"{bus.domain:04x}:{bus.bus:02x}:{bus.device:02x}"
     card["uuid"] = ask(nvml.nvmlDeviceGetUUID, handle)
     # Address and UUID can come from a cache. This has to reach the card.
-    ask(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU)
+    ask(nvml.nvmlDeviceGetPerformanceState, handle)
     fields = ask(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION_FIELD])
     if fields and fields[0].nvmlReturn == nvml.NVML_SUCCESS:
         card["recovery_action"] = fields[0].value.uiVal

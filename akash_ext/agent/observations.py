@@ -10,7 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from akash_ext.agent import clock
-from akash_ext.agent.cards import Cards
+from akash_ext.agent.cards import Cards, known_from
 from akash_ext.agent.checkpoint import Checkpoint
 from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.log_tally import LogTally
@@ -59,13 +59,13 @@ class Observations:
     def restore(self, report: AgentReport | None, memory: Memory | None) -> None:
         """Take up what an earlier run stored. The readers wait for this."""
         with self._lock:
-            # Events without their cursor would count twice, and a cursor without them hide them.
-            if report and memory:
+            if report:
                 self.boot_id = report.boot_id
-                self._tally = LogTally(memory.cursor, report)
-                self._cards = Cards(memory.cards, report.cards)
+                self._tally = LogTally(memory.cursor if memory else None, report)
+                self._cards = Cards(memory.cards if memory else known_from(report), report.cards)
                 self._probe, self._probed_at = report.probe, report.probed_at
             elif memory:
+                # The cursor is dropped, so that the log gives the events again.
                 self._cards = Cards(memory.cards).after_reboot()
             self.check_boot()
         self.signals.restored.set()

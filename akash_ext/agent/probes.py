@@ -90,6 +90,8 @@ def _from_nvml(output: Output, lines: list[_NvmlLine]) -> ProbeResult:
     if output.status and not lines:
         return ProbeResult("off", problem=f"the NVML reader {_last_words(output)}")
     errors = tuple(line.probe_error for line in lines if line.probe_error and not line.pci)
+    if lines and not cards and not errors:
+        return ProbeResult("off", problem="NVML gives this container access to no card")
     return ProbeResult(_state(cards) if output.status == 0 else "failed", cards, errors)
 
 

@@ -17,7 +17,7 @@ _NEWS_GAP_SECONDS = 0.02
 _REPEAT_GAP_SECONDS = 1.0
 _SCAN_WAIT_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 5.0
-_NEWER_MEMORY = "it is of a newer format and is left alone, so a restart reads the log anew"
+_NEWER_MEMORY = "it is of a newer format and is left alone"
 
 
 class Publisher:

@@ -12,7 +12,7 @@ MAX_LINE_BYTES = 64 * 2**10
 _CLOCK = r"\d\d:\d\d:\d\d"
 _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:[.,]\d{{1,9}})?(?:Z|[+-]\d\d:?\d\d)?"
 _SECONDS = r"\d{1,12}\.\d{1,9}"
-_RAW = re.compile(r"(\d{1,4}),(\d{1,20}),(\d{1,18}),[^;]*;", re.ASCII)
+_RAW = re.compile(r"(\d{1,4}),(\d{1,20}),(\d{1,18}),[-+a-z][^;]*;", re.ASCII)
 _PREFIX = re.compile(
     rf"""
     (?P<indent>[ \t]*+)

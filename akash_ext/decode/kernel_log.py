@@ -22,7 +22,8 @@ def looks_like_kernel_log(head: bytes) -> bool:
     prefixed = 0
     for record in map(parse_line, lines):
         by_kernel = record.from_kernel and record.starts_message
-        if by_kernel and (record.persistent or record.text.startswith(_DRIVERS)):
+        in_syslog = record.persistent and record.date
+        if by_kernel and (in_syslog or record.text.startswith(_DRIVERS)):
             return True
         prefixed += record.prefixed
     return prefixed > 0 and prefixed * 2 >= len(lines)

@@ -107,11 +107,9 @@ class _Output:
     def _read_cells(self, pci: str, line: str) -> None:
         if uuid := re.search(UUID, line):
             self._note(pci, uuid=uuid[0])
-        if said := re.search(
-            r"(?:^|[|,] *| )\[?(GPU requires res|GPU is lost|Unknown Error)", line
-        ):
-            self._fail(pci, _nvml_code(said[1]))
-        elif "ERR!" in line:
+        if said := re.search(r"GPU requires res|GPU is lost", line):
+            self._fail(pci, _nvml_code(said[0]))
+        elif "ERR!" in line or "Unknown Error" in line:  # may be no more than one sensor
             self._fail(pci, None)
 
     def _fail(self, pci: str | None, code: int | None) -> None:

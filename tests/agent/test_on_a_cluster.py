@@ -131,12 +131,15 @@ def test_damaged_memory_is_rebuilt_and_newer_memory_is_left_alone(rig):
     agent = start(rig.product({"agent": QUICK}))
     agent.write_kernel_log(xid(79))
     eventually(lambda: report(rig).events)
-    for damaged in (MEMORY, REPORT):
+    for damaged, other in ((MEMORY, 13), (REPORT, 31)):
         agent.kill()
         rig.api.patch(lease(rig), {"metadata": {"annotations": {damaged: '{"format": 1, "cu'}}})
+        agent.write_kernel_log(xid(other))
         start(agent)
-        eventually(lambda key=damaged: lease(rig)["metadata"]["annotations"][key].endswith("}"))
-        eventually(lambda: events(report(rig)), equals={(79, A): 1})
+        eventually(lambda code=other: report(rig) and (code, A) in events(report(rig)))
+        assert events(report(rig))[79, A] == 1
+        assert json.loads(lease(rig)["metadata"]["annotations"][MEMORY])["format"] == 1
+    assert agent.logs("cannot use the stored memory")
 
     newer = '{"format": 2, "cursor": "of another shape"}'
     rig.api.patch(
@@ -144,7 +147,7 @@ def test_damaged_memory_is_rebuilt_and_newer_memory_is_left_alone(rig):
         {"metadata": {"annotations": {MEMORY: newer}}},
     )
     agent.write_kernel_log(xid(48))
-    eventually(lambda: events(report(rig)), equals={(79, A): 1, (48, A): 1})
+    eventually(lambda: events(report(rig)), equals={(code, A): 1 for code in (79, 13, 31, 48)})
     eventually(lambda: "newer format" in report(rig).problems[0])
     assert lease(rig)["metadata"]["annotations"][MEMORY] == newer
 

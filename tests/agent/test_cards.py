@@ -1,0 +1,131 @@
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import pytest
+
+from akash_ext import AgentReport, GpuCard, GpuEvent
+from akash_ext.agent.cards import FORGET_ABSENT_AFTER, MAX_CARDS, Cards
+from akash_ext.agent.checkpoint import Checkpoint
+from akash_ext.agent.memory import Memory
+from akash_ext.agent.sysfs import ListedCard, PciBus
+from akash_ext.decode.kernel_events import EventFold
+from tests.agent import machine
+from tests.agent.machine import A, B, C, uuid
+
+NOW = datetime(2030, 1, 1, 0, 0, 0, 1, tzinfo=UTC)
+
+
+def listed(*addresses):
+    return dict.fromkeys(addresses, ListedCard("nvidia", answers=True))
+
+
+def answers(*cards):
+    return [GpuCard(pci=pci, uuid=uuid(number)) for pci, number in cards]
+
+
+def summary(cards):
+    return {card.pci: (card.presence, card.uuid) for card in cards.report()}
+
+
+@pytest.fixture
+def cards():
+    cards = Cards({})
+    cards.note_scan(listed(A, B), NOW)
+    cards.note_probe(answers((A, 1), (B, 2)), [])
+    return cards.after_reboot()
+
+
+def test_the_bus_scan_finds_gpus_only_and_tells_which_have_stopped_answering(tmp_path):
+    machine.add_device(tmp_path, A)
+    machine.add_device(tmp_path, A, kind="0x040300", function=1)
+    machine.add_device(tmp_path, "0000:02:00", vendor="0x1a03", kind="0x030000")
+    machine.add_device(tmp_path, "0000:07:00", kind="0x068000")
+    (machine.add_device(tmp_path, "0000:3b:01") / "physfn").symlink_to(f"../{A}.0")
+    machine.add_device(tmp_path, B, vendor="0x1002", kind="0x120000")
+    asleep = machine.add_device(tmp_path, C) / "power"
+    asleep.mkdir()
+    (asleep / "runtime_status").write_text("suspended\n")
+    bus = PciBus(str(tmp_path))
+    assert bus.scan() == {A: ("nvidia", True), B: ("amd", True), C: ("nvidia", True)}
+    machine.lose_card(tmp_path, B)
+    machine.lose_card(tmp_path, C)
+    assert bus.scan() == {A: ("nvidia", True), B: ("amd", False), C: ("nvidia", True)}
+
+
+def test_a_card_that_does_not_come_back_is_absent_until_it_does(cards):
+    assert cards.would_lose(listed(B))
+    cards.note_scan(listed(B), NOW)
+    assert summary(cards) == {A: ("absent", uuid(1)), B: ("present", uuid(2))}
+    assert not cards.would_lose(listed(B))
+    cards.note_scan(listed(A, B), NOW)
+    assert summary(cards)[A] == ("present", uuid(1))
+
+
+def test_a_card_taken_out_for_good_is_forgotten_after_a_week(cards):
+    for wait in (timedelta(0), FORGET_ABSENT_AFTER):
+        cards.note_scan(listed(B), NOW + wait)
+        assert summary(cards)[A][0] == "absent"
+    cards.note_scan(listed(B), NOW + FORGET_ABSENT_AFTER + timedelta(seconds=1))
+    assert list(summary(cards)) == [B]
+
+
+def test_a_card_moved_to_another_slot_is_not_absent(cards):
+    cards.note_scan(listed(B, C), NOW)
+    cards.note_probe(answers((B, 2), (C, 1)), [])
+    assert summary(cards) == {B: ("present", uuid(2)), C: ("present", uuid(1))}
+
+
+def test_when_a_loss_renumbers_the_bus_the_absent_uuid_is_the_lost_cards(cards):
+    cards.note_scan(listed(A), NOW)
+    cards.note_probe(answers((A, 2)), [])
+    assert summary(cards) == {A: ("present", uuid(2)), B: ("absent", uuid(1))}
+
+
+def test_a_smaller_machine_under_the_same_name_has_no_absent_cards(cards):
+    cards.note_scan(listed(A), NOW)
+    cards.note_probe(answers((A, 9)), [])
+    assert summary(cards) == {A: ("present", uuid(9))}
+
+
+def test_an_error_without_an_address_is_placed_only_where_there_is_no_doubt(cards):
+    assert cards.note_probe(answers((A, 1)), [15])
+    assert [card.probe_error for card in cards.report()] == [None, 15]
+    assert not cards.note_probe([], [15])
+    assert [card.probe_error for card in cards.report()] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "devices", [[uuid(2)], {"1": [uuid(2)], "0": None}, [f"{uuid(2)}::3"], ["1"], [f"{B}.0"]]
+)
+def test_a_card_keeps_the_pods_that_had_it_at_its_fault(cards, tmp_path, devices):
+    path = tmp_path / "checkpoint"
+    checkpoint = Checkpoint(str(path))
+
+    def pods_after(users, **options):
+        machine.write_checkpoint(path, users, **options)
+        cards.users = checkpoint.users()
+        return [card.pod_uids for card in cards.report()]
+
+    assert pods_after({"nic-user": devices}, resource="example.com/nic") == [(), ()]
+    assert pods_after({"earlier": devices}) == [(), ("earlier",)]
+    assert pods_after({"hurt": devices, "bystander": [uuid(1)]}) == [("bystander",), ("hurt",)]
+    cards.note_scan(listed(A) | {B: ListedCard("nvidia", answers=False)}, NOW)
+    assert pods_after({"later": devices}) == [(), ("hurt", "later")]
+
+
+def test_the_largest_report_fits_in_an_objects_annotations():
+    addresses = [f"0000:{n >> 4:02x}:{n & 15:02x}" for n in range(300)]
+    fold, cards = EventFold(), Cards({})
+    cards.note_scan(listed(*addresses), NOW)
+    for number, pci in enumerate(addresses):
+        for kind, code in (("xid", 79), ("xid", 154), ("xid", 999_999), ("sxid", 20034)):
+            action = 4 if code == 154 else None
+            line = GpuEvent(kind=kind, pci=pci, code=code, fatal=True, recovery_action=action)
+            fold.add(line, NOW)
+            fold.add(line, NOW)
+        cards.note_uuid(pci, uuid(number))
+        cards.users[pci] = [f"{pod:036}" for pod in range(100)]
+        cards.note_witnesses(pci)
+    report = AgentReport(events=fold.events(), cards=cards.report(), problems=("x" * 400,) * 6)
+    assert len(report.cards) == MAX_CARDS
+    assert len(msgspec.json.encode([report, Memory(cards=cards.known)])) < 240 * 2**10

@@ -1,0 +1,93 @@
+"""The probes against stand-ins: no test here reaches a driver."""
+
+import json
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+from akash_ext import GpuCard
+from akash_ext.agent.probes import ProbeResult, Probes
+from akash_ext.config.schema import AgentConfig
+from tests.agent.machine import A, B, smi_rows, uuid, write_program
+from tests.rig.waiting import eventually
+
+FIRST, SECOND = {"bus": 0x3B, "uuid": uuid(1)}, {"bus": 0xAF, "uuid": uuid(2)}
+HEALTHY = GpuCard(pci=A, uuid=uuid(1))
+
+
+@pytest.fixture
+def probes(monkeypatch, tmp_path):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("stand_in_nvml")))
+
+    def make(way, *, smi=None, timeout=60, **plan):
+        monkeypatch.setenv("STAND_IN_NVML", json.dumps(plan))
+        program = tmp_path / "nvidia-smi"
+        if smi:
+            write_program(program, smi)
+        config = AgentConfig(probe=way, nvidia_smi=str(program), probe_timeout_seconds=timeout)
+        return Probes(config)
+
+    return make
+
+
+def test_nvml_gives_each_cards_state_and_a_lost_card_does_not_hide_the_others(probes):
+    cards = [FIRST | {"state": 999}, {"handle": 999}]
+    cards.append(SECOND | {"state": 16, "recovery": 1, "rows": [3, 2, 0, 1]})
+    broken = GpuCard(pci=B, uuid=uuid(2), probe_error=16, recovery_action=1, remap_failed=True)
+    assert probes("auto", cards=cards).run() == ProbeResult("ok", (HEALTHY, broken), (999,))
+    assert probes("nvml", cards=[{"handle": 15}]).run() == ProbeResult("failed", (), (15,))
+
+
+def test_auto_falls_back_to_nvidia_smi_and_then_to_nothing(probes):
+    assert probes("auto", init=12).run() == ProbeResult("off")
+    rows = f"print({smi_rows((A, 1))!r})"
+    assert probes("auto", init=12, smi=rows).run() == ProbeResult("ok", (HEALTHY,))
+    assert probes("off", cards=[FIRST], smi=rows).run() == ProbeResult("off")
+
+
+@pytest.mark.parametrize(
+    ("way", "options", "cause"),
+    [
+        ("nvml", {"init": 12}, "Library Not Found"),
+        ("auto", {"init": 18}, "version mismatch"),
+        ("nvml", {"cards": [{"handle": 4}]}, "access to no card"),
+        ("nvidia-smi", {}, "No such file"),
+        ("nvidia-smi", {"smi": "sys.exit('Failed to initialize NVML: Unknown Error')"}, "Unknown"),
+        ("nvidia-smi", {"smi": "print('no such field'); sys.exit(2)"}, "status 2: no such field"),
+        ("nvidia-smi", {"smi": "print('x' * 999)"}, "status 0"),
+    ],
+)
+def test_trouble_with_the_set_up_is_a_problem_and_not_a_failed_card(probes, way, options, cause):
+    result = probes(way, **options).run()
+    assert (result.state, cause in result.problem) == ("off", True)
+
+
+@pytest.mark.parametrize("smi", ["print('No devices were found'); sys.exit(6)", "sys.exit(15)"])
+def test_nvidia_smi_that_reaches_no_card_has_failed(probes, smi):
+    assert probes("nvidia-smi", smi=smi).run() == ProbeResult("failed")
+
+
+@pytest.mark.parametrize(
+    ("way", "options"),
+    [("nvml", {"cards": [{"handle": "hang"}]}), ("nvidia-smi", {"smi": "while True: print('x')"})],
+)
+def test_a_probe_that_does_not_end_is_hung(probes, way, options):
+    hanging = probes(way, timeout=0.5, **options)
+    assert hanging.run() == ProbeResult("hung")
+    hanging.close()
+
+
+def test_no_second_probe_starts_while_one_survives_being_killed(probes, monkeypatch, tmp_path):
+    pids = tmp_path / "pids"
+    body = f"print(os.getpid(), file=open({str(pids)!r}, 'a'), flush=True); time.sleep(600)"
+    stuck = probes("nvidia-smi", smi=body, timeout=0.2)
+    # No test can put a process into uninterruptible sleep, so the signal is withheld.
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "killpg", lambda *_: None)
+        assert [stuck.run().state for _ in range(3)] == ["hung"] * 3
+    (pid,) = eventually(lambda: pids.read_text().split())
+    psutil.Process(int(pid)).kill()
+    write_program(tmp_path / "nvidia-smi", f"print({smi_rows((A, 1))!r})")
+    eventually(lambda: stuck.run().state, equals="ok")
