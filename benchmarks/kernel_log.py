@@ -79,6 +79,7 @@ def _measure(command: list[str | Path]) -> tuple[float, float, str]:
     done = subprocess.run(
         [sys.executable, "-S", "-c", MEASURE, *command], capture_output=True, text=True, check=True
     )
+    assert done.stdout, done.stderr
     seconds, peak = map(float, done.stderr.split()[-2:])
     return seconds, peak, done.stdout
 

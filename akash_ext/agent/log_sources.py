@@ -50,12 +50,11 @@ class _Source:
     def close(self) -> None:
         os.close(self._fd)
 
-    def _successor(self) -> os.stat_result | None:
+    def _named(self) -> os.stat_result | None:
         try:
-            named = os.stat(self._path)
+            return os.stat(self._path)
         except FileNotFoundError:
             return None
-        return None if os.path.samestat(named, self._opened) else named
 
     def _take_starts_over(self) -> bool:
         starts_over, self._starts_over = self._starts_over, False
@@ -79,16 +78,14 @@ class LogFile(_Source):
         return self._place
 
     def read(self) -> Batch | None:
-        current = os.fstat(self._fd)
-        version = current.st_size, current.st_mtime_ns
-        if version != self._idle_version and (batch := self._read_on()):
+        named = self._named()
+        ours = named and os.path.samestat(named, self._opened)
+        version = (named.st_size, named.st_mtime_ns) if named and ours else None
+        if (not version or version != self._idle_version) and (batch := self._read_on()):
             return batch
         self._idle_version = version
         # After a rotation the writer keeps to the old file until it is told to reopen.
-        successor = self._successor()
-        if successor and (successor.st_size or not stat.S_ISREG(successor.st_mode)):
-            if batch := self._read_on():
-                return batch
+        if named and not ours and (named.st_size or not stat.S_ISREG(named.st_mode)):
             raise Replaced
         time.sleep(_POLL_SECONDS)
         return None
@@ -131,8 +128,7 @@ class LogStream(_Source):
     def read(self) -> Batch | None:
         if not select.select([self._fd], [], [], _WAIT_SECONDS)[0]:
             self._in_backlog = False
-            if self._successor():
-                raise Replaced
+            self._leave_if_replaced()
             return None
         backlog_until = clock.now() if self._in_backlog else None
         data, ended = self._drain()
@@ -162,10 +158,13 @@ class LogStream(_Source):
         self._starts_over = True
         if not idle:
             return
-        if self._successor():
-            raise Replaced
+        self._leave_if_replaced()
         # Without a writer, a pipe is always ready and empty.
         time.sleep(_POLL_SECONDS)
+
+    def _leave_if_replaced(self) -> None:
+        if (named := self._named()) and not os.path.samestat(named, self._opened):
+            raise Replaced
 
 
 def open_log(path: str) -> LogFile | LogStream:
