@@ -12,7 +12,7 @@ MAX_LINE_BYTES = 64 * 2**10
 _CLOCK = r"\d\d:\d\d:\d\d"
 _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:[.,]\d{{1,9}})?(?:Z|[+-]\d\d:?\d\d)?"
 _SECONDS = r"\d{1,12}\.\d{1,9}"
-_RAW = re.compile(r"(\d{1,4}),(\d{1,20}),(\d{1,18}),[-+a-z][^;]*;", re.ASCII)
+_RAW = re.compile(r"(\d{1,4}),(\d{1,20}),(\d{1,18}),([-+a-z])[^;]*;", re.ASCII)
 _PREFIX = re.compile(
     rf"""
     (?P<indent>[ \t]*+)
@@ -90,6 +90,7 @@ def parse_line(line: bytes) -> Record:
         # Userspace can write to /dev/kmsg, but not as facility 0.
         return Record(
             text[raw.end() :],
+            starts_message=raw[4] != "+",
             from_kernel=int(raw[1]) >> 3 == 0,
             sequence=int(raw[2]),
             uptime=int(raw[3]) / 1e6,
