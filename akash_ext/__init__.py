@@ -4,6 +4,7 @@ Plugins and wrapper scripts import from here, and tests also from `akash_ext.tes
 Every other module is private.
 """
 
+from akash_ext.config.loader import load_config
 from akash_ext.config.schema import Config, Seconds
 from akash_ext.contract.cluster import Cluster, Source
 from akash_ext.contract.findings import Change, Explain, Finding, Remember, Result, Severity, Wake
@@ -21,7 +22,8 @@ from akash_ext.contract.requests import (
     Request,
     RestartInventory,
 )
-from akash_ext.errors import ConfigError
+from akash_ext.engine.report import Report
+from akash_ext.errors import ConfigError, InputError, Unavailable
 from akash_ext.facts.gpus import AgentReport, GpuCard, GpuEvent
 from akash_ext.facts.leases import Lease, LeaseId
 from akash_ext.facts.nodes import Hold, Node
@@ -36,6 +38,7 @@ from akash_ext.facts.provider import (
     Reservation,
 )
 from akash_ext.facts.resources import Resources, format_amount
+from akash_ext.host import Host
 
 __all__ = [
     "Action",
@@ -55,6 +58,8 @@ __all__ = [
     "GpuCard",
     "GpuEvent",
     "Hold",
+    "Host",
+    "InputError",
     "Inventory",
     "InventoryNode",
     "InventoryStorage",
@@ -73,6 +78,7 @@ __all__ = [
     "RefreshInventory",
     "Remedy",
     "Remember",
+    "Report",
     "Request",
     "Reservation",
     "Resources",
@@ -81,7 +87,9 @@ __all__ = [
     "Seconds",
     "Severity",
     "Source",
+    "Unavailable",
     "Wake",
     "format_amount",
     "hookimpl",
+    "load_config",
 ]

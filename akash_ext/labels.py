@@ -6,7 +6,7 @@ ROLE = PREFIX + "role"
 """On every object that we create; `cleanup` finds them by it."""
 HOLD = PREFIX + "hold"
 """The node annotation that records our cordon or taint, and the key of that taint."""
-HOLD_CONDITION = "AkashExtHold"
+FAULT_CONDITION = "AkashExtFault"
 FIELD_MANAGER = "akash-ext"
 
 AKASH = "akash.network"

@@ -27,3 +27,12 @@ def describe_error(error: BaseException) -> str:
         seen.add(id(error := inner))
     said = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return clip(printable(said), 300)
+
+
+def describe_crash(error: BaseException) -> str:
+    """What foreign code raised, by type and text."""
+    try:
+        said = str(error)
+    except Exception:
+        said = ""
+    return clip(printable(f"{type(error).__name__}: {said}" if said else type(error).__name__), 300)

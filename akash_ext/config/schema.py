@@ -87,7 +87,7 @@ class AgentConfig(_Table, frozen=True, kw_only=True):
     heartbeat_seconds: _Interval = 20
 
 
-class Config(_Table, frozen=True, kw_only=True):
+class ConfigFile(_Table, frozen=True, kw_only=True):
     kubernetes: KubernetesConfig = field(default_factory=KubernetesConfig)
     provider: ProviderConfig = field(default_factory=ProviderConfig)
     state: StateConfig = field(default_factory=StateConfig)
@@ -98,5 +98,10 @@ class Config(_Table, frozen=True, kw_only=True):
     agent: AgentConfig = field(default_factory=AgentConfig)
     plugins: dict[str, dict[str, Any]] = {}
     """Each plugin's table as written. The plugin's own settings type checks it."""
+
+
+class Config(ConfigFile, frozen=True, kw_only=True):
+    """What `load_config` returns: one attribute for each table of the file."""
+
     origin: str = "the default configuration"
-    """Where it was read from, for error messages. Not a key of the file."""
+    """Where it was read from, for error messages."""

@@ -21,6 +21,7 @@ SOURCES = (
     "provider-workload",  # whether the provider is scaled to 0
     "storage-classes",
     "agents",
+    "state",  # our own stored objects
 )
 
 

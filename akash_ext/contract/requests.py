@@ -8,6 +8,7 @@ from msgspec import Struct
 
 Outcome = Literal["worked", "no-effect", "unknown"]
 """An action's answer. After `unknown`, a finding that outlasts `settle` means no effect."""
+ActionResult = Literal["worked", "no-effect", "unknown", "failed", "held"]
 
 
 class PublishEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="publish-event"):
@@ -22,6 +23,8 @@ class PublishEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="p
     warning: bool = True
     keep_current: bool = False
     """Replace it when the note changes, and before Kubernetes expires it."""
+    min_interval: timedelta = timedelta(minutes=1)
+    """With `keep_current`: how long a changed note waits after the one before."""
 
 
 class Cordon(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="cordon"):
@@ -102,7 +105,7 @@ class ActionRecord(Struct, frozen=True, kw_only=True):
 
     action: str
     summary: str
-    result: Literal["worked", "no-effect", "unknown", "failed", "held"]
+    result: ActionResult
     started_at: datetime
     finished_at: datetime
     request: Request

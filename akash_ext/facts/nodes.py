@@ -21,6 +21,9 @@ class Hold(Struct, frozen=True, kw_only=True):
     """Ids of the findings that it was set for."""
     labels: Mapping[str, str] = {}
     """The node's Akash labels at the time, which the inventory operator strips on a cordon."""
+    gpus: int = 0
+    """Its GPUs at the time. Stripping the labels can take the device plugin away."""
+    tenants: tuple[str, ...] = ()
     in_force: bool = True
     """False once a person has lifted it."""
 

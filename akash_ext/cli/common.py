@@ -1,0 +1,69 @@
+"""What every command shares: its configuration, its logging and its signals."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+import structlog
+
+from akash_ext.config.loader import load_config
+from akash_ext.config.schema import Config
+from akash_ext.text import printable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def config_option(command: F) -> F:
+    """Give the command a `config: Config` parameter."""
+
+    def load(_context: click.Context, _option: click.Parameter, path: str | None) -> Config:
+        return load_config(path)
+
+    help = "The configuration file. Default: $AKASH_EXT_CONFIG, else ./config.toml if it exists."
+    return click.option("--config", metavar="FILE", callback=load, help=help)(command)
+
+
+def set_up_logging(level: int = logging.INFO) -> None:
+    """Log to stderr: JSON when piped, readable on a terminal."""
+    renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()
+    processors: list[structlog.typing.Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True),
+        structlog.processors.format_exc_info,
+    ]
+    if sys.stderr.isatty():
+        renderer = structlog.dev.ConsoleRenderer(sort_keys=False)
+        processors.append(_without_control_characters)
+    structlog.configure(
+        processors=[*processors, renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    # Libraries log URLs and other text that is not ours to print, and not as JSON.
+    logging.getLogger().addHandler(logging.NullHandler())
+
+
+def _without_control_characters(
+    _logger: object, _method: str, entry: structlog.typing.EventDict
+) -> structlog.typing.EventDict:
+    return {
+        key: printable(value) if isinstance(value, str) and key != "exception" else value
+        for key, value in entry.items()
+    }
+
+
+def stop_on_signals() -> threading.Event:
+    """An event that SIGTERM and Ctrl-C set."""
+    stop = threading.Event()
+
+    def handle(_number: int, _frame: object) -> None:
+        # The main thread may be interrupted while it holds the event's lock.
+        threading.Thread(target=stop.set, daemon=True).start()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handle)
+    return stop

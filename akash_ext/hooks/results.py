@@ -1,0 +1,93 @@
+"""Checking what a hook gave, while the blame can still be put on its plugin."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from akash_ext.contract.cluster import SOURCES
+from akash_ext.contract.findings import Explain, Finding, Remember, Wake
+from akash_ext.contract.requests import Cordon, DeleteDeadPods, PluginAction, PublishEvent
+from akash_ext.facts.pods import Diagnosis
+from akash_ext.hooks.plugin import Plugin
+
+T = TypeVar("T")
+MAX_RESULTS = 10_000
+MAX_FINDING_BYTES = 256 * 2**10
+MAX_MEMORY_BYTES = 256 * 2**10
+_LONGEST = timedelta(days=36_500)
+
+
+@dataclass
+class Answer:
+    findings: list[Finding] = field(default_factory=list)
+    memories: list[Remember] = field(default_factory=list)
+    wake_at: datetime | None = None
+    diagnoses: dict[str, Diagnosis] = field(default_factory=dict)
+
+
+def read_results(given: object, plugin: Plugin) -> Answer:
+    """Raises `TypeError` or `ValueError` on rubbish."""
+    if given is None or isinstance(given, Finding | Remember | Wake | Explain):
+        given = [] if given is None else [given]
+    if not isinstance(given, Iterable) or isinstance(given, str | bytes | Mapping):
+        raise TypeError(f"it returned a {type(given).__name__}, not findings")
+    results = list(islice(given, MAX_RESULTS + 1))
+    if len(results) > MAX_RESULTS:
+        raise ValueError(f"it gave more than {MAX_RESULTS} results")
+    answer = Answer()
+    for result in results:
+        if isinstance(result, Finding):
+            answer.findings.append(_checked_finding(result, plugin))
+        elif isinstance(result, Remember):
+            memory = _checked(result, Remember, MAX_MEMORY_BYTES)
+            answer.memories.append(replace(memory, keep_for=_bounded(memory.keep_for)))
+        elif isinstance(result, Explain):
+            explained = _checked(result, Explain, 4096)
+            answer.diagnoses[explained.subject] = explained.diagnosis
+        elif isinstance(result, Wake):
+            if not isinstance(result.at, datetime) or result.at.tzinfo is None:
+                raise TypeError("Wake needs a datetime with a time zone")
+            answer.wake_at = min(result.at, answer.wake_at or result.at)
+        else:
+            raise TypeError(f"it gave a {type(result).__name__}, not a Finding, Remember or Wake")
+    return answer
+
+
+def _checked(value: T, shape: type[T], limit: int) -> T:
+    """A round trip checks every type, and leaves the value as it would come back from storage."""
+    try:
+        encoded = msgspec.json.encode(value)
+        if len(encoded) > limit:
+            raise ValueError(f"it is over {limit} bytes")
+        return msgspec.json.decode(encoded, type=shape)
+    except (TypeError, ValueError, msgspec.MsgspecError) as error:
+        raise ValueError(f"bad {shape.__name__}: {error}") from None
+
+
+def _bounded(duration: timedelta) -> timedelta:
+    return max(timedelta(0), min(duration, _LONGEST))
+
+
+def _checked_finding(given: Finding, plugin: Plugin) -> Finding:
+    finding = _checked(given, Finding, MAX_FINDING_BYTES)
+    if not finding.code:
+        raise ValueError("a finding has an empty code")
+    if strange := set(finding.sources).difference(SOURCES):
+        raise ValueError(f"{finding.code} rests on {sorted(strange)}; the sources are {SOURCES}")
+    for request in (*finding.requests, *finding.remedies):
+        name = type(request).__name__
+        if isinstance(request, Cordon | DeleteDeadPods) and not finding.node:
+            raise ValueError(f"{finding.code} asks for {name} but names no node")
+        if isinstance(request, PublishEvent) and not finding.namespace:
+            raise ValueError(f"{finding.code} asks for {name} but names no namespace")
+        if isinstance(request, PluginAction) and request.name not in plugin.actions:
+            raise ValueError(f"{finding.code} asks for the undeclared action {request.name!r}")
+        for wait in (getattr(request, key, timedelta(0)) for key in ("settle", "min_interval")):
+            if wait != _bounded(wait):
+                raise ValueError(f"{finding.code} asks for {name} with a wait of {wait}")
+    return replace(finding, plugin=plugin.name, confirm_after=_bounded(finding.confirm_after))

@@ -1,0 +1,80 @@
+"""The host, as a wrapper script and the command line use it."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Self
+
+from akash_ext.clock import Clock, system_time
+from akash_ext.config.schema import Config
+from akash_ext.engine.one_pass import judge_once
+from akash_ext.engine.report import Report
+from akash_ext.hooks.loader import load_plugins
+from akash_ext.sources.files import load_files
+from akash_ext.sources.world import World
+from akash_ext.state.store import Store
+
+if TYPE_CHECKING:
+    from akash_ext.service import Service
+
+
+class Host:
+    """It has no global state, and sets up neither signal handlers nor logging.
+
+    `plugins` are added to the installed ones and replace their namesakes; each is a module, an
+    object, or a class to be built from its table. A wrong table raises `ConfigError`.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        plugins: Mapping[str, object] | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self._config = config
+        self._plugins = {plugin.name: plugin for plugin in load_plugins(config, plugins or {})}
+        self._dry_run = dry_run
+        self._clock: Clock = system_time
+        self._service: Service | None = None
+
+    def check(
+        self, files: Iterable[str | os.PathLike[str]] = (), *, now: datetime | None = None
+    ) -> Report:
+        """One pass over saved files, or without any over the live cluster. It never writes.
+
+        A file that cannot be understood raises `InputError`; a failing source is only unknown.
+        """
+        if now and now.tzinfo is None:
+            raise ValueError("now needs a time zone")
+        moment = now or self._clock()
+        world, store = World(self._config, lambda: moment), Store()
+        paths = [files] if isinstance(files, str | os.PathLike) else list(files)
+        if paths:
+            load_files(world, paths)
+        else:
+            # Here and below: a plugin's import of this package should not pay for HTTP libraries.
+            from akash_ext.runtime.live_check import read_live
+
+            store = read_live(self._config, world)
+        return judge_once(self._config, self._plugins.values(), world, store)
+
+    def run(self, stop: threading.Event | None = None) -> None:
+        """Run until `stop` is set, or until an exception such as Ctrl-C's interrupts the wait."""
+        with self:
+            (stop or threading.Event()).wait()
+
+    def __enter__(self) -> Self:
+        """Run in the background. Raises `ConfigError` if a listener's address cannot be had."""
+        from akash_ext.service import Service
+
+        if self._service:
+            raise RuntimeError("this host is running already")
+        self._service = Service(self._config, self._plugins, self._clock, dry_run=self._dry_run)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        service, self._service = self._service, None
+        if service:
+            service.stop()

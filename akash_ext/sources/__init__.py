@@ -1,0 +1,1 @@
+"""Where facts come from, and the one place that holds them all."""

@@ -1,0 +1,139 @@
+"""Exits by lease, kept beyond their pods and within bounds."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from akash_ext.config.schema import HistoryConfig
+from akash_ext.facts.leases import LeaseId
+from akash_ext.facts.pods import Diagnosis, Exit
+from akash_ext.state.records import LeaseHistory
+
+
+class History:
+    def __init__(self, config: HistoryConfig, stored: Mapping[str, LeaseHistory]) -> None:
+        self.leases = dict(stored)
+        self.unsaved: set[str] = set()
+        self._config = config
+        self._total = sum(len(lease.exits) for lease in stored.values())
+        self._counted_until = {name: dict(lease.dropped_until) for name, lease in stored.items()}
+        self._ended = {name: lease.ended_at for name, lease in stored.items() if lease.ended_at}
+
+    def record(
+        self,
+        namespace: str,
+        lease_id: LeaseId | None,
+        exits: Iterable[Exit],
+        now: datetime,
+        seen_before: Iterable[Exit] = (),
+    ) -> None:
+        """Add the exits that are new. `seen_before` are those of the pod's previous status."""
+        counted_until = self._counted_until.get(namespace, {})
+        seen = {exit.id for exit in seen_before}
+        for exit in exits:
+            lease = self.leases.get(namespace) or LeaseHistory(id=lease_id)
+            if kept := next((old for old in lease.exits if _is_same(old, exit)), None):
+                self._complete(namespace, lease, kept, exit)
+            elif exit.id not in seen and not _is_before(exit, counted_until.get(exit.service)):
+                lease.counts[exit.service] = lease.counts.get(exit.service, 0) + 1
+                added = replace(exit, seen_at=exit.seen_at or now)
+                self._set(namespace, lease, sorted((*lease.exits, added), key=lambda e: e.at))
+                self._trim(namespace, lease, self._config.exits_per_lease)
+
+    def explain(self, namespace: str, diagnoses: Mapping[str, Diagnosis]) -> None:
+        lease = self.leases.get(namespace)
+        if lease and any(diagnoses.get(e.id, e.diagnosis) != e.diagnosis for e in lease.exits):
+            exits = [replace(e, diagnosis=diagnoses.get(e.id, e.diagnosis)) for e in lease.exits]
+            self._set(namespace, lease, exits)
+
+    def set_ended(self, namespace: str, at: datetime | None) -> None:
+        lease = self.leases.get(namespace)
+        if lease and bool(lease.ended_at) != bool(at):
+            lease.ended_at = at
+            self._ended.pop(namespace, None)
+            self._ended.update({namespace: at} if at else {})
+            self.unsaved.add(namespace)
+
+    def tidy(self, now: datetime) -> set[str]:
+        """Drop what is too old or too much. Gives the leases that changed."""
+        horizon = now - timedelta(days=self._config.keep_days)
+        changed = {name for name, ended_at in self._ended.items() if ended_at <= horizon}
+        for namespace in changed:
+            self._forget(namespace)
+        if self._total > self._config.exits_in_total:
+            # Make room for many at once, so that a full history is not sorted for each exit.
+            changed |= self._shrink_to(self._config.exits_in_total * 19 // 20)
+        return changed
+
+    def _shrink_to(self, total: int) -> set[str]:
+        """Ended leases go first. Then the longest histories are cut, so noise costs only itself."""
+        changed = set()
+        for namespace in sorted(self._ended, key=self._ended.__getitem__):
+            if self._total > total:
+                self._forget(namespace)
+                changed.add(namespace)
+        while self._total > total:
+            longest = max(len(lease.exits) for lease in self.leases.values())
+            for namespace, lease in self.leases.items():
+                if len(lease.exits) == longest and self._total > total:
+                    self._trim(namespace, lease, longest - 1)
+                    changed.add(namespace)
+        return changed
+
+    def _complete(self, namespace: str, lease: LeaseHistory, kept: Exit, exit: Exit) -> None:
+        """Kubernetes tells of an exit in steps: its restart, code or eviction may come later."""
+        if exit.restarted_at and not kept.restarted_at:
+            better = replace(kept, restarted_at=exit.restarted_at, restart_count=exit.restart_count)
+        elif (exit.exit_code is not None and kept.exit_code is None) or (
+            exit.message and not kept.message
+        ):
+            better = replace(exit, id=kept.id, seen_at=kept.seen_at)
+        else:
+            return
+        self._set(namespace, lease, [better if old is kept else old for old in lease.exits])
+
+    def _trim(self, namespace: str, lease: LeaseHistory, limit: int) -> None:
+        if len(lease.exits) <= min(limit, self._config.exits_per_service):
+            return
+        exits = list(lease.exits)
+        lengths = Counter(exit.service for exit in exits)
+        while exits:
+            service, length = lengths.most_common(1)[0]
+            if length <= self._config.exits_per_service and len(exits) <= limit:
+                break
+            dropped = exits.pop(next(i for i, e in enumerate(exits) if e.service == service))
+            lengths[service] -= 1
+            lease.dropped_until[service] = max(
+                dropped.at, lease.dropped_until.get(service, dropped.at)
+            )
+        self._set(namespace, lease, exits)
+
+    def _set(self, namespace: str, lease: LeaseHistory, exits: list[Exit]) -> None:
+        self._total += len(exits) - len(lease.exits)
+        lease.exits = tuple(exits)
+        self.leases[namespace] = lease
+        self.unsaved.add(namespace)
+
+    def _forget(self, namespace: str) -> None:
+        self._total -= len(self.leases.pop(namespace).exits)
+        self._ended.pop(namespace, None)
+        self._counted_until.pop(namespace, None)
+        self.unsaved.add(namespace)
+
+
+def _is_before(exit: Exit, time: datetime | None) -> bool:
+    return time is not None and exit.at <= time
+
+
+def _is_same(old: Exit, new: Exit) -> bool:
+    if old.id == new.id:
+        return True
+    # A container's exit may be seen before the pod's status says that it was an eviction.
+    return (
+        new.message is not None
+        and new.finished_at is not None
+        and old.restarted_at is None
+        and (old.pod, old.container, old.finished_at) == (new.pod, new.container, new.finished_at)
+    )

@@ -1,0 +1,117 @@
+"""Which namespaces are leases, and each lease with its pods and history."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from akash_ext.clock import Clock
+from akash_ext.config.schema import HistoryConfig
+from akash_ext.decode.objects import Namespace
+from akash_ext.facts.leases import Lease, LeaseId
+from akash_ext.facts.pods import Diagnosis, Pod
+from akash_ext.sources.history import History
+from akash_ext.sources.pod_index import PodIndex
+from akash_ext.state.records import LeaseHistory
+
+
+class Leases:
+    def __init__(self, config: HistoryConfig, pods: PodIndex, clock: Clock) -> None:
+        self.ids: dict[str, LeaseId | None] = {}
+        """By namespace, those being torn down included."""
+        self.history = History(config, {})
+        self.listed = False
+        """Whether `ids` is complete, so that a lease that is not in it has ended."""
+        self._ending: dict[str, datetime] = {}
+        self._pod_diagnoses: dict[str, dict[str, dict[str, Diagnosis]]] = {}
+        self._config = config
+        self._pods = pods
+        self._clock = clock
+
+    def names(self) -> set[str]:
+        return {*self.ids, *self.history.leases}
+
+    def live(self) -> dict[str, LeaseId | None]:
+        return {name: id for name, id in self.ids.items() if name not in self._ending}
+
+    def is_live(self, namespace: str) -> bool:
+        return namespace in self.ids and namespace not in self._ending
+
+    def put(self, namespace: Namespace) -> bool:
+        """Gives whether anything changed."""
+        name = namespace.name
+        known = name in self.ids
+        if known and (self.ids[name], name in self._ending) == (
+            namespace.lease,
+            namespace.terminating,
+        ):
+            return False
+        self.ids[name] = namespace.lease
+        if namespace.terminating:
+            self._ending.setdefault(name, self._clock())
+        else:
+            self._ending.pop(name, None)
+        if not known:
+            self._catch_up(name)
+        self._note_end(name)
+        return True
+
+    def remove(self, name: str) -> bool:
+        known = name in self.ids
+        self.ids.pop(name, None)
+        self._ending.pop(name, None)
+        self._pod_diagnoses.pop(name, None)
+        self._note_end(name)
+        return known or name in self.history.leases
+
+    def record(self, pod: Pod, previous: Pod | None) -> None:
+        if pod.exits and pod.namespace in self.ids:
+            seen = previous.exits if previous else ()
+            name = pod.namespace
+            self.history.record(name, self.ids[name], pod.exits, self._clock(), seen)
+            self._note_end(name)
+
+    def restore(self, stored: Mapping[str, LeaseHistory]) -> None:
+        """Go on from stored history, adding what we have seen and its writer may not have."""
+        ours, self.history = self.history, History(self._config, stored)
+        for name in self.ids:
+            self._catch_up(name)
+        for name, lease in ours.leases.items():
+            shown = [exit for pod in self._pods.in_namespace(name) for exit in pod.exits]
+            self.history.record(name, lease.id, lease.exits, self._clock(), shown)
+        for name in list(self.history.leases):
+            self._note_end(name)
+
+    def explain(self, namespace: str, plugin: str, diagnoses: Mapping[str, Diagnosis]) -> None:
+        self.history.explain(namespace, diagnoses)
+        if of_pods := {uid: said for uid, said in diagnoses.items() if uid in self._pods.by_uid}:
+            self._pod_diagnoses.setdefault(namespace, {})[plugin] = of_pods
+        else:
+            self._pod_diagnoses.get(namespace, {}).pop(plugin, None)
+
+    def pod_diagnoses(self, namespace: str) -> dict[str, Diagnosis]:
+        """What the plugins last said of the lease's pods, by uid."""
+        by_plugin = self._pod_diagnoses.get(namespace, {}).values()
+        return {uid: said for of_pods in by_plugin for uid, said in of_pods.items()}
+
+    def lease(self, namespace: str) -> Lease | None:
+        kept = self.history.leases.get(namespace)
+        if namespace not in self.ids and kept is None:
+            return None
+        return Lease(
+            namespace=namespace,
+            id=self.ids.get(namespace) or (kept.id if kept else None),
+            pods=self._pods.shown_in_lease(namespace),
+            dead_pods=len(self._pods.in_namespace(namespace).ended),
+            history=kept.exits if kept else (),
+            exit_counts=dict(kept.counts) if kept else {},
+            ended_at=(kept.ended_at if kept else None) or self._ending.get(namespace),
+        )
+
+    def _catch_up(self, name: str) -> None:
+        exits = [exit for pod in self._pods.in_namespace(name) for exit in pod.exits]
+        self.history.record(name, self.ids[name], exits, self._clock())
+
+    def _note_end(self, name: str) -> None:
+        if name in self.ids:
+            self.history.set_ended(name, self._ending.get(name))
+        elif self.listed:
+            self.history.set_ended(name, self._clock())

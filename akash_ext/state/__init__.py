@@ -1,0 +1,1 @@
+"""What outlives the process, kept in Kubernetes objects in our own namespace."""

@@ -1,0 +1,113 @@
+"""Leader election with a Kubernetes Lease, timed by the monotonic clock alone."""
+
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from akash_ext.backoff import backoff
+from akash_ext.clock import micro_time, system_time
+from akash_ext.config.schema import StateConfig
+from akash_ext.errors import Unavailable
+from akash_ext.kube.client import LEASES, ApiError, Kube, tolerate
+from akash_ext.labels import ROLE
+from akash_ext.log import log
+from akash_ext.state.shelf import create_in
+
+NAME = "akash-ext-leader"
+_STANDBY_SECONDS = 0.5
+
+
+class Election:
+    def __init__(self, kube: Kube, config: StateConfig, on_change: Callable[[], None]) -> None:
+        self.identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self.term = 0
+        """Rises before we take the lease, unless it is sure that nobody else has had it."""
+        self.other_leader: str | None = None
+        self.error: str | None = None
+        self.tried = False
+        """Whether the first attempt is over."""
+        self._kube = kube
+        self._config = config
+        self._on_change = on_change
+        self._path = LEASES.path(config.namespace, NAME)
+        self._ours: dict[str, Any] | None = None
+        self._safe_until = 0.0
+        self._rival: tuple[str, float] = ("", 0.0)
+        self._lock = threading.Lock()
+
+    def held(self) -> bool:
+        """False well before another copy may take over, also if this process was frozen."""
+        return time.monotonic() < self._safe_until
+
+    def run(self, stop: threading.Event) -> None:
+        failures = 0
+        while not stop.is_set():
+            before = (self.held(), self.term, self.other_leader, self.error, self.tried)
+            try:
+                with self._lock, tolerate(409):
+                    if not stop.is_set():
+                        self._try()
+                failures, self.error = 0, None
+                pause = self._config.lease_seconds / 5 if self._ours else _STANDBY_SECONDS
+            except Unavailable as error:
+                failures, self.error = failures + 1, str(error)
+                pause = backoff(failures, longest=2)
+            self.tried = True
+            if before != (self.held(), self.term, self.other_leader, self.error, self.tried):
+                self._on_change()
+            stop.wait(pause)
+
+    def resign(self) -> None:
+        """Let a waiting copy take over at once."""
+        with self._lock, suppress(Unavailable):
+            self._safe_until = 0
+            if self._ours:
+                self._kube.replace(self._path, self._ours | {"spec": {"holderIdentity": ""}})
+
+    def _try(self) -> None:
+        if self._ours:
+            try:
+                return self._claim(self._ours)
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+                self._ours, self._safe_until = None, 0
+        lease = self._kube.find(self._path)
+        holder = (lease or {}).get("spec", {}).get("holderIdentity")
+        if holder and holder != self.identity and not self._has_lapsed(lease):
+            if holder != self.other_leader:
+                log().info("standing by", leader=holder)
+            self.other_leader = holder
+            return
+        # A renewal can arrive although its answer was lost; then we have led all along.
+        if holder != self.identity:
+            self.term += 1
+        self._claim(lease)
+        log().info("leading", identity=self.identity)
+
+    def _has_lapsed(self, lease: dict[str, Any]) -> bool:
+        version = lease["metadata"]["resourceVersion"]
+        if version != self._rival[0]:
+            self._rival = (version, time.monotonic())
+        lasts: int = lease["spec"].get("leaseDurationSeconds", self._config.lease_seconds)
+        return time.monotonic() - self._rival[1] > lasts
+
+    def _claim(self, lease: dict[str, Any] | None) -> None:
+        began = time.monotonic()
+        metadata = lease["metadata"] if lease else {"name": NAME, "labels": {ROLE: "leader"}}
+        spec = {
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": self._config.lease_seconds,
+            "renewTime": micro_time(system_time()),
+        }
+        body, namespace = {"metadata": metadata, "spec": spec}, self._config.namespace
+        if lease:
+            self._ours = self._kube.replace(self._path, body)
+        else:
+            self._ours = create_in(self._kube, namespace, LEASES.path(namespace), body)
+        self._safe_until = began + self._config.lease_seconds * 2 / 3
+        self.other_leader = None

@@ -1,0 +1,1 @@
+"""The two listeners: one for the operator and one for tenants."""

@@ -1,0 +1,9 @@
+"""PLACEHOLDER."""
+
+from starlette.routing import Route
+
+from akash_ext.runtime.runtime import Runtime
+
+
+def routes(runtime: Runtime) -> list[Route]:
+    return []
