@@ -96,19 +96,10 @@ class Watch(Generic[T]):
 
     def _list(self) -> None:
         items: list[T] = []
-        for page in self._pages():
+        for page in _pages(self._kube, self._collection.path, self._collection.selectors):
             items.extend(map(self._collection.decode, page.items or ()))
         self._collection.replace(items)
         self._version = page.metadata.version
-
-    def _pages(self) -> Iterator[_Page]:
-        query: dict[str, str | int] = {**self._collection.selectors, "limit": PAGE_SIZE}
-        while True:
-            page = _parse(self._kube.read(self._collection.path, query), _Page)
-            yield page
-            if not page.metadata.next_page:
-                return
-            query["continue"] = page.metadata.next_page
 
     def _watch(self) -> None:
         config = self._kube.config
@@ -135,6 +126,21 @@ class Watch(Generic[T]):
         elif notice.type != "BOOKMARK":
             self._collection.put(self._collection.decode(notice.object))
         self._version = header.metadata.version
+
+
+def list_all(kube: Kube, path: str, selectors: Mapping[str, str] | None = None) -> Iterator[Raw]:
+    for page in _pages(kube, path, selectors or {}):
+        yield from page.items or ()
+
+
+def _pages(kube: Kube, path: str, selectors: Mapping[str, str]) -> Iterator[_Page]:
+    query: dict[str, str | int] = {**selectors, "limit": PAGE_SIZE}
+    while True:
+        page = _parse(kube.read(path, query), _Page)
+        yield page
+        if not page.metadata.next_page:
+            return
+        query["continue"] = page.metadata.next_page
 
 
 def _parse(data: bytes | Raw, shape: type[T]) -> T:

@@ -1,0 +1,69 @@
+"""`akash-ext cleanup`."""
+
+import sys
+from contextlib import closing
+
+import click
+
+from akash_ext.actions.holds import change_hold
+from akash_ext.actions.jobs import HoldChange
+from akash_ext.cli.common import config_option, set_up_logging
+from akash_ext.clock import system_time
+from akash_ext.config.schema import Config
+from akash_ext.errors import Unavailable
+from akash_ext.facts.nodes import Hold, Node
+from akash_ext.kube.client import EVENTS, PODS, Kube, tolerate
+from akash_ext.state.budgets import Deferred
+from akash_ext.state.leftovers import Leftover, leftovers, list_nodes, running_leader
+from akash_ext.text import printable
+
+
+@click.command()
+@config_option
+@click.option("--dry-run", is_flag=True, help="Only list.")
+@click.option("--yes", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
+def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
+    """List and remove what akash-ext left in the cluster, exit history included."""
+    set_up_logging()
+    namespace = config.state.namespace
+    with closing(Kube(config.kubernetes, read_only=dry_run)) as kube:
+        holds = [(node, node.hold) for node in list_nodes(kube) if node.hold]
+        objects = list(leftovers(kube, namespace))
+        _show(holds, objects)
+        if dry_run or not (holds or objects):
+            return
+        if leader := running_leader(kube, namespace):
+            raise click.ClickException(
+                f"akash-ext is running as {printable(leader)} and would put it all back. "
+                "Stop it and its agents first."
+            )
+        if not yes and sys.stdin.isatty():
+            click.confirm("Remove all of this?", abort=True, err=True)
+        for node, hold in holds:
+            _lift(kube, node, hold)
+        # Listed anew, since lifting makes an Event.
+        for leftover in leftovers(kube, namespace):
+            with tolerate(404):
+                kube.delete(leftover.path, at_once=leftover.kind == PODS)
+    click.echo(f"Removed. The namespace {namespace} stays, as it may hold things that are yours.")
+
+
+def _show(holds: list[tuple[Node, Hold]], objects: list[Leftover]) -> None:
+    for node, hold in holds:
+        what = hold.kind if hold.in_force else f"record of a {hold.kind}"
+        click.echo(f"{what} on node {node.name}: {printable(hold.reason)}")
+    for leftover in objects:
+        if leftover.kind != EVENTS:
+            click.echo(f"{leftover.kind.plural[:-1]} {leftover.namespace}/{leftover.name}")
+    if events := [leftover for leftover in objects if leftover.kind == EVENTS]:
+        click.echo(f"events: {len(events)}, in {len({e.namespace for e in events})} namespace(s)")
+    if not holds and not objects:
+        click.echo("akash-ext has left nothing in this cluster.")
+
+
+def _lift(kube: Kube, node: Node, hold: Hold) -> None:
+    change = HoldChange(step="lift", hold=hold)
+    try:
+        change_hold(kube, node, change, "akash-ext cleanup", system_time())
+    except Deferred as error:
+        raise Unavailable(f"{node.name}: {error}; run the command again") from None

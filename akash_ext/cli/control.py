@@ -1,0 +1,84 @@
+"""`akash-ext pause`, `resume` and `clear-fault`: orders that travel as stored state."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime, timedelta
+
+import click
+from msgspec.structs import replace
+
+from akash_ext.cli.common import config_option, set_up_logging
+from akash_ext.clock import system_time, whole_time
+from akash_ext.config.schema import Config
+from akash_ext.config.tables import suggestion
+from akash_ext.errors import InputError
+from akash_ext.kube.client import Kube
+from akash_ext.state.control import Control, Pause, change_control
+from akash_ext.state.leftovers import list_nodes
+from akash_ext.state.shelf import Shelf
+from akash_ext.text import clip, printable
+
+
+@click.command()
+@config_option
+@click.option("--reason", default="", help="Shown to whoever wonders why nothing happens.")
+def pause(config: Config, reason: str) -> None:
+    """Hold every action until `resume`. Findings and alerts go on."""
+
+    def paused(control: Control) -> Control:
+        since = control.paused.since if control.paused else system_time()
+        said = clip(printable(reason), 500) or (control.paused.reason if control.paused else "")
+        return replace(control, paused=Pause(since=since, reason=said))
+
+    with _shelf(config) as shelf:
+        state = change_control(shelf, paused).paused
+        assert state
+        click.echo(f"Paused since {whole_time(state.since)}. To go on: akash-ext resume")
+        if held := [node.name or "" for node in list_nodes(shelf.kube) if node.held]:
+            click.echo(
+                f"Our cordon or taint stays on {', '.join(held)} meanwhile, even over a reboot. "
+                "Lift it yourself if a lease needs the node."
+            )
+
+
+@click.command()
+@config_option
+def resume(config: Config) -> None:
+    """Let actions run again."""
+    with _shelf(config) as shelf:
+        change_control(shelf, lambda control: replace(control, paused=None))
+    click.echo("Resumed.")
+
+
+@click.command("clear-fault")
+@config_option
+@click.argument("node")
+def clear_fault(config: Config, node: str) -> None:
+    """Say that NODE has been repaired: forget its faults so far, and lift our cordon."""
+    with _shelf(config) as shelf:
+        names = [found.name or "" for found in list_nodes(shelf.kube)]
+        if node not in names:
+            raise InputError(f"there is no node {node!r}; {suggestion(node, names)}")
+        now = _cluster_time(shelf.kube)
+
+        def cleared(control: Control) -> Control:
+            still_there = {name: at for name, at in control.cleared.items() if name in names}
+            return replace(control, cleared=still_there | {node: now})
+
+        is_paused = change_control(shelf, cleared).paused is not None
+    click.echo(f"The faults of {node} up to {whole_time(now)} are cleared.")
+    if is_paused:
+        click.echo("akash-ext is paused, so a cordon stays until: akash-ext resume")
+
+
+@contextmanager
+def _shelf(config: Config) -> Iterator[Shelf]:
+    set_up_logging()
+    with closing(Kube(config.kubernetes)) as kube:
+        yield Shelf(kube, config.state.namespace)
+
+
+def _cluster_time(kube: Kube) -> datetime:
+    """Ours is finer, but a laptop's clock that runs ahead would hide the faults to come."""
+    ours, theirs = system_time(), kube.server_time()
+    return ours if abs(ours - theirs) < timedelta(seconds=2) else theirs
