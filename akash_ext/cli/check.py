@@ -1,20 +1,50 @@
-"""PLACEHOLDER."""
+"""`akash-ext check`."""
+
+import json
+import logging
+from datetime import UTC, datetime
 
 import click
-import msgspec
 
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.config.schema import Config
 from akash_ext.host import Host
 
 
+def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a time like 2025-01-15T12:00:00Z") from None
+    if not 1970 < time.year < 9000:
+        raise click.BadParameter(f"the year {time.year} is out of range")
+    if time.tzinfo is None:
+        raise click.BadParameter(f"{text!r} has no zone; end it with Z, or an offset like +01:00")
+    return time.astimezone(UTC)
+
+
 @click.command()
 @config_option
-@click.option("--json", "as_json", is_flag=True)
-@click.argument("files", nargs=-1)
-def check(config: Config, as_json: bool, files: tuple[str, ...]) -> None:
-    """Make one pass over the live cluster or saved files."""
-    set_up_logging()
-    report = Host(config).check(files)
-    click.echo(msgspec.json.encode(report.as_dict()))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document, not tables.")
+@click.option(
+    "--now",
+    metavar="TIME",
+    callback=_time,
+    help="Judge as of this time, such as when the files were saved: 2025-01-15T12:00:00Z.",
+)
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+def check(config: Config, as_json: bool, now: datetime | None, files: tuple[str, ...]) -> None:
+    """Diagnose the live cluster or saved files, changing nothing.
+
+    A FILE (- is stdin) may hold `kubectl get ... -o json|yaml` output, the provider's /status,
+    /v1/inventory, a provider log, a kernel log or nvidia-smi output.
+
+    Exit status: 0 nothing above info; 1 a warning or worse; 2 bad usage, config or file;
+    3 no such finding, but a live source was unknown.
+    """
+    set_up_logging(logging.WARNING)
+    report = Host(config).check(files, now=now)
+    click.echo(json.dumps(report.as_dict(), indent=2))
     raise SystemExit(report.exit_status)

@@ -1,0 +1,16 @@
+"""Bounds on saved files, each far above real use. A log may be of any length."""
+
+MIB = 2**20
+BLOCK_BYTES = MIB
+"""How much is read at once. A log line that is longer is cut."""
+JSON_BYTES = 512 * MIB
+YAML_BYTES = 128 * MIB
+NVIDIA_SMI_BYTES = 16 * MIB
+YAML_DEPTH = 100
+YAML_ALIAS_BYTES = 16 * MIB
+"""What all aliases of a file may expand to."""
+DOCUMENTS = 200_000
+GZIP_RATIO = 500
+"""Logs shrink about 10 times, and 300 times if every line is the same."""
+GZIP_GRACE_BYTES = 32 * MIB
+"""The ratio counts only beyond this."""

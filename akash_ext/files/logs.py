@@ -1,0 +1,40 @@
+"""Provider logs, kernel logs and `nvidia-smi` output."""
+
+from collections.abc import Callable, Iterable
+
+from akash_ext.decode.kernel_log import looks_like_kernel_log, read_kernel_log
+from akash_ext.decode.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
+from akash_ext.facts.gpus import AgentReport
+from akash_ext.files.cleaning import clean_whole
+from akash_ext.files.limits import NVIDIA_SMI_BYTES
+from akash_ext.files.saved import Saved
+
+try:
+    from akash_ext.decode.provider_log import looks_like_provider_log, read_provider_log
+except ImportError:  # TEMPORARY
+    looks_like_provider_log = read_provider_log = lambda _: False
+
+LogReader = Callable[[Saved, Iterable[bytes]], None]
+
+
+def readers_for(head: bytes) -> list[LogReader]:
+    """More than one where the outputs of several commands were saved together."""
+    tests: dict[LogReader, Callable[[bytes], bool]] = {
+        _read_provider_log: looks_like_provider_log,
+        _read_kernel_log: looks_like_kernel_log,
+        _read_nvidia_smi: looks_like_nvidia_smi,
+    }
+    return [reader for reader, suits in tests.items() if head.strip() and suits(head)]
+
+
+def _read_provider_log(saved: Saved, blocks: Iterable[bytes]) -> None:
+    saved.add_orders(read_provider_log(blocks))
+
+
+def _read_kernel_log(saved: Saved, blocks: Iterable[bytes]) -> None:
+    saved.add_report(AgentReport(events=read_kernel_log(blocks)))
+
+
+def _read_nvidia_smi(saved: Saved, blocks: Iterable[bytes]) -> None:
+    text = clean_whole(blocks, NVIDIA_SMI_BYTES, "`nvidia-smi` output").decode()
+    saved.add_report(read_nvidia_smi(text))
