@@ -1,0 +1,148 @@
+"""Why a container ended, from its exit code, its reason and the runtime's signs."""
+
+from akash_ext import Diagnosis, Exit
+from akash_ext_pod_status.wording import MEMORY_KEY, limit
+
+_READ_LOGS = "Read the service's logs, then correct its image, command, args or env in the SDL."
+_NATIVE_CRASH = "Look in the logs for the failing library, and try another image version."
+_ASK_PROVIDER = "Nothing in your SDL needs to change. If it happens again, tell the provider."
+
+# By Linux's numbers, which the `signal` module gives only on Linux.
+_SIGNAL_NAMES = (
+    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT "
+    "CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
+)
+_SIGNALS = {128 + number: f"SIG{name}" for number, name in enumerate(_SIGNAL_NAMES.split(), 1)}
+
+_NOT_FOUND = Diagnosis(
+    cause="The command was not found in the image.",
+    side="tenant",
+    next_step="Correct the service's command in the SDL, or add the program to the image.",
+)
+_NOT_EXECUTABLE = Diagnosis(
+    cause="The command could not be run: it is not executable.",
+    side="tenant",
+    next_step="Correct the service's command in the SDL, or make the file executable in the image.",
+)
+_BY_CODE = {
+    0: Diagnosis(
+        cause="The program finished without an error, and a service that finishes is run again.",
+        side="tenant",
+        next_step="Give it a command in the SDL that keeps running, or close the deployment.",
+    ),
+    126: _NOT_EXECUTABLE,
+    127: _NOT_FOUND,
+    132: Diagnosis(
+        cause="The program used an instruction that this CPU lacks (SIGILL).",
+        side="tenant",
+        next_step="Use an image built for a plainer CPU, such as one without AVX-512.",
+    ),
+    134: Diagnosis(
+        cause="The program aborted itself (SIGABRT), as after a failed assertion.",
+        side="tenant",
+        next_step=_NATIVE_CRASH,
+    ),
+    135: Diagnosis(
+        cause="The program crashed with a bus error (SIGBUS), often from a full /dev/shm.",
+        side="tenant",
+        next_step="Add or enlarge a storage volume of class ram at /dev/shm in the SDL.",
+    ),
+    136: Diagnosis(
+        cause="The program crashed on an arithmetic error (SIGFPE).",
+        side="tenant",
+        next_step=_NATIVE_CRASH,
+    ),
+    139: Diagnosis(
+        cause="The program crashed with a segmentation fault (SIGSEGV).",
+        side="tenant",
+        next_step=_NATIVE_CRASH,
+    ),
+    143: Diagnosis(
+        cause="The program was told to stop (SIGTERM), by its own code or from the node.",
+        side="unknown",
+        next_step="If the logs show no shutdown of its own, ask the provider what ran at the time.",
+    ),
+}
+_WRONG_ARCHITECTURE = "Build the image for linux/amd64, and give a start script a #! line."
+_BY_SIGN = {
+    "command-not-found": _NOT_FOUND,
+    "command-not-executable": _NOT_EXECUTABLE,
+    "cuda-too-new": Diagnosis(
+        cause="The image needs a newer CUDA than this node's driver supports.",
+        side="tenant",
+        next_step="Set image in the SDL to one built on an older CUDA, or pick another provider.",
+    ),
+    "driver-broken": Diagnosis(
+        cause="The container could not start because the node's NVIDIA driver is broken.",
+        side="provider",
+        next_step="Nothing in your SDL needs to change. Tell the provider, or deploy elsewhere.",
+    ),
+    "wrong-architecture": Diagnosis(
+        cause="The command is not built for this node's CPU architecture.",
+        side="tenant",
+        next_step=_WRONG_ARCHITECTURE,
+    ),
+    "out-of-memory-at-start": Diagnosis(
+        cause="The memory limit is too low for the container to start.",
+        side="tenant",
+        next_step=f"Raise {MEMORY_KEY} in the SDL and deploy anew.",
+    ),
+}
+_NOT_STARTED = Diagnosis(
+    cause="The container runtime could not start the container.",
+    side="unknown",
+    next_step="Check command and the mounts in the SDL. If they are right, tell the provider.",
+)
+_BY_REASON = {
+    "StartError": _NOT_STARTED,
+    "ContainerCannotRun": _NOT_STARTED,
+    # What containerd says of every container that was running when the machine went down.
+    "Unknown": Diagnosis(
+        cause="The node rebooted, or its container runtime was restarted.",
+        side="provider",
+        next_step=_ASK_PROVIDER,
+    ),
+    "ContainerStatusUnknown": Diagnosis(
+        cause="The node lost track of the container, as after a reboot or an eviction. "
+        "Its exit code is a placeholder, and no sign of a lack of memory.",
+        side="unknown",
+        next_step="If it happens again, ask the provider what happened on the node at that time.",
+    ),
+}
+CONTAINER_REASONS = (None, "Error", "Completed", "OOMKilled", *_BY_REASON)
+
+
+def why_container_ended(exit: Exit) -> Diagnosis:
+    if exit.oom != "no":
+        return _killed(exit)
+    by_sign = next((said for sign, said in _BY_SIGN.items() if sign in exit.signs), None)
+    return by_sign or _BY_REASON.get(exit.reason or "") or _by_code(exit)
+
+
+def _killed(exit: Exit) -> Diagnosis:
+    memory = f"the memory limit{limit(exit.limits, 'memory')}"
+    remedy = f"raise {MEMORY_KEY} in the SDL and deploy anew, or use less memory."
+    if exit.oom == "yes":
+        cause = f"The container ran out of memory and was killed at {memory}."
+        return Diagnosis(cause=cause, side="tenant", next_step=remedy[0].upper() + remedy[1:])
+    return Diagnosis(
+        cause=f"The container was killed, probably at {memory}; SIGKILL can have other senders.",
+        side="unknown",
+        next_step=f"If its memory use was near the limit, {remedy}",
+    )
+
+
+def _by_code(exit: Exit) -> Diagnosis:
+    code = exit.exit_code
+    if code in _BY_CODE:
+        return _BY_CODE[code]
+    if code in _SIGNALS:
+        cause = f"The program was ended by the signal {_SIGNALS[code]}."
+        return Diagnosis(cause=cause, side="unknown", next_step=_READ_LOGS)
+    if code == 255 and exit.started_at and exit.started_at == exit.finished_at:
+        cause = "The program failed at once, as one built for another CPU architecture does."
+        next_step = f"If the logs say 'exec format error': {_WRONG_ARCHITECTURE}"
+        return Diagnosis(cause=cause, side="tenant", next_step=next_step)
+    return Diagnosis(
+        cause="The program exited with an error of its own.", side="tenant", next_step=_READ_LOGS
+    )

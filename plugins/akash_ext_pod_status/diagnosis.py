@@ -1,0 +1,77 @@
+"""The diagnosis of an exit or a waiting pod, in the light of what other plugins have found."""
+
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from akash_ext import Cluster, Diagnosis, Exit, Finding, Pod
+from akash_ext_pod_status.container_causes import CONTAINER_REASONS, why_container_ended
+from akash_ext_pod_status.pod_causes import why_pod_ended
+from akash_ext_pod_status.waiting_causes import is_unschedulable, why_waiting
+
+# A program often dies before the node's agent has reported the fault that killed it.
+_FAULT_MAY_FOLLOW = timedelta(minutes=10)
+# An exit that is first seen long afterwards has nothing to do with a fault that is open now.
+_FAULT_MAY_EXPLAIN = timedelta(hours=1)
+_NODE_FAULTS = ("gpu-fault", "pod-storm")
+_GPU_FAULT = Diagnosis(
+    cause="A GPU on the provider's node has a fault.",
+    side="provider",
+    next_step="Nothing in your SDL needs to change. Tell the provider, or deploy elsewhere.",
+)
+
+
+def diagnose_exit(exit: Exit, cluster: Cluster, now: datetime) -> Diagnosis:
+    """A stored diagnosis stands, unless a fault has come to light just after the exit."""
+    window = _FAULT_MAY_FOLLOW if exit.diagnosis else _FAULT_MAY_EXPLAIN
+    fault = _fault_on(exit.node, cluster) if now - exit.at <= window else None
+    if fault and _gpu_could_cause(exit):
+        return _blame(fault)
+    if exit.diagnosis:
+        return exit.diagnosis
+    said = why_container_ended(exit) if is_containers_own(exit) else why_pod_ended(exit)
+    if exit.init and is_containers_own(exit):
+        said = replace(said, cause=f"The init container {exit.container} failed. {said.cause}")
+    if fault and fault.code == "gpu-fault":
+        aside = "A GPU on the node has a fault too, which does not explain this."
+        said = replace(said, cause=f"{said.cause} {aside}")
+    return said
+
+
+def diagnose_waiting(pod: Pod, cluster: Cluster) -> Diagnosis | None:
+    said = why_waiting(pod)
+    if said and is_unschedulable(pod):
+        about = ("pod-unplaceable", pod.namespace, pod.service)
+        closer = (f.for_tenant for f in cluster.findings if (f.code, f.namespace, f.key) == about)
+        return next(closer, None) or said
+    if said and said.side == "unknown" and pod.limits.gpu:
+        fault = _fault_on(pod.node, cluster)
+        return _blame(fault) if fault else said
+    return said
+
+
+def is_containers_own(exit: Exit) -> bool:
+    """Whether the container ended and its pod stayed, to start it again."""
+    return exit.reason in CONTAINER_REASONS and exit.exit_code is not None
+
+
+def _fault_on(node: str | None, cluster: Cluster) -> Finding | None:
+    faults = [
+        finding
+        for finding in cluster.findings
+        if finding.code in _NODE_FAULTS and node and finding.node == node
+        if finding.severity != "info"
+    ]
+    return min(faults, key=lambda fault: (_NODE_FAULTS.index(fault.code), fault.id), default=None)
+
+
+def _gpu_could_cause(exit: Exit) -> bool:
+    if not exit.limits.gpu or exit.oom == "yes":
+        return False
+    return is_containers_own(exit) or exit.reason == "UnexpectedAdmissionError"
+
+
+def _blame(fault: Finding) -> Diagnosis:
+    told = fault.for_tenant
+    said = told if told and told.side != "tenant" else _GPU_FAULT
+    return replace(said, cause=f"{said.cause} That is the likely reason for this failure.")

@@ -1,0 +1,139 @@
+"""Which Events a service gets: its first exits of the hour singly, and one summary."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from akash_ext import PublishEvent
+from akash_ext_pod_status import notes
+from akash_ext_pod_status.diagnosis import is_containers_own
+from akash_ext_pod_status.ledger import (
+    ASK_FOR,
+    HOUR,
+    KEEP_FOR,
+    RECOVERY_SHOWN_FOR,
+    VISIBLE_FOR,
+    Blockage,
+    Ledger,
+    Single,
+)
+from akash_ext_pod_status.services import Failure, Service
+from akash_ext_pod_status.wording import when
+
+# A tenant who follows the Events sees each new summary, so a storm renews it less often.
+_CALM_INTERVAL, _STORM_INTERVAL = timedelta(seconds=5), timedelta(minutes=1)
+_EXITS_IN_A_STORM = 10
+
+
+class Teller(Struct, frozen=True):
+    """A service at one moment, with its ledger brought up to that moment."""
+
+    service: Service
+    ledger: Ledger
+    now: datetime
+
+    @classmethod
+    def after(cls, before: Ledger, service: Service, quota: int, now: datetime) -> "Teller":
+        singles = _singles(before.singles, service, quota, now)
+        ledger = Ledger(singles=singles, blockage=_blockage(before.blockage, service, now))
+        teller = cls(service, ledger, now)
+        if singles and (before.summarised or teller._singles_fall_short()):
+            return cls(service, replace(ledger, summarised=True), now)
+        return teller
+
+    def single_events(self) -> Iterator[PublishEvent]:
+        exits = {failure.exit.id: failure.exit for failure in self.service.failures}
+        for single in self.ledger.singles:
+            if self.now >= single.seen_at + ASK_FOR:
+                continue
+            yield self._event(f"exit/{single.exit}", single.reason, single.note, single.pod)
+            exit = exits.get(single.exit)
+            if exit and exit.restarted_at and not single.told_restart:
+                note = notes.restart_note(exit)
+                event = self._event(f"restart/{exit.id}", "ContainerRestarted", note, exit.pod)
+                yield replace(event, warning=False)
+
+    def summary(self, troubled: bool) -> Iterator[PublishEvent]:
+        failures, blockage = self.service.failures, self.ledger.blockage
+        if not blockage and not (failures and (self.ledger.summarised or not self.ledger.singles)):
+            return
+        pod = blockage.pod if blockage else failures[-1].exit.pod
+        event = self._event(f"summary/{self.service.name}", "ServiceSummary", self._summary(), pod)
+        storm = sum(self.now - each.exit.at < HOUR for each in failures) > _EXITS_IN_A_STORM
+        interval = _STORM_INTERVAL if storm else _CALM_INTERVAL
+        yield replace(event, warning=troubled, keep_current=True, min_interval=interval)
+
+    def _singles_fall_short(self) -> bool:
+        if self.ledger.blockage or not all(map(self._is_shown_singly, self.service.failures)):
+            return True
+        return self.service.is_looping(self.now) and not self.ledger.singles[-1].told_loop
+
+    def _is_shown_singly(self, failure: Failure) -> bool:
+        return any(
+            (single.exit, single.cause) == (failure.exit.id, failure.diagnosis.cause)
+            and self.now < single.seen_at + VISIBLE_FOR
+            for single in self.ledger.singles
+        )
+
+    def _summary(self) -> str:
+        service = self.service
+        if waiting := service.overdue(self.now):
+            opening = notes.cannot_start(service.name, waiting)
+            why = notes.explanation(waiting.diagnosis)
+            return notes.sentences(opening, notes.LEASE_AT_RISK, why, self._past())
+        since, looping = service.running_since, service.is_looping(self.now)
+        state = f"It has been running since {when(since)}." if since else ""
+        if not service.failures:
+            return notes.sentences(f"{service.name} is no longer kept from starting.", state)
+        why = notes.explanation(service.failures[-1].diagnosis)
+        return notes.sentences(self._past(), notes.LOOPING if looping else state, why)
+
+    def _past(self) -> str:
+        if not self.service.failures:
+            return ""
+        latest = self.service.failures[-1]
+        tally = notes.tally(self.service.name, self.service.exit_count, latest.exit)
+        facts = "" if self._is_shown_singly(latest) else f": {notes.exit_facts(latest.exit)}"
+        return f"{tally}{facts}."
+
+    def _event(self, key: str, reason: str, note: str, pod: str) -> PublishEvent:
+        return PublishEvent(key=key, reason=reason, note=note, pod=pod, service=self.service.name)
+
+
+def _singles(
+    earlier: tuple[Single, ...], service: Service, quota: int, now: datetime
+) -> tuple[Single, ...]:
+    singles = [single for single in earlier if now < single.seen_at + KEEP_FOR]
+    for failure in sorted(service.failures, key=lambda failure: failure.exit.seen_at or now):
+        seen_at = failure.exit.seen_at or now
+        if now >= seen_at + ASK_FOR or any(each.exit == failure.exit.id for each in singles):
+            continue
+        # Counted from when it was seen, so that an exit that was passed over stays so.
+        if sum(each.seen_at > seen_at - HOUR for each in singles) < quota:
+            looping = failure is service.failures[-1] and service.is_looping(now)
+            singles.append(_single(failure, seen_at, looping))
+    return tuple(singles)
+
+
+def _single(failure: Failure, seen_at: datetime, looping: bool) -> Single:
+    exit = failure.exit
+    return Single(
+        exit=exit.id,
+        seen_at=seen_at,
+        pod=exit.pod,
+        reason="ContainerExited" if is_containers_own(exit) else "PodEnded",
+        note=notes.exit_note(failure, looping),
+        cause=failure.diagnosis.cause,
+        told_restart=exit.restarted_at is not None,
+        told_loop=looping,
+    )
+
+
+def _blockage(earlier: Blockage | None, service: Service, now: datetime) -> Blockage | None:
+    if waiting := service.overdue(now):
+        return Blockage(pod=waiting.pod.name, diagnosis=waiting.diagnosis)
+    if earlier is None or (earlier.over_at and now >= earlier.over_at + RECOVERY_SHOWN_FOR):
+        return None
+    return replace(earlier, over_at=earlier.over_at or now)

@@ -1,0 +1,89 @@
+"""What the operator is told of a service. Its Events travel as these findings' requests."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from akash_ext import Diagnosis, Finding, Lease
+from akash_ext_pod_status import notes
+from akash_ext_pod_status.events import Teller
+from akash_ext_pod_status.wording import when
+
+_ADVICE = {
+    "tenant": "The tenant can mend this: {step}",
+    "provider": "The cause is on the provider's side. Look at {place} and its other findings.",
+    "unknown": "The cause may be on either side. For the tenant: {step}",
+}
+
+
+def findings_about(teller: Teller, lease: Lease, recent: timedelta) -> Iterator[Finding]:
+    exited, blocked = _exited(teller, recent), _blocked(teller)
+    troubled = bool(teller.service.overdue(teller.now) or (exited and exited.severity != "info"))
+    # The finding about exits lasts the longer, so where there are both it keeps the summary.
+    carrier = exited or blocked
+    for finding in filter(None, (exited, blocked)):
+        events = (*teller.single_events(), *teller.summary(troubled)) if finding is carrier else ()
+        details = {"lease": lease.id and str(lease.id), "service": finding.key, **finding.details}
+        yield replace(finding, namespace=lease.namespace, details=details, requests=events)
+
+
+def _exited(teller: Teller, recent: timedelta) -> Finding | None:
+    service, now = teller.service, teller.now
+    if not service.failures:
+        return None
+    exit, said = service.failures[-1].exit, service.failures[-1].diagnosis
+    looping = service.is_looping(now)
+    down = any(pod.exits and not pod.running_since for pod in service.live_pods)
+    tally = notes.tally(service.name, service.exit_count, exit)
+    return Finding(
+        code="service-exited",
+        severity="warning" if looping or down or now < exit.at + recent else "info",
+        key=service.name,
+        message=notes.sentences(
+            f"{tally}: {notes.outcome(exit)}.", said.cause, notes.LOOPING if looping else ""
+        ),
+        advice=_advice(said, exit.node),
+        details={
+            "pod": exit.pod,
+            "node": exit.node,
+            "exits": service.exit_count,
+            "exit_code": exit.exit_code,
+            "reason": exit.reason,
+            "at": when(exit.at),
+            "crash_loop": looping,
+            "side": said.side,
+        },
+        for_tenant=said,
+    )
+
+
+def _blocked(teller: Teller) -> Finding | None:
+    service, blockage = teller.service, teller.ledger.blockage
+    waiting = service.overdue(teller.now) or next(iter(service.waiting), None)
+    if waiting and not (blockage and blockage.over_at):
+        pod, said = waiting.pod, waiting.diagnosis
+        return Finding(
+            code="service-cannot-start",
+            severity="warning",
+            key=service.name,
+            message=f"{notes.cannot_start(service.name, waiting)} {said.cause}",
+            advice=_advice(said, pod.node),
+            details={"pod": pod.name, "node": pod.node, "side": said.side},
+            confirm_after=timedelta(0) if blockage else waiting.patience,
+            for_tenant=said,
+        )
+    if blockage is None:
+        return None
+    return Finding(
+        code="service-cannot-start",
+        severity="info",
+        key=service.name,
+        message=f"{service.name} is no longer kept from starting.",
+        details={"pod": blockage.pod, "node": None, "side": blockage.diagnosis.side},
+        for_tenant=blockage.diagnosis,
+    )
+
+
+def _advice(said: Diagnosis, node: str | None) -> str:
+    return _ADVICE[said.side].format(step=said.next_step, place=node or "the cluster")

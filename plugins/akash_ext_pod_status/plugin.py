@@ -1,0 +1,40 @@
+"""The hook: each service of a lease is explained, reported and told to its tenant."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from akash_ext import Cluster, Lease, Memory, Result, Seconds, Wake, hookimpl
+from akash_ext_pod_status.events import Teller
+from akash_ext_pod_status.findings import findings_about
+from akash_ext_pod_status.ledger import Ledger
+from akash_ext_pod_status.services import services_of
+
+
+class PodStatus(Struct, frozen=True, kw_only=True):
+    single_events_per_hour: Annotated[int, Meta(ge=0, le=60)] = 3
+    """How many of a service's exits get an Event each. The rest go into its summary."""
+    recent_seconds: Seconds = 3600
+    """How long after an exit its finding is a warning."""
+    unschedulable_seconds: Seconds = 15
+    """How long a new pod may wait for a node, as it does while its volume is made."""
+
+    @hookimpl
+    def pod_status(
+        self, lease: Lease, cluster: Cluster, memory: Memory, now: datetime
+    ) -> Iterator[Result]:
+        recent = timedelta(seconds=self.recent_seconds)
+        patience = timedelta(seconds=self.unschedulable_seconds)
+        for service in services_of(lease, cluster, patience, now):
+            yield from service.explanations()
+            if lease.ended_at:
+                continue
+            before = Ledger.recall(memory, service.name)
+            teller = Teller.after(before, service, self.single_events_per_hour, now)
+            yield from findings_about(teller, lease, recent)
+            if teller.ledger != before and cluster.knows("kubernetes"):
+                yield teller.ledger.remember(service.name)
+            turns = (*service.turning_points(recent), *teller.ledger.turning_points())
+            yield from (Wake(at) for at in turns if at > now)

@@ -1,0 +1,96 @@
+"""A lease taken apart into its services, each with its failures diagnosed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from akash_ext import Cluster, Diagnosis, Exit, Explain, Lease, Pod
+from akash_ext_pod_status.diagnosis import diagnose_exit, diagnose_waiting
+from akash_ext_pod_status.waiting_causes import is_unschedulable
+
+# Long enough to hold three exits at the kubelet's longest back-off, which is five minutes.
+_LOOP_WINDOW = timedelta(minutes=15)
+_RESTARTS_IN_A_LOOP = 2
+
+
+class Failure(Struct, frozen=True):
+    exit: Exit
+    diagnosis: Diagnosis
+
+
+class Waiting(Struct, frozen=True):
+    """A pod that cannot start."""
+
+    pod: Pod
+    diagnosis: Diagnosis
+    patience: timedelta
+
+    @property
+    def overdue_at(self) -> datetime | None:
+        return self.pod.created_at and self.pod.created_at + self.patience
+
+
+class Service(Struct, frozen=True, kw_only=True):
+    name: str
+    pods: list[Pod]
+    failures: list[Failure]
+    """Oldest first."""
+    waiting: list[Waiting]
+    exit_count: int
+
+    @property
+    def live_pods(self) -> list[Pod]:
+        return [pod for pod in self.pods if not pod.ended and not pod.deleting]
+
+    @property
+    def running_since(self) -> datetime | None:
+        """When its last replica came up, if all are running."""
+        starts = [None if pod.init else pod.running_since for pod in self.live_pods]
+        return max(filter(None, starts)) if starts and all(starts) else None
+
+    def is_looping(self, now: datetime) -> bool:
+        live = self.live_pods
+        backing_off = (pod for pod in live if pod.waiting_reason == "CrashLoopBackOff")
+        if any(pod.restart_count >= _RESTARTS_IN_A_LOOP for pod in backing_off):
+            return True
+        lately = sum(now < failure.exit.at + _LOOP_WINDOW for failure in self.failures)
+        return lately > _RESTARTS_IN_A_LOOP * max(1, len(live))
+
+    def overdue(self, now: datetime) -> Waiting | None:
+        return next((each for each in self.waiting if (each.overdue_at or now) <= now), None)
+
+    def explanations(self) -> Iterator[Explain]:
+        for failure in self.failures:
+            if failure.diagnosis != failure.exit.diagnosis:
+                yield Explain(failure.exit.id, failure.diagnosis)
+        for waiting in self.waiting:
+            yield Explain(waiting.pod.uid, waiting.diagnosis)
+
+    def turning_points(self, recent: timedelta) -> Iterator[datetime]:
+        """When the passing of time alone may change what is said of it."""
+        yield from (failure.exit.at + _LOOP_WINDOW for failure in self.failures)
+        yield from (failure.exit.at + recent for failure in self.failures[-1:])
+        yield from filter(None, (waiting.overdue_at for waiting in self.waiting))
+
+
+def services_of(
+    lease: Lease, cluster: Cluster, patience: timedelta, now: datetime
+) -> Iterator[Service]:
+    pods: dict[str, list[Pod]] = defaultdict(list)
+    failures: dict[str, list[Failure]] = defaultdict(list)
+    for pod in lease.pods:
+        pods[pod.service or pod.container or pod.name].append(pod)
+    for exit in lease.history:
+        failures[exit.service].append(Failure(exit, diagnose_exit(exit, cluster, now)))
+    for name in sorted({*pods, *failures}):
+        waiting = [
+            Waiting(pod, said, patience if is_unschedulable(pod) else timedelta(0))
+            for pod in pods[name]
+            if (said := diagnose_waiting(pod, cluster))
+        ]
+        count = max(lease.exit_counts.get(name, 0), len(failures[name]))
+        yield Service(
+            name=name, pods=pods[name], failures=failures[name], waiting=waiting, exit_count=count
+        )

@@ -1,0 +1,68 @@
+"""Why a pod that has not ended cannot start."""
+
+from akash_ext import Diagnosis, Pod
+
+_NOT_PULLED = Diagnosis(
+    cause="The image cannot be pulled: its name or tag is wrong, it is private, "
+    "or the registry is refusing this provider.",
+    side="tenant",
+    next_step="Check image and credentials in the SDL. If they are right, tell the provider.",
+)
+_NOT_CREATED = Diagnosis(
+    cause="The node cannot create the container.",
+    side="unknown",
+    next_step="Check that the image or the SDL names a command. If so, tell the provider.",
+)
+_BY_WAITING_REASON = {
+    "ErrImagePull": _NOT_PULLED,
+    "ImagePullBackOff": _NOT_PULLED,
+    "ErrImageNeverPull": _NOT_PULLED,
+    "RegistryUnavailable": _NOT_PULLED,
+    "SignatureValidationFailed": _NOT_PULLED,
+    "InvalidImageName": Diagnosis(
+        cause="The image cannot be pulled: its name is not valid.",
+        side="tenant",
+        next_step="Correct image in the SDL.",
+    ),
+    "ImageInspectError": Diagnosis(
+        cause="The node cannot read its copy of the image.",
+        side="provider",
+        next_step="Nothing in your SDL needs to change. Tell the provider.",
+    ),
+    "CreateContainerError": _NOT_CREATED,
+    "CreateContainerConfigError": _NOT_CREATED,
+}
+# The scheduler's own words count the provider's nodes and quote their taints.
+_OBSTACLES = {
+    "Insufficient nvidia.com/gpu": "too few free GPUs",
+    "Insufficient amd.com/gpu": "too few free GPUs",
+    "Insufficient cpu": "too little free CPU",
+    "Insufficient memory": "too little free memory",
+    "Insufficient ephemeral-storage": "too little free disk",
+    "PersistentVolumeClaim": "its persistent volume is not ready",
+    "volume node affinity": "its persistent volume is on another node",
+    "were unschedulable": "a node is closed to new pods",
+    "untolerated taint": "a node is closed to new pods",
+}
+
+
+def is_unschedulable(pod: Pod) -> bool:
+    return pod.node is None and pod.reason == "Unschedulable"
+
+
+def why_waiting(pod: Pod) -> Diagnosis | None:
+    if pod.ended or pod.deleting:
+        return None
+    if is_unschedulable(pod):
+        return _unschedulable(pod.message or "")
+    return _BY_WAITING_REASON.get(pod.waiting_reason or "")
+
+
+def _unschedulable(message: str) -> Diagnosis:
+    found = dict.fromkeys(words for phrase, words in _OBSTACLES.items() if phrase in message)
+    obstacles = f": {'; '.join(found)}" if found else ""
+    return Diagnosis(
+        cause=f"The pod is unschedulable, as no node of this provider can take it{obstacles}.",
+        side="provider",
+        next_step="Tell the provider. If it lasts, deploy the same SDL elsewhere.",
+    )
