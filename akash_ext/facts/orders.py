@@ -24,7 +24,10 @@ class Order(Struct, frozen=True, kw_only=True):
     owner: str | None = None
     units: tuple[OrderUnit, ...] = ()
     outcome: OrderOutcome = "open"
+    held: bool = False
+    """The log has told of its reservation, and not yet of a release."""
     reserved_at: datetime | None = None
+    """Like the other times, `None` also where the log has no dates."""
     bid_at: datetime | None = None
     ended_at: datetime | None = None
     """When the outcome became known."""
@@ -43,3 +46,5 @@ class Bid(Struct, frozen=True, kw_only=True):
     at: datetime
     refusal: str | None = None
     """Why the provider was told not to bid; `None` if it was free to."""
+    open: bool = False
+    """It was let through, and has been seen neither to leave `pending` nor to become a lease."""
