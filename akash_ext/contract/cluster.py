@@ -58,6 +58,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     """The open findings of earlier hooks; for `screen_bid`, of all but `pod_status`."""
     sources: Mapping[str, Source] = {}
+    one_pass: bool = False
+    """True in `check`, where no action and no later call follows."""
 
     def knows(self, *sources: str) -> bool:
         """Whether all of these sources are ok."""

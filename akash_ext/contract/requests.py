@@ -48,6 +48,8 @@ class RefreshInventory(
 
     method: Literal["annotate", "recreate"] = "annotate"
     settle: timedelta = timedelta(seconds=1)
+    key: str = ""
+    """As one of `Finding.requests`, it happens once for each key."""
 
 
 class RestartInventory(

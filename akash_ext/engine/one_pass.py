@@ -22,6 +22,7 @@ def judge_once(config: Config, plugins: Iterable[Plugin], world: World, store: S
     tracker = Tracker(Store(), lambda change: None, one_pass=True)
     timeout = config.hooks.timeout_seconds
     judge = Judge(world, plugins, tracker, Memories(store), timeout=timeout, on_answer=None)
+    world.update(one_pass=True)
     now = world.clock()
     judge.judge(world.take(), now)
     findings = (*tracker.open_findings(*LOOP_HOOKS), *failed_plugin_findings(judge.failures))

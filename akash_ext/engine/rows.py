@@ -56,7 +56,9 @@ def pod_row(pod: Pod, now: datetime) -> Row:
 
 
 def order_row(order: Order, now: datetime) -> Row:
-    """A reservation that is still held is counted up to `now`."""
-    until = order.released_at or (now if order.outcome in ("open", "won") else order.ended_at)
-    held = max(0, (until - order.reserved_at).total_seconds()) if order.reserved_at and until else 0
-    return {"id": order.id, "outcome": order.outcome, "held_seconds": round(float(held), 1)}
+    """A reservation that is still held is counted up to `now`. A log without dates gives null."""
+    until = order.released_at or (now if order.held else order.ended_at)
+    held = None
+    if order.reserved_at and until:
+        held = round(max(0.0, (until - order.reserved_at).total_seconds()), 1)
+    return {"id": order.id, "outcome": order.outcome, "held_seconds": held}

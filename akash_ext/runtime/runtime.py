@@ -54,6 +54,7 @@ class Runtime:
         self.election = Election(self.kube, config.state, self.woken.set)
         self.last_turn = time.monotonic()
         self._shelf = Shelf(self.kube, config.state.namespace)
+        self._budgets = StoredBudgets(self._shelf)
         self._term: int | None = None
         self._load_error: str | None = None
         self._next_load = 0.0
@@ -150,7 +151,7 @@ class Runtime:
             self.plugins,
             standing=lambda: replace(self._standing(store), leading=self._leads_in(term)),
             store=store,
-            budgets=StoredBudgets(self._shelf),
+            budgets=self._budgets,
             performer=ClusterPerformer(self.kube, refresher, self.world.clock),
         )
         return Engine(
@@ -166,7 +167,8 @@ class Runtime:
     def _standing(self, store: Store) -> Standing:
         watched = self.sources.kubernetes
         error = watched.control_error
-        damaged = sorted({*watched.set_aside, *list(store.damaged)})
+        self._shelf.note_seen(copies := watched.set_aside)
+        damaged = sorted({*list(store.damaged), *self._shelf.just_set_aside, *copies})
         if isinstance(error, Damaged):
             damaged.append(f"{error}; akash-ext resume writes it anew")
         return Standing(

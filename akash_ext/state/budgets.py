@@ -99,7 +99,8 @@ class StoredBudgets(Budgets):
 
     def _update(self, change: Callable[[Ledger], Ledger]) -> None:
         with self._lock:
-            self._shelf.update(NAME, ROLE, Ledger(), change)
+            # Should the object have been deleted, what we last wrote stands in for it.
+            self._ledger = self._shelf.update(NAME, ROLE, self._ledger, change)
 
 
 def _check_amount(budget: Budget, recent: tuple[Spend, ...], amount: int, now: datetime) -> None:

@@ -35,6 +35,7 @@ class Election:
         self._on_change = on_change
         self._path = LEASES.path(config.namespace, NAME)
         self._ours: dict[str, Any] | None = None
+        self._led_last = False
         self._safe_until = 0.0
         self._rival: tuple[str, float] = ("", 0.0)
         self._lock = threading.Lock()
@@ -81,10 +82,11 @@ class Election:
         if holder and holder != self.identity and not self._has_lapsed(lease):
             if holder != self.other_leader:
                 log().info("standing by", leader=holder)
-            self.other_leader = holder
+            self.other_leader, self._led_last = holder, False
             return
         # A renewal can arrive although its answer was lost; then we have led all along.
-        if holder != self.identity:
+        # And if the lease was deleted under us, so was the state that a new term would load.
+        if holder != self.identity and (lease or not self._led_last):
             self.term += 1
         self._claim(lease)
         log().info("leading", identity=self.identity)
@@ -110,4 +112,4 @@ class Election:
         else:
             self._ours = create_in(self._kube, namespace, LEASES.path(namespace), body)
         self._safe_until = began + self._config.lease_seconds * 2 / 3
-        self.other_leader = None
+        self.other_leader, self._led_last = None, True

@@ -1,8 +1,9 @@
 """Typed documents in ConfigMaps, each with a format number."""
 
 import base64
+import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ _PLAIN, _PACKED = "state.json", "state.json.gz"
 _GZIP = 31
 _MAX_UNPACKED_BYTES = 64 * 2**20
 _SWAP_ATTEMPTS = 5
+_UNTIL_WATCHED_SECONDS = 120
 
 
 class Damaged(Unavailable):
@@ -82,6 +84,17 @@ class Shelf:
     def __init__(self, kube: Kube, namespace: str) -> None:
         self.kube = kube
         self.namespace = namespace
+        self._set_aside_at: dict[str, float] = {}
+
+    @property
+    def just_set_aside(self) -> list[str]:
+        """Copies that a watch may not have shown yet."""
+        recent = time.monotonic() - _UNTIL_WATCHED_SECONDS
+        return [name for name, at in list(self._set_aside_at.items()) if at > recent]
+
+    def note_seen(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._set_aside_at.pop(name, None)
 
     def find(self, name: str) -> Document | None:
         body = self.kube.find(CONFIG_MAPS.path(self.namespace, name))
@@ -135,7 +148,9 @@ class Shelf:
         """Keep a copy for a person to look at. The caller may then overwrite the original."""
         content = {key: document.body.get(key) for key in ("data", "binaryData")}
         digest = blake2b(msgspec.json.encode(content), digest_size=4).hexdigest()
-        metadata = {"name": f"{document.name}-damaged-{digest}", "labels": {ROLE: DAMAGED}}
+        copy = f"{document.name}-damaged-{digest}"
+        metadata = {"name": copy, "labels": {ROLE: DAMAGED}}
+        self._set_aside_at[copy] = time.monotonic()
         with tolerate(409):
             self.kube.create(CONFIG_MAPS.path(self.namespace), {"metadata": metadata, **content})
-        log().error("damaged state set aside", original=document.name, copy=metadata["name"])
+        log().error("damaged state set aside", original=document.name, copy=copy)

@@ -123,8 +123,14 @@ class Store:
 
     def _adopt(self, shelf: Shelf, name: str) -> None:
         """Someone else wrote or deleted the shard. The leader's copy is the truth."""
-        self._versions.pop(name, None)
-        if found := shelf.find(name):
+        was_stored = self._versions.pop(name, None)
+        found = shelf.find(name)
+        if was_stored and not found:
+            # The others have probably gone with it.
+            with self._lock:
+                self._unwritten.update(self._shards.keys() - {name})
+            self.changed.set()
+        if found:
             try:
                 _records_in(found)
             except NewerFormat as error:

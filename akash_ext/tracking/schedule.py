@@ -29,7 +29,7 @@ def request_key(request: Request, plugin: str) -> str:
     if isinstance(request, PublishEvent):
         return f"{name}:{request.key}"
     if isinstance(request, RefreshInventory):
-        return f"{name}:{request.method}"
+        return f"{name}:{request.method}:{request.key}"
     if isinstance(request, PluginAction):
         return f"{name}:{digest(request.arguments)}"
     return name
