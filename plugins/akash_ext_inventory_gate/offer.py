@@ -1,0 +1,61 @@
+"""`/status` against the operator. Less available than is free is reservation-release's matter."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from akash_ext import Finding, InventoryNode, OfferedNode, RefreshInventory, Result
+from akash_ext_inventory_gate.counts import is_stale
+from akash_ext_inventory_gate.scene import Scene
+from akash_ext_inventory_gate.views import View, matters, side_by_side
+from akash_ext_inventory_gate.wording import amount
+
+_TOLERANCE = 0.01
+_SETTLE = timedelta(seconds=10)
+_REFRESHES = (
+    RefreshInventory(method="annotate", settle=_SETTLE),
+    RefreshInventory(method="recreate", settle=_SETTLE),
+)
+
+
+def check_offer(view: View, scene: Scene) -> Iterator[Result]:
+    status = scene.status
+    if not scene.inventory or not status or not status.nodes or not status.nodes[0].name:
+        return
+    if difference := _difference(view.counted, view.offered):
+        text, oversells_gpus = difference
+        yield Finding(
+            code="offer-stale",
+            severity="warning",
+            node=view.name,
+            message=f"The provider is behind its inventory operator on {view.title}: {text}.",
+            advice="A refresh sends it a new snapshot. If that does not help, look in the "
+            "provider's log for errors on its connection to operator-inventory.",
+            details={"gpus_unsellable": oversells_gpus},
+            sources=("provider", "inventory"),
+            confirm_after=scene.confirm,
+            remedies=_REFRESHES,
+        )
+
+
+def _difference(
+    counted: InventoryNode | None, offered: OfferedNode | None
+) -> tuple[str, bool] | None:
+    if counted is None:
+        return ("/status lists the node, and the operator does not", True) if offered else None
+    if offered is None:
+        return "/status lacks the node", False
+    free = (counted.allocatable - counted.allocated).floored()
+    total = counted.allocatable if offered.allocatable is None else offered.allocatable
+    sides = side_by_side(counted.allocatable, total, free, offered.available)
+    for resource, (allocatable, shown, room, available) in sides:
+        if is_stale(resource, allocatable, shown):
+            text = f"/status has {amount(resource, shown)} allocatable"
+            text += f", and the operator {amount(resource, allocatable)}"
+            return text, resource == "gpu" and shown > allocatable
+        # Above allocatable it has wrapped, which has a finding of its own.
+        if available <= shown and matters(resource, available - room, allocatable, _TOLERANCE):
+            return (
+                f"/status offers {amount(resource, available - room)} too much",
+                resource == "gpu",
+            )
+    return None

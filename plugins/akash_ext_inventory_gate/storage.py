@@ -1,0 +1,82 @@
+"""Persistent storage. It is counted by class for the whole cluster, so no node is blamed."""
+
+from collections.abc import Iterator
+
+from akash_ext import Finding, Result, format_amount
+from akash_ext_inventory_gate.scene import Scene
+
+_AKASH_CLASSES = ("beta1", "beta2", "beta3")
+# Charged to a node's memory; it has no pool.
+_RAM = "ram"
+
+
+def check_storage(scene: Scene) -> Iterator[Result]:
+    free = _free_by_source(scene)
+    negative = {
+        name: (size, source)
+        for source, classes in free.items()
+        for name, size in classes.items()
+        if size < 0
+    }
+    for name, (size, source) in negative.items():
+        yield _negative(name, size, source, scene)
+    for name, labelled in scene.cluster.storage_classes.items():
+        lacking = next((source for source, classes in free.items() if name not in classes), None)
+        if not labelled and name in _AKASH_CLASSES:
+            yield _unlabelled(name, scene)
+        elif labelled and lacking and name != _RAM:
+            yield _missing(name, lacking, scene)
+
+
+def _free_by_source(scene: Scene) -> dict[str, dict[str, int]]:
+    free = {}
+    if scene.inventory and scene.inventory.nodes:
+        pools = scene.inventory.storage.items()
+        free["inventory"] = {name: pool.allocatable - pool.allocated for name, pool in pools}
+    if scene.status and scene.status.nodes:
+        sizes = scene.status.storage.items()
+        free["provider"] = {name: size - 2**64 if size >= 2**63 else size for name, size in sizes}
+    return free
+
+
+def _negative(name: str, size: int, source: str, scene: Scene) -> Finding:
+    return Finding(
+        code="storage-negative",
+        severity="warning",
+        key=name,
+        message=f"Storage class {name} has {format_amount('storage', size)} available, "
+        "so the provider bids on no volume of that class.",
+        advice="Volumes claim more than the pool can hold. Check the pool's health and size, "
+        "and look for volumes that closed leases left behind (kubectl get pv).",
+        details={"class": name, "available": size},
+        sources=(source,),
+        confirm_after=scene.confirm,
+    )
+
+
+def _unlabelled(name: str, scene: Scene) -> Finding:
+    return Finding(
+        code="storage-missing",
+        severity="warning",
+        key=name,
+        message=f"Storage class {name} is not offered: it lacks the label akash.network=true.",
+        advice=f"Run kubectl label storageclass {name} akash.network=true.",
+        details={"class": name, "cause": "unlabelled"},
+        sources=("storage-classes",),
+        confirm_after=scene.confirm,
+    )
+
+
+def _missing(name: str, source: str, scene: Scene) -> Finding:
+    where = "/status" if source == "provider" else "the operator's inventory"
+    return Finding(
+        code="storage-missing",
+        severity="warning",
+        key=name,
+        message=f"Storage class {name} is labelled for Akash, but is not in {where}.",
+        advice="Check that cluster_storage in the inventory operator's config names it, "
+        "and that its provisioner is healthy.",
+        details={"class": name, "cause": "not-counted"},
+        sources=("storage-classes", source),
+        confirm_after=scene.confirm,
+    )

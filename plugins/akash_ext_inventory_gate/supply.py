@@ -1,0 +1,88 @@
+"""Whether Kubernetes itself has the GPUs. No restart of the operator can help with that."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from akash_ext import Finding, Node, Result
+from akash_ext_inventory_gate import hardware
+from akash_ext_inventory_gate.expected import evidence
+from akash_ext_inventory_gate.scene import Scene
+from akash_ext_inventory_gate.views import View
+from akash_ext_inventory_gate.wording import amount
+
+
+class Cause(NamedTuple):
+    name: str
+    text: str
+    advice: str
+
+
+_BOOTING = Cause("booting", "The node has only just become Ready.", "Wait for its device plugin.")
+_NO_PLUGIN = Cause(
+    "device-plugin-missing",
+    "No device plugin pod is on the node.",
+    "Install the device plugin, or find out why its DaemonSet passes over this node. "
+    "If the node has no GPUs to sell, set its expected_gpus to 0.",
+)
+_UNHEALTHY = Cause(
+    "gpu-unhealthy",
+    "The device plugin has marked the rest unhealthy.",
+    "Look for an Xid in the node's kernel log. If the card is sound, restart the device plugin's "
+    "pod; that would also put a broken card back on sale.",
+)
+_ABSENT = Cause(
+    "gpu-absent",
+    "The device plugin does not see the rest.",
+    "Compare nvidia-smi or rocm-smi with lspci on the node. If cards were taken out on purpose, "
+    "set expected_gpus or run akash-ext clear-fault for the node.",
+)
+
+
+def check_device_plugin(view: View, scene: Scene) -> Iterator[Result]:
+    if not (node := view.for_sale):
+        return
+    witnesses = evidence(node, scene)
+    has, should_have = hardware.advertised(node), max(witnesses.values(), default=0)
+    if has >= should_have:
+        return
+    booting = not has and scene.within(scene.grace, node.ready_since)
+    cause = _BOOTING if booting else shortage_cause(node)
+    plugin = hardware.device_plugin_pod(node)
+    yield Finding(
+        code="gpus-not-allocatable",
+        severity="info" if booting else "warning",
+        node=view.name,
+        message=f"{view.title} should have at least {amount('gpu', should_have)}, "
+        f"and has {has} allocatable. {cause.text}",
+        advice=cause.advice,
+        details={
+            "cause": cause.name,
+            "expected": should_have,
+            "allocatable": has,
+            "evidence": list(witnesses),
+            "device_plugin": plugin and f"{plugin.namespace}/{plugin.name}",
+            "gpus_unsellable": not has,
+        },
+        confirm_after=max(scene.confirm, scene.grace) if booting else scene.confirm,
+    )
+
+
+def shortage_cause(node: Node) -> Cause:
+    """Why a node has fewer GPUs allocatable than it should."""
+    has, registered = hardware.advertised(node), hardware.registered(node)
+    if has:
+        return _UNHEALTHY if has < registered else _ABSENT
+    pod = hardware.device_plugin_pod(node)
+    if pod is None and not registered:
+        return _NO_PLUGIN
+    if pod is None:
+        text = "Its device plugin is down or restarting."
+    elif pod.ready and not pod.deleting:
+        text = f"The device plugin {pod.namespace}/{pod.name} runs, but offers no healthy GPU."
+    else:
+        text = f"The device plugin {pod.namespace}/{pod.name} is down or restarting."
+    advice = (
+        "If this lasts, read the device plugin's log and check the driver on the node. "
+        "Restarting the inventory operator does not help."
+    )
+    return Cause("device-plugin-down", text, advice)

@@ -1,0 +1,107 @@
+"""What the operator counts as in use. Ordinary leases skew it, so none of this restarts it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from akash_ext import DeleteDeadPods, Finding, Node, Remedy, Result
+from akash_ext_inventory_gate import hardware
+from akash_ext_inventory_gate.scene import Scene
+from akash_ext_inventory_gate.views import View, matters, side_by_side
+from akash_ext_inventory_gate.wording import RESTART_BY_HAND, amount, pod_names
+
+DEAD_PODS_ADVICE = (
+    "Allow delete-dead-pods, which saves the history of tenants' ended pods and then deletes "
+    "them. Delete other ended pods yourself. Restarting the inventory operator does not help."
+)
+FOREIGN_ADVICE = (
+    "Do not mix other GPU workloads with leases: they can take a GPU between a bid and its lease. "
+    "Move the workload, or exclude its node in the inventory operator's config."
+)
+_NOTABLE_SHARE = 0.05
+
+
+def check_dead_pods(view: View, scene: Scene) -> Iterator[Result]:
+    if not (node := view.for_sale) or not node.dead:
+        return
+    allocated = view.counted.allocated if view.counted else node.used + node.dead
+    # Capped at the node's size, so that a storm of pods does not keep changing the finding.
+    sides = side_by_side(node.dead, allocated - node.used, view.allocatable)
+    held = {resource: min(amounts) for resource, amounts in sides if min(amounts) > 0}
+    notable = any(
+        matters(resource, size, getattr(view.allocatable, resource), _NOTABLE_SHARE)
+        for resource, size in held.items()
+    )
+    if notable or (held and node.dead_pods):
+        amounts = ", ".join(amount(resource, size) for resource, size in held.items())
+        yield Finding(
+            code="dead-pods-counted",
+            severity="warning" if notable else "info",
+            node=view.name,
+            message=f"Pods that have ended keep {amounts} on {view.title} from being sold.",
+            advice=DEAD_PODS_ADVICE,
+            details=held,
+            confirm_after=scene.confirm,
+            remedies=removal_of_dead_pods(node, scene),
+        )
+
+
+def removal_of_dead_pods(node: Node, scene: Scene) -> tuple[Remedy, ...]:
+    """On a broken node the dead pods are all that keeps it from being sold."""
+    if not node.dead_pods:
+        return ()
+    times = [pod.created_at for pod in node.rejections if pod.created_at]
+    still_rejecting = scene.within(scene.grace, max(times, default=None))
+    if still_rejecting or node.name in scene.faulty_nodes:
+        return (DeleteDeadPods(only_while_cordoned=True),) if node.unschedulable else ()
+    return (DeleteDeadPods(),)
+
+
+def check_foreign_workloads(view: View, scene: Scene) -> Iterator[Result]:
+    node = view.for_sale
+    if node and (pods := hardware.foreign_gpu_pods(node)):
+        gpus, names = sum(pod.requests.gpu for pod in pods), pod_names(pods)
+        yield Finding(
+            code="foreign-gpu-workload",
+            severity="warning",
+            node=view.name,
+            message=f"A workload that is not Akash's holds {amount('gpu', gpus)} on "
+            f"{view.title}: {', '.join(names)}.",
+            advice=FOREIGN_ADVICE,
+            details={"pods": names, "gpus": gpus},
+            confirm_after=scene.confirm,
+        )
+
+
+def check_allocated(view: View, scene: Scene) -> Iterator[Result]:
+    node, counted = view.for_sale, view.counted
+    if not node or not counted or counted.allocated == node.used or not scene.has_all_pods:
+        return
+    sides = side_by_side(counted.allocated, node.used, node.dead, view.allocatable)
+    for resource, (allocated, used, dead, allocatable) in sides:
+        error = allocated - min(max(allocated, used), used + dead)
+        if not matters(resource, abs(error), allocatable, _NOTABLE_SHARE):
+            continue
+        yield Finding(
+            code="usage-miscounted",
+            severity="warning" if resource == "gpu" else "info",
+            node=view.name,
+            key=resource,
+            message=f"The inventory operator counts {amount(resource, abs(error))} "
+            f"{'more' if error > 0 else 'less'} in use on {view.title} than its pods ask for."
+            + _namesakes(node),
+            advice=f"It may pass with the next change of pods. If it lasts, run {RESTART_BY_HAND}.",
+            details={
+                "resource": resource,
+                "difference": error,
+                "gpus_unsellable": resource == "gpu" and error < 0,
+            },
+            sources=("kubernetes", "inventory"),
+            confirm_after=scene.confirm,
+        )
+
+
+def _namesakes(node: Node) -> str:
+    names = Counter(pod.name for pod in node.lease_pods)
+    if any(count > 1 for count in names.values()):
+        return " Pods of different leases share a name there, and it mixes those up."
+    return ""
