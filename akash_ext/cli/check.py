@@ -2,12 +2,16 @@
 
 import json
 import logging
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 import click
 
+from akash_ext.cli import tables, verdict
 from akash_ext.cli.common import config_option, set_up_logging
+from akash_ext.cli.layout import echo_sections
 from akash_ext.config.schema import Config
+from akash_ext.engine.report import Report
 from akash_ext.host import Host
 
 
@@ -46,5 +50,17 @@ def check(config: Config, as_json: bool, now: datetime | None, files: tuple[str,
     """
     set_up_logging(logging.WARNING)
     report = Host(config).check(files, now=now)
-    click.echo(json.dumps(report.as_dict(), indent=2))
+    if as_json:
+        click.echo(json.dumps(report.as_dict(), indent=2))
+    else:
+        echo_sections(_sections(report))
     raise SystemExit(report.exit_status)
+
+
+def _sections(report: Report) -> Iterator[Iterable[str]]:
+    yield tables.capacity(report.cluster)
+    yield tables.pods_in_trouble(report)
+    yield tables.orders(report)
+    yield from verdict.findings(report)
+    yield verdict.unknown_sources(report.cluster.sources)
+    yield verdict.summary(report)

@@ -4,15 +4,11 @@ from collections.abc import Callable, Iterable
 
 from akash_ext.decode.kernel_log import looks_like_kernel_log, read_kernel_log
 from akash_ext.decode.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
+from akash_ext.decode.provider_log import looks_like_provider_log, read_provider_log
 from akash_ext.facts.gpus import AgentReport
 from akash_ext.files.cleaning import clean_whole
 from akash_ext.files.limits import NVIDIA_SMI_BYTES
 from akash_ext.files.saved import Saved
-
-try:
-    from akash_ext.decode.provider_log import looks_like_provider_log, read_provider_log
-except ImportError:  # TEMPORARY
-    looks_like_provider_log = read_provider_log = lambda _: False
 
 LogReader = Callable[[Saved, Iterable[bytes]], None]
 

@@ -1,0 +1,64 @@
+"""What `check` concludes: each finding, what could not be read, and a last line."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from akash_ext.cli.layout import counted, heading, paragraph
+from akash_ext.contract.cluster import Source
+from akash_ext.contract.findings import Finding
+from akash_ext.engine.report import Report
+
+COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
+_SHOWN_PER_CODE = 20
+
+
+def findings(report: Report) -> Iterator[list[str]]:
+    """One section each."""
+    seen: Counter[str] = Counter()
+    for finding in report.findings:
+        seen[finding.code] += 1
+        if seen[finding.code] <= _SHOWN_PER_CODE:
+            yield list(_finding(finding))
+    for code, count in seen.items():
+        if count > _SHOWN_PER_CODE:
+            yield paragraph(f"And {count - _SHOWN_PER_CODE:,} more {code}; --json lists them all.")
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    title = f"{finding.severity.upper()} {finding.code}"
+    title += f" on {finding.node}" * bool(finding.node)
+    title += f" in {finding.namespace}" * bool(finding.namespace)
+    yield from (heading(line, COLOURS[finding.severity]) for line in paragraph(title))
+    yield from paragraph(finding.message, "  Cause:   ")
+    yield from paragraph(finding.advice, "  Next:    ")
+    yield from paragraph(", ".join(finding.actions), "  Actions: ")
+
+
+def unknown_sources(sources: Mapping[str, Source]) -> Iterator[str]:
+    """Each cause once. Without a cluster, its own error explains all the others."""
+    unknown = [source for source in sources.values() if source.state == "unknown"]
+    if unknown and _sees_nothing(sources):
+        yield heading(f"Cannot read the cluster: {unknown[0].error}")
+        return
+    by_cause: dict[str | None, list[str]] = {}
+    for source in unknown:
+        by_cause.setdefault(source.error, []).append(source.name)
+    for cause, names in by_cause.items():
+        yield from paragraph(f"{', '.join(names)}: {cause}", "Unknown: ")
+
+
+def summary(report: Report) -> Iterator[str]:
+    sources = report.cluster.sources
+    if _sees_nothing(sources) and not report.findings:
+        return
+    counts = Counter(finding.severity for finding in report.findings)
+    by_severity = ", ".join(f"{count:,} {severity}" for severity, count in counts.items())
+    found = (
+        f"{counted(len(report.findings), 'finding')}: {by_severity}" if counts else "No findings"
+    )
+    read = ", ".join(source.name for source in sources.values() if source.state == "ok")
+    yield from paragraph(f"{found}. Sources read: {read or 'none'}.")
+
+
+def _sees_nothing(sources: Mapping[str, Source]) -> bool:
+    return all(source.state != "ok" for source in sources.values())
