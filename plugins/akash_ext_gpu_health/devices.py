@@ -1,0 +1,87 @@
+"""The signs of one device taken together, and who was using it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import get_args
+
+from msgspec import Struct
+
+from akash_ext import AgentReport, Cluster, GpuCard, Node
+from akash_ext_gpu_health.endings import asks_for_recovery
+from akash_ext_gpu_health.record import Episode, ThisBoot
+from akash_ext_gpu_health.signs import Sign
+from akash_ext_gpu_health.xid_table import FaultClass
+
+_GRAVITY = {name: rank for rank, name in enumerate(get_args(FaultClass))}
+
+
+class Device(Struct, frozen=True):
+    pci: str
+    """Empty for evidence that names no device."""
+    card: GpuCard | None
+    signs: tuple[Sign, ...]
+    """The gravest first."""
+    episode: Episode
+
+    @property
+    def is_faulty(self) -> bool:
+        return self.signs[0].is_fault
+
+    @property
+    def is_grave(self) -> bool:
+        return self.signs[0].is_grave
+
+    @property
+    def uuid(self) -> str | None:
+        return self.card.uuid if self.card else None
+
+    @property
+    def name(self) -> str:
+        if not self.pci:
+            return "a GPU"
+        return f"{'NVSwitch' if self.signs[0].kind == 'sxid' else 'GPU'} {self.pci}"
+
+
+def group_by_device(
+    signs: Iterable[Sign], boot: ThisBoot, report: AgentReport | None
+) -> list[Device]:
+    cards = {card.pci: card for card in report.cards} if report else {}
+    grouped = defaultdict(list)
+    for sign in sorted(signs, key=_gravest_first):
+        grouped[sign.device].append(sign)
+    return [
+        Device(pci, cards.get(pci), tuple(own), boot.episodes.get(pci, Episode()))
+        for pci, own in sorted(grouped.items())
+    ]
+
+
+def note_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -> None:
+    episode = device.episode
+    if not device.is_faulty:
+        if episode.was_reset:
+            boot.episodes[device.pci] = Episode(number=episode.number + 1)
+        return
+    boot.episodes[device.pci] = episode
+    episode.recovery_asked |= any(map(asks_for_recovery, device.signs))
+    users = device.card.pod_uids if device.card else ()
+    namespaces = {pod.namespace for pod in node.lease_pods if pod.uid in users}
+    owners = {lease.owner for name in namespaces if (lease := cluster.leases.get(name))}
+    episode.namespaces = sorted({*episode.namespaces, *namespaces})
+    episode.owners = sorted({*episode.owners, *owners})
+
+
+def no_gpu_pod_can_start(devices: Iterable[Device], report: AgentReport | None) -> bool:
+    """NVIDIA's device plugin queries every card to hand out one, so one lost card fails all."""
+    broken = {device.pci: device for device in devices if device.is_grave}
+    cards = report.cards if report else ()
+    if cards and all(card.pci in broken for card in cards):
+        return True
+    return any(
+        sign.lost and sign.is_grave and not (device.card and device.card.vendor == "amd")
+        for device in broken.values()
+        for sign in device.signs
+    )
+
+
+def _gravest_first(sign: Sign) -> tuple[bool, int, bool, str]:
+    return not sign.is_grave, -_GRAVITY[sign.fault_class], sign.kind != "xid", sign.key

@@ -1,0 +1,128 @@
+"""Why a tenant's pod cannot be placed, fitting all its resources on each node."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from akash_ext import Cluster, Diagnosis, Finding, Node, Pod, Resources
+from akash_ext_gpu_health.fitting import room_when_open
+from akash_ext_gpu_health.shortfalls import lacking, needs, shortfall
+from akash_ext_gpu_health.wording import counted, listed
+
+Cause = Literal["taken-out", "node-closed", "fragmentation", "shortage", "no-such-node", "other"]
+
+# A pod waits a moment whenever its predecessor is still shutting down.
+_PASSING = timedelta(seconds=5)
+_NODES_SHOWN = 3
+_WAIT_OR_MOVE = "The provider may close the lease within minutes; be ready to deploy elsewhere."
+_ASK_FOR_LESS = f"Ask for less for each replica, if you can. {_WAIT_OR_MOVE}"
+_ADVICE: dict[Cause, str] = {
+    "taken-out": "Mend that node's fault, which usually takes a reboot, or make room on another.",
+    "node-closed": "Bring that node back, or make room on another.",
+    "fragmentation": "Free the missing resource on one node. Moving a pod restarts its workload.",
+    "shortage": "Add capacity or wait for a lease to end, and check that the inventory is right.",
+    "no-such-node": "Check the nodes' labels, which the inventory operator writes.",
+    "other": "Look at the pod's volumes and affinity with kubectl describe.",
+}
+
+
+class _Reason(Struct, frozen=True):
+    cause: Cause
+    text: str
+    """Names nodes and amounts, which `/status` shows to anyone, and no lease."""
+
+
+def pending_findings(cluster: Cluster) -> Iterator[Finding]:
+    nodes = [node for node in cluster.nodes.values() if node.name and node.allocatable]
+    if not nodes:
+        return
+    # Replicas are alike, and so are many leases.
+    reasons: dict[object, _Reason] = {}
+    services = {(p.namespace, p.service): p for p in sorted(cluster.pending_pods, key=_age)}
+    for pod in services.values():
+        if (shape := (pod.requests, pod.required_labels)) not in reasons:
+            reasons[shape] = _explain(pod, nodes)
+        yield _finding(pod, reasons[shape])
+
+
+def _age(pod: Pod) -> tuple[float, str]:
+    return pod.created_at.timestamp() if pod.created_at else 0, pod.name
+
+
+def _finding(pod: Pod, reason: _Reason) -> Finding:
+    wanted = f" ({needs(pod.requests)})" if pod.requests else ""
+    scheduler = f"; the scheduler says: {pod.message}" if pod.message else ""
+    roomless = reason.cause in ("fragmentation", "shortage")
+    return Finding(
+        code="pod-unplaceable",
+        severity="warning",
+        message=f"{pod.service or pod.name}{wanted} cannot be placed: {reason.text}"
+        + (scheduler if reason.cause == "other" else ""),
+        advice=_ADVICE[reason.cause],
+        namespace=pod.namespace,
+        key=pod.service,
+        details={"cause": reason.cause, "requests": pod.requests.as_dict()},
+        confirm_after=_PASSING,
+        for_tenant=Diagnosis(
+            cause=f"The provider cannot place this pod{wanted}: {reason.text}.",
+            side="unknown" if reason.cause == "other" else "provider",
+            next_step=_ASK_FOR_LESS if roomless else _WAIT_OR_MOVE,
+        ),
+    )
+
+
+def _explain(pod: Pod, nodes: Sequence[Node]) -> _Reason:
+    suited = [node for node in nodes if node.suits(pod) or _may_have_lost_labels(node)]
+    if not suited:
+        missing = [key for key in pod.required_labels if all(key not in n.labels for n in nodes)]
+        return _Reason("no-such-node", f"no node has {listed(missing or pod.required_labels)}")
+    rooms = [(node, room_when_open(node) or Resources()) for node in suited]
+    usable = [(node, room) for node, room in rooms if node.takes_pods]
+    fitting = [node for node, room in rooms if pod.requests.fits_in(room)]
+    if open_to_it := [node.name or "" for node in fitting if node.takes_pods]:
+        text = f"there is room on {listed(open_to_it, _NODES_SHOWN)}, so something else holds it"
+        return _Reason("other", text)
+    others = _shortfalls(pod, usable)
+    if closed := sorted(fitting, key=lambda node: not node.held):
+        text = f"{closed[0].name} has room but {_why_closed(closed[0])}"
+        return _Reason("taken-out" if closed[0].held else "node-closed", "; ".join([text, *others]))
+    # The GPUs that a broken node has lost may be the very ones that the pod needs.
+    ours = [f"{node.name} {_why_closed(node)}" for node in suited if node.held][:_NODES_SHOWN]
+    total = sum((room.floored() for _, room in usable), Resources())
+    if usable and pod.requests.fits_in(total):
+        text = "enough is free in all, but not on one node: "
+        return _Reason("fragmentation", text + "; ".join([*others, *ours]))
+    if not usable:
+        text = "; ".join(f"{node.name} {_why_closed(node)}" for node in suited[:_NODES_SHOWN])
+        return _Reason("taken-out" if ours else "node-closed", text)
+    return _Reason("shortage", "too little is free in all: " + "; ".join([*others, *ours]))
+
+
+def _may_have_lost_labels(node: Node) -> bool:
+    """The inventory operator strips a node that is down or cordoned. Ours are on record."""
+    stripped = not any(label.startswith("akash.network") for label in node.labels)
+    return (
+        stripped and (node.unschedulable or not node.ready) and not (node.hold and node.hold.labels)
+    )
+
+
+def _shortfalls(pod: Pod, rooms: list[tuple[Node, Resources]]) -> list[str]:
+    def distance(entry: tuple[Node, Resources]) -> tuple[int, bool]:
+        short = lacking(pod.requests, entry[1])
+        return len(short), "gpu" in short
+
+    nearest = sorted(rooms, key=distance)[:_NODES_SHOWN]
+    told = [f"{node.name} {shortfall(pod.requests, room)}" for node, room in nearest]
+    if rest := len(rooms) - len(nearest):
+        told.append(f"no more room on {counted(rest, 'other node')}")
+    return told
+
+
+def _why_closed(node: Node) -> str:
+    if node.held:
+        return "was taken out of service for a fault"
+    if not node.ready:
+        return "is down"
+    return "is cordoned" if node.unschedulable else "is tainted"
