@@ -1,8 +1,13 @@
-"""Handing changes to a plugin's `notify` hook: off the loop, in order, with retries."""
+"""Handing changes to a plugin's `notify` hook: off the loop, with retries.
+
+A change that fails waits aside, so that one dead webhook delays no other news. One finding's
+changes never arrive out of order: the next one gives its forerunner a last try, and replaces it.
+"""
 
 import queue
 import threading
 import time
+from dataclasses import dataclass
 
 from akash_ext.backoff import backoff
 from akash_ext.contract.findings import Change
@@ -11,15 +16,24 @@ from akash_ext.log import log
 from akash_ext.text import describe_crash
 
 MAX_WAITING = 20_000
+MAX_RETRYING = 1000
 # About a quarter of an hour of trying.
 ATTEMPTS = 20
 _HUNG_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class _Retry:
+    change: Change
+    failures: int
+    due: float
 
 
 class Notifier:
     def __init__(self, plugin: Plugin) -> None:
         self.plugin = plugin
         self._waiting: queue.Queue[Change] = queue.Queue(MAX_WAITING)
+        self._retries: dict[str, _Retry] = {}
         self._error: str | None = None
         self._call_began: float | None = None
 
@@ -38,29 +52,43 @@ class Notifier:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
+            retry = min(self._retries.values(), key=lambda each: each.due, default=None)
+            wait = min(1, max(0, retry.due - time.monotonic())) if retry else 1
             try:
-                self._deliver(self._waiting.get(timeout=1), stop)
+                change = self._waiting.get(timeout=wait)
             except queue.Empty:
+                if retry and retry.due <= time.monotonic():
+                    del self._retries[retry.change.finding.id]
+                    self._attempt(retry.change, retry.failures)
                 continue
+            if forerunner := self._retries.pop(change.finding.id, None):
+                self._call(forerunner.change)
+            self._attempt(change, 0)
 
-    def _deliver(self, change: Change, stop: threading.Event) -> None:
-        for failures in range(1, ATTEMPTS + 1):
-            self._call_began = time.monotonic()
-            try:
-                self.plugin.call("notify", change=change)
-            except BaseException as error:
-                cause = describe_crash(error)
-            else:
+    def _attempt(self, change: Change, failures: int) -> None:
+        if self._call(change):
+            if not self._retries:
                 self._error = None
-                return
-            finally:
-                self._call_began = None
-            if cause != self._error:
+        elif (failures := failures + 1) >= ATTEMPTS:
+            self._give_up(change, f"it failed {ATTEMPTS} times")
+        elif len(self._retries) >= MAX_RETRYING:
+            self._give_up(change, "too many have failed")
+        else:
+            due = time.monotonic() + backoff(failures, first=1, longest=60)
+            self._retries[change.finding.id] = _Retry(change, failures, due)
+
+    def _call(self, change: Change) -> bool:
+        self._call_began = time.monotonic()
+        try:
+            self.plugin.call("notify", change=change)
+        except BaseException as error:
+            if (cause := describe_crash(error)) != self._error:
                 log().error("plugin failed", plugin=self.plugin.name, hook="notify", error=cause)
             self._error = cause
-            if stop.wait(backoff(failures, first=1, longest=60)):
-                return
-        self._give_up(change, f"it failed {ATTEMPTS} times")
+            return False
+        finally:
+            self._call_began = None
+        return True
 
     def _give_up(self, change: Change, cause: str) -> None:
         log().error(

@@ -1,4 +1,4 @@
-"""The rights that a configuration needs, and which of them we lack."""
+"""The rights that a configuration needs, and which of them we lack. The chart grants the same."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from akash_ext.kube import client
 from akash_ext.kube.client import Kind, Kube
 
 _REVIEWS = Kind("authorization.k8s.io", "selfsubjectaccessreviews")
+_LEADER_LEASE, _REFRESH_POD = "akash-ext-leader", "akash-ext-refresh"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Right:
     def __str__(self) -> str:
         resource = ".".join(filter(None, (self.kind.plural, self.kind.group)))
         resource += f"/{self.subresource}" if self.subresource else ""
+        resource += f" named {self.name}" if self.name else ""
         where = f"in namespace {self.namespace}" if self.namespace else "cluster-wide"
         return f"{self.verb} {resource} {where}"
 
@@ -33,13 +35,16 @@ def needed_rights(config: Config) -> Iterator[Right]:
         yield Right(verb, client.STATEFUL_SETS, provider.namespace, provider.name)
     for verb in ("get", "list", "watch", "create", "update"):
         yield Right(verb, client.CONFIG_MAPS, ours)
-        yield Right(verb, client.LEASES, ours)
+    # RBAC cannot tie `create` to a name.
+    yield from (Right(verb, client.LEASES, ours) for verb in ("list", "watch", "create"))
+    yield from (Right(verb, client.LEASES, ours, _LEADER_LEASE) for verb in ("get", "update"))
     if provider.follow_log:
         yield Right("get", client.PODS, provider.namespace, f"{provider.name}-0", "log")
     if "publish-event" in allow:
         yield from (Right(verb, client.EVENTS) for verb in ("create", "delete"))
     if "refresh-inventory" in allow:
-        yield from (Right(v, client.PODS, ours) for v in ("get", "create", "patch", "delete"))
+        yield Right("create", client.PODS, ours)
+        yield from (Right(v, client.PODS, ours, _REFRESH_POD) for v in ("get", "patch", "delete"))
     if "restart-inventory" in allow:
         yield Right("delete", client.PODS, provider.namespace)
     if "cordon" in allow:

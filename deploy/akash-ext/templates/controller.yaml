@@ -1,0 +1,80 @@
+{{- $tls := and .Values.tenant.enabled .Values.tenant.tlsSecretName }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "akash-ext.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: 1
+  # The new copy stands by until the old one hands over. One with a bad config never gets that far.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "akash-ext.selector" (list . "controller") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "akash-ext.selector" (list . "controller") | nindent 8 }}
+      annotations: {{- toYaml .Values.controller.podAnnotations | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .Release.Name | quote }}
+      {{- include "akash-ext.pullSecrets" . | nindent 6 }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      priorityClassName: {{ .Values.controller.priorityClassName | quote }}
+      nodeSelector: {{- toYaml .Values.controller.nodeSelector | nindent 8 }}
+      affinity: {{- toYaml .Values.controller.affinity | nindent 8 }}
+      tolerations:
+        - {key: akash-ext.io/hold, operator: Exists}
+        {{- with .Values.controller.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controller
+          {{- include "akash-ext.image" . | nindent 10 }}
+          command: [akash-ext, run]
+          env:
+            # Not a flag, so that commands run with kubectl exec find it too.
+            - {name: AKASH_EXT_CONFIG, value: /etc/akash-ext/config.toml}
+            {{- with .Values.notify.secretName }}
+            - name: AKASH_EXT_NOTIFY_URLS
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: urls}
+            {{- end }}
+          ports:
+            - {name: operator, containerPort: 8470}
+            {{- if .Values.tenant.enabled }}
+            - {name: tenant, containerPort: 8471}
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /healthz, port: operator}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: operator}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 3
+          readinessProbe:
+            httpGet: {path: /readyz, port: operator}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.controller.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/akash-ext, readOnly: true}
+            {{- if $tls }}
+            - {name: tls, mountPath: /etc/akash-ext-tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ print .Release.Name (include "akash-ext.configSuffix" .) | quote }}}
+        {{- if $tls }}
+        - name: tls
+          secret: {secretName: {{ quote .Values.tenant.tlsSecretName }}, defaultMode: 288}
+        {{- end }}

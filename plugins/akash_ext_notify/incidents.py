@@ -1,0 +1,116 @@
+"""Which changes deserve a message. Like findings that open together are one incident."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import get_args
+
+from akash_ext import Change, Finding, Severity
+from akash_ext_notify.messages import Message, closing, escalation, opening
+
+# A storm reaches leases one after another; a node's cards or our sources fail at one stroke.
+_LEASES_JOIN_FOR = timedelta(minutes=10)
+_OTHERS_JOIN_FOR = timedelta(minutes=1)
+# More than the host keeps waiting, so that a retry is always recognised.
+_CHANGES_REMEMBERED = 50_000
+_rank = get_args(Severity).index
+
+Likeness = tuple[str, str, bool, str | None]
+
+
+@dataclass
+class _Incident:
+    first: Change
+    severity: Severity
+    escalated: bool
+    open: set[str] = field(default_factory=set)
+    size: int = 0
+
+
+class Incidents:
+    def __init__(self, min_severity: Severity, tenant_faults: bool) -> None:
+        self._min_severity = min_severity
+        self._tenant_faults = tenant_faults
+        self._by_finding: dict[str, _Incident] = {}
+        self._latest: dict[Likeness, _Incident] = {}
+        self._inherited_ends: dict[Likeness, datetime] = {}
+        self._seen: dict[object, None] = {}
+
+    def message_for(self, change: Change) -> Message | None:
+        incident = self._by_finding.get(change.finding.id)
+        if not (incident or self._matters(change)) or self._is_retry(change):
+            return None
+        if change.kind == "closed":
+            return self._leave(incident, change) if incident else self._end_inherited(change)
+        if incident:
+            return self._escalate(incident, change)
+        return self._enter(change)
+
+    def _matters(self, change: Change) -> bool:
+        diagnosis = change.finding.for_tenant
+        if diagnosis and diagnosis.side == "tenant" and not self._tenant_faults:
+            return False
+        return _rank(change.severity) >= _rank(self._min_severity)
+
+    def _is_retry(self, change: Change) -> bool:
+        key = (change.finding.id, change.kind, change.at, change.reason)
+        if key in self._seen:
+            return True
+        self._seen[key] = None
+        if len(self._seen) > _CHANGES_REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        return False
+
+    def _enter(self, change: Change) -> Message | None:
+        finding, likeness = change.finding, _likeness(change.finding)
+        incident, message = self._latest.get(likeness), None
+        if incident and incident.open and change.at - incident.first.at < _joins_for(finding):
+            message = self._escalate(incident, change)
+        else:
+            incident = _Incident(change, change.severity, _calls_for_help(change))
+            self._latest[likeness] = incident
+            message = escalation(change) if incident.escalated else opening(change)
+        incident.open.add(finding.id)
+        incident.size += 1
+        self._by_finding[finding.id] = incident
+        return message
+
+    def _escalate(self, incident: _Incident, change: Change) -> Message | None:
+        if _rank(change.severity) > _rank(incident.severity):
+            incident.severity = change.severity
+            incident.escalated |= _calls_for_help(change)
+        elif _calls_for_help(change) and not incident.escalated:
+            incident.escalated = True
+        else:
+            return None
+        return escalation(change)
+
+    def _leave(self, incident: _Incident, change: Change) -> Message | None:
+        incident.open.remove(change.finding.id)
+        del self._by_finding[change.finding.id]
+        if incident.open:
+            return None
+        return closing(change if incident.size == 1 else incident.first, change.at, incident.size)
+
+    def _end_inherited(self, change: Change) -> Message | None:
+        """It opened before this process began, so its fellows are not known."""
+        likeness = _likeness(change.finding)
+        told_at = self._inherited_ends.get(likeness)
+        if told_at and change.at - told_at < _joins_for(change.finding):
+            return None
+        self._inherited_ends[likeness] = change.at
+        return closing(change, change.at, 1)
+
+
+def _likeness(finding: Finding) -> Likeness:
+    of_lease = finding.namespace is not None
+    return finding.plugin, finding.code, of_lease, None if of_lease else finding.node
+
+
+def _joins_for(finding: Finding) -> timedelta:
+    return _LEASES_JOIN_FOR if finding.namespace else _OTHERS_JOIN_FOR
+
+
+def _calls_for_help(change: Change) -> bool:
+    """As against an escalation that is only a rise in severity."""
+    risen = change.reason == f"it has become {change.severity}"
+    return change.finding.escalate or (change.kind == "escalated" and not risen)

@@ -1,0 +1,52 @@
+"""The settings and the hook."""
+
+import os
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from akash_ext import Change, Severity, Unavailable, hookimpl
+from akash_ext_notify.destination import Destination
+from akash_ext_notify.incidents import Incidents
+
+URLS_VARIABLE = "AKASH_EXT_NOTIFY_URLS"
+
+
+class Notify(Struct, frozen=True, kw_only=True, dict=True):
+    """Unlike the judging plugins it keeps something in RAM: what it has told, and to whom."""
+
+    urls: tuple[str, ...] = ()
+    min_severity: Severity = "warning"
+    tenant_faults: bool = False
+
+    def __post_init__(self) -> None:
+        for origin, urls in (
+            ("urls", self.urls),
+            (URLS_VARIABLE, os.environ.get(URLS_VARIABLE, "").split()),
+        ):
+            for number, url in enumerate(urls, 1):
+                self._destinations.append(Destination(url, f"URL {number} of {origin}"))
+        # They hold tokens, so whoever shows our settings gets only their schemes.
+        force_setattr(self, "urls", tuple(each.masked for each in self._destinations))
+
+    @hookimpl
+    def notify(self, change: Change) -> None:
+        """Raises while any URL is behind. A second call repeats nothing to the others."""
+        if not self._destinations:
+            return
+        if message := self._incidents.message_for(change):
+            for destination in self._destinations:
+                destination.add(message)
+        for destination in sorted(self._destinations, key=lambda each: each.failures):
+            destination.flush()
+        if errors := [each.error for each in self._destinations if each.error]:
+            raise Unavailable("; ".join(errors))
+
+    @cached_property
+    def _destinations(self) -> list[Destination]:
+        return []
+
+    @cached_property
+    def _incidents(self) -> Incidents:
+        return Incidents(self.min_severity, self.tenant_faults)
