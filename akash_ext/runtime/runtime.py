@@ -51,7 +51,7 @@ class Runtime:
         """Absent until the first answers are in. A copy that stands by has one too."""
         self.kube = Kube(config.kubernetes, read_only=dry_run)
         self.sources = LiveSources(self.kube, config, self.world)
-        self.election = Election(self.kube, config.state, self.woken.set)
+        self.election = Election(self.kube, config.state, self.woken.set, self._store_again)
         self.last_turn = time.monotonic()
         self._shelf = Shelf(self.kube, config.state.namespace)
         self._budgets = StoredBudgets(self._shelf)
@@ -116,6 +116,12 @@ class Runtime:
             with suppress(Unavailable):
                 self.engine.store.flush()
         self.election.resign()
+
+    def _store_again(self) -> None:
+        """Someone has deleted our namespace, and we have made it anew."""
+        if self.engine:
+            self.engine.store.write_all_again()
+        self._budgets.write_again()
 
     def _leads_in(self, term: int | None) -> bool:
         return self.election.held() and self.election.term == term

@@ -97,6 +97,9 @@ class StoredBudgets(Budgets):
         super().__init__(shelf.kube.server_time)
         self._shelf = shelf
 
+    def write_again(self) -> None:
+        self._update(lambda ledger: ledger)
+
     def _update(self, change: Callable[[Ledger], Ledger]) -> None:
         with self._lock:
             # Should the object have been deleted, what we last wrote stands in for it.

@@ -22,7 +22,13 @@ _STANDBY_SECONDS = 0.5
 
 
 class Election:
-    def __init__(self, kube: Kube, config: StateConfig, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        kube: Kube,
+        config: StateConfig,
+        on_change: Callable[[], None],
+        on_deleted: Callable[[], None],
+    ) -> None:
         self.identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self.term = 0
         """Rises before we take the lease, unless it is sure that nobody else has had it."""
@@ -33,6 +39,7 @@ class Election:
         self._kube = kube
         self._config = config
         self._on_change = on_change
+        self._on_deleted = on_deleted
         self._path = LEASES.path(config.namespace, NAME)
         self._ours: dict[str, Any] | None = None
         self._led_last = False
@@ -86,9 +93,12 @@ class Election:
             return
         # A renewal can arrive although its answer was lost; then we have led all along.
         # And if the lease was deleted under us, so was the state that a new term would load.
-        if holder != self.identity and (lease or not self._led_last):
+        deleted = lease is None and self._led_last
+        if holder != self.identity and not deleted:
             self.term += 1
         self._claim(lease)
+        if deleted:
+            self._on_deleted()
         log().info("leading", identity=self.identity)
 
     def _has_lapsed(self, lease: dict[str, Any]) -> bool:

@@ -76,6 +76,11 @@ class Store:
             self._unwritten.add(name)
         self.changed.set()
 
+    def write_all_again(self) -> None:
+        with self._lock:
+            self._unwritten.update(self._shards)
+        self.changed.set()
+
     def flush(self) -> None:
         """Return once all that was staged is stored, else raise `Unavailable`."""
         if self._shelf is None:
@@ -123,14 +128,8 @@ class Store:
 
     def _adopt(self, shelf: Shelf, name: str) -> None:
         """Someone else wrote or deleted the shard. The leader's copy is the truth."""
-        was_stored = self._versions.pop(name, None)
-        found = shelf.find(name)
-        if was_stored and not found:
-            # The others have probably gone with it.
-            with self._lock:
-                self._unwritten.update(self._shards.keys() - {name})
-            self.changed.set()
-        if found:
+        self._versions.pop(name, None)
+        if found := shelf.find(name):
             try:
                 _records_in(found)
             except NewerFormat as error:
