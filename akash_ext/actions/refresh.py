@@ -1,63 +1,82 @@
-"""Making the inventory operator push, by touching one request-less pod of our own."""
+"""Making the inventory operator push, and reading from `/status` whether it did."""
 
 import time
 
-from akash_ext.clock import micro_time
+from akash_ext.actions.refresh_pod import RefreshPod
 from akash_ext.config.schema import Config
 from akash_ext.contract.requests import Outcome, RefreshInventory
 from akash_ext.errors import Unavailable
 from akash_ext.facts.provider import ProviderStatus
-from akash_ext.kube.client import PODS, Kube, tolerate
-from akash_ext.labels import PREFIX, ROLE
+from akash_ext.facts.resources import NOTHING, Resources
+from akash_ext.kube.client import Kube
 from akash_ext.sources.provider import ProviderSource
 from akash_ext.sources.world import World
 
-POD_NAME = "akash-ext-refresh"
-_EFFECT_SECONDS = 1.5
+# Seconds between reads. A push has no timer on its way, so it usually shows in the first few.
+_PAUSES = (0, 0.01, 0.02, 0.04, 0.08, 0.1, 0.15, 0.2, 0.2)
 
 
 class Refresher:
     def __init__(self, kube: Kube, config: Config, world: World, provider: ProviderSource) -> None:
-        self._kube = kube
-        self._config = config
+        self._pod = RefreshPod(kube, config, world.clock)
         self._world = world
         self._provider = provider
-        self._path = PODS.path(config.state.namespace, POD_NAME)
 
     def refresh(self, request: RefreshInventory) -> Outcome:
         before = self._provider.read_now()
         if before is None:
             raise Unavailable("the provider's /status is unknown")
-        self._touch(request, [node.name for node in before.nodes if node.name])
-        deadline = time.monotonic() + _EFFECT_SECONDS
-        while time.monotonic() < deadline:
+        orders = self._orders_taken()
+        touch = self._pod.annotate if request.method == "annotate" else self._pod.create_and_delete
+        touch(self._inventoried(before))
+        outcome = self._watch(before)
+        # An order can take what the push gave back, and drop it again, between two reads.
+        return "unknown" if outcome == "no-effect" and self._orders_taken() != orders else outcome
+
+    def _watch(self, before: ProviderStatus) -> Outcome:
+        outcome: Outcome = "no-effect"
+        for pause in _PAUSES:
+            time.sleep(pause)
             if (after := self._provider.read_now()) is None:
                 return "unknown"
-            if _has_risen(before, after):
+            if shows_a_push(before, after):
                 return "worked"
-            before = after
-            time.sleep(0.03)
-        return "no-effect"
+            if after != before:
+                before, outcome = after, "unknown"
+        return outcome
 
-    def _touch(self, request: RefreshInventory, inventoried: list[str]) -> None:
-        pod = self._kube.find(self._path)
-        if pod and request.method == "annotate" and pod["spec"].get("nodeName") in inventoried:
-            stamp = {PREFIX + "refreshed": micro_time(self._world.clock())}
-            self._kube.patch(self._path, {"metadata": {"annotations": stamp}})
-            return
-        with tolerate(404):
-            self._kube.delete(self._path, at_once=True)
-        container = {"name": "idle", "image": self._config.actions.refresh_image}
-        self._kube.create(
-            PODS.path(self._config.state.namespace),
-            {
-                "metadata": {"name": POD_NAME, "labels": {ROLE: "refresh"}},
-                "spec": {"nodeName": inventoried[0], "containers": [container]},
-            },
-        )
+    def _inventoried(self, status: ProviderStatus) -> list[str]:
+        """The nodes whose pods make the operator push, the soundest first."""
+        cluster = self._world.cluster
+        # The provider's list may be the very thing that is out of date.
+        listed = cluster.inventory.nodes if cluster.inventory else status.nodes
+        nodes = [cluster.nodes[each.name] for each in listed if each.name in cluster.nodes]
+        nodes.sort(key=lambda node: not node.takes_pods)
+        if names := [n.name for n in nodes if n.name and n.ready and not n.unschedulable]:
+            return names
+        raise Unavailable("no node of the inventory is Ready and schedulable in this cluster")
+
+    def _orders_taken(self) -> object:
+        """Changes with each reservation that the price script or the log tells of."""
+        cluster = self._world.cluster
+        reserved = (order.reserved_at for order in cluster.orders if order.reserved_at)
+        return cluster.bids and cluster.bids[-1].at, max(reserved, default=None)
 
 
-def _has_risen(before: ProviderStatus, after: ProviderStatus) -> bool:
-    """Only a push ever raises what is available."""
+def shows_a_push(before: ProviderStatus, after: ProviderStatus) -> bool:
+    """Orders move capacity from available to pending and then lose it. Only a push adds any."""
+    if _sizes(before) != _sizes(after):
+        return True
     had = {node.name: node.available for node in before.nodes}
-    return any((n.available - had.get(n.name, n.available)).floored() for n in after.nodes)
+    if any((node.available - had[node.name]).floored() for node in after.nodes):
+        return True
+    return bool((_in_all(after) - _in_all(before)).floored())
+
+
+def _sizes(status: ProviderStatus) -> dict[str | None, Resources | None]:
+    return {node.name: node.allocatable for node in status.nodes}
+
+
+def _in_all(status: ProviderStatus) -> Resources:
+    available = (node.available for node in status.nodes)
+    return sum((*available, *(each.resources for each in status.pending)), NOTHING)

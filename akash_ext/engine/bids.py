@@ -1,9 +1,8 @@
 """Answering the price script, and keeping the answers as facts."""
 
 import threading
-from collections import deque
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from akash_ext.engine.engine import Engine
 from akash_ext.engine.judge import LEASE_HOOK
@@ -13,34 +12,50 @@ from akash_ext.hooks.screen import Screen
 from akash_ext.sources.world import World
 from akash_ext.state.records import Origin
 
-# An unaccepted bid times out after 5 minutes unless the operator has raised that.
 _KEEP = timedelta(minutes=30)
-# Kept apart, so that a flood of refused orders cannot push out the bids that were made.
-_MOST_MADE, _MOST_REFUSED = 1000, 100
+# Counted apart, so that a flood of refused orders cannot push out the bids that are open.
+_MOST_OPEN, _MOST_OTHERS = 1000, 200
+# With the screen's own patience, this stays under the second that the wrapper waits.
+_QUEUE_SECONDS = 0.4
 
 
 class Bids:
     def __init__(self, plugins: Iterable[Plugin], world: World) -> None:
         self.screen = Screen(plugins)
         self._world = world
-        self._made: deque[Bid] = deque(maxlen=_MOST_MADE)
-        self._refused: deque[Bid] = deque(maxlen=_MOST_REFUSED)
-        self._lock = threading.Lock()
+        self._turn = threading.Lock()
 
     def answer(self, order: Order, engine: Engine) -> str | None:
         """A reason not to bid, or `None`."""
         # One at a time, so that a cap on open bids counts the one before.
-        with self._lock:
-            now, cluster = self._world.clock(), engine.judge.cluster_for(LEASE_HOOK)
+        if not self._turn.acquire(timeout=_QUEUE_SECONDS):
+            return self._record(order, None)
+        try:
+            return self._record(order, self._ask(order, engine))
+        finally:
+            self._turn.release()
 
-            def arguments(plugin: str) -> dict[str, object]:
-                memory = engine.memories.recall(Origin(plugin, "screen_bid", ""), now)
-                return {"order": order, "cluster": cluster, "memory": memory, "now": now}
+    def _ask(self, order: Order, engine: Engine) -> str | None:
+        now, cluster = self._world.clock(), engine.judge.cluster_for(LEASE_HOOK)
 
-            refusal = self.screen.refusal(arguments)
-            (self._refused if refusal else self._made).append(
-                Bid(order=order, at=now, refusal=refusal)
-            )
-            recent = (bid for bid in (*self._made, *self._refused) if bid.at > now - _KEEP)
-            self._world.update(bids=tuple(sorted(recent, key=lambda bid: bid.at)))
-            return refusal
+        def arguments(plugin: str) -> dict[str, object]:
+            memory = engine.memories.recall(Origin(plugin, "screen_bid", ""), now)
+            return {"order": order, "cluster": cluster, "memory": memory, "now": now}
+
+        return self.screen.refusal(arguments)
+
+    def _record(self, order: Order, refusal: str | None) -> str | None:
+        with self._world.lock:
+            now = self._world.clock()
+            bid = Bid(order=order, at=now, refusal=refusal, open=refusal is None)
+            self._world.update(bids=_recent((*self._world.cluster.bids, bid), now))
+        return refusal
+
+
+def _recent(bids: tuple[Bid, ...], now: datetime) -> tuple[Bid, ...]:
+    room, horizon, kept = {True: _MOST_OPEN, False: _MOST_OTHERS}, now - _KEEP, []
+    for bid in reversed(bids):
+        if room[bid.open] and (bid.open or bid.at > horizon):
+            room[bid.open] -= 1
+            kept.append(bid)
+    return tuple(reversed(kept))

@@ -12,6 +12,7 @@ from akash_ext.errors import InputError, Unavailable
 from akash_ext.facts.provider import ProviderStatus
 from akash_ext.kube.client import Kube
 from akash_ext.sources.kubernetes import WAITING
+from akash_ext.sources.open_bids import OpenBids
 from akash_ext.sources.provider_http import (
     Endpoint,
     ProviderHttp,
@@ -22,6 +23,8 @@ from akash_ext.sources.world import World
 
 T = TypeVar("T")
 _READS_TO_AGREE = 3
+# Orders come from strangers, and a flood of them must not become a flood of reads.
+_SHORTEST_PAUSE_SECONDS = 0.05
 
 
 @dataclass
@@ -51,6 +54,7 @@ class ProviderSource:
         self._http = ProviderHttp(config, kube)
         self._status = _Feed(status_endpoint(config), decode_status)
         self._inventory = _Feed(inventory_endpoint(config), decode_inventory)
+        self._open_bids = OpenBids()
         self._reading = threading.Lock()
         self._wanted = threading.Event()
         for name in ("provider", "inventory"):
@@ -64,6 +68,7 @@ class ProviderSource:
     def read_now(self) -> ProviderStatus | None:
         """Read both and tell the world. Gives the status, or `None` if it is unknown."""
         with self._reading:
+            began = self._world.clock()
             # A change that falls between the two reads would look like a disagreement.
             for _ in range(_READS_TO_AGREE):
                 changed = [feed.read(self._http) for feed in (self._inventory, self._status)]
@@ -76,6 +81,9 @@ class ProviderSource:
             }
             with self._world.lock:
                 self._world.update(status=status, inventory=self._inventory.fact)
+                if status and not errors["provider"]:
+                    bids = self._open_bids.settled(self._world.cluster, status, began)
+                    self._world.update(bids=bids)
                 for name, error in errors.items():
                     self._world.set_source(name, "unknown" if error else "ok", error)
             return None if errors["provider"] else status
@@ -91,7 +99,9 @@ class ProviderSource:
             self.read_now()
             failures = failures + 1 if self._status.error and self._inventory.error else 0
             pause = self._config.poll_seconds
-            self._wanted.wait(max(pause, backoff(failures, longest=5)) if failures else pause)
+            pause = max(pause, backoff(failures, longest=5)) if failures else pause
+            stop.wait(_SHORTEST_PAUSE_SECONDS)
+            self._wanted.wait(pause - _SHORTEST_PAUSE_SECONDS)
         self.close()
 
     def close(self) -> None:

@@ -1,21 +1,150 @@
-"""PLACEHOLDER: following the provider's log."""
+"""Following the provider's log through the API server, for its orders and to hear of a drop."""
 
 import threading
+import time
+from collections.abc import Iterator
+from datetime import datetime
 
+from akash_ext.backoff import backoff
 from akash_ext.config.schema import ProviderConfig
-from akash_ext.kube.client import Kube
+from akash_ext.decode.order_ledger import Ledger
+from akash_ext.decode.provider_lines import RESTART, Line, parse_line
+from akash_ext.errors import Unavailable
+from akash_ext.facts.pods import Pod
+from akash_ext.kube.client import PODS, ApiError, Kube
+from akash_ext.sources.kubernetes import WAITING
 from akash_ext.sources.provider import ProviderSource
 from akash_ext.sources.world import World
+
+SOURCE = "provider-log"
+_BACKLOG_LINES = 50_000
+_ENDED_ORDERS = 100
+# A stream that has stalled looks like a provider with nothing to say.
+_SILENCE_SECONDS = 15 * 60
+_STEADY_SECONDS = 5
+_LOOK_FOR_POD_SECONDS = 0.5
 
 
 class ProviderLogSource:
     def __init__(
         self, config: ProviderConfig, kube: Kube, world: World, provider: ProviderSource
     ) -> None:
-        pass
+        self._config = config
+        self._kube = kube
+        self._world = world
+        self._provider = provider
+        self._pod_name = f"{config.name}-0"
+        self._container = "provider"
+        self._ledger = Ledger(_ENDED_ORDERS)
+        self._bookmark = _Bookmark()
+        self._process: tuple[str, int] | None = None
 
     def read_once(self) -> None:
-        pass
+        """The log only adds to a check, so one that cannot be read is absent."""
+        if not self._config.follow_log:
+            return
+        try:
+            self._catch_up()
+        except Unavailable as error:
+            self._world.set_source(SOURCE, "absent", str(error))
 
     def follow(self, stop: threading.Event) -> None:
-        pass
+        failures = 0
+        while self._config.follow_log and not stop.is_set():
+            if not self._provider_runs():
+                failures = 0
+                stop.wait(_LOOK_FOR_POD_SECONDS)
+                continue
+            began = time.monotonic()
+            try:
+                self._catch_up()
+                self._listen()
+            except Unavailable as error:
+                if time.monotonic() - began < _SILENCE_SECONDS and not stop.is_set():
+                    self._world.set_source(SOURCE, "unknown", str(error))
+            failures = 1 if time.monotonic() - began > _STEADY_SECONDS else failures + 1
+            stop.wait(backoff(failures, longest=30))
+
+    def _provider_runs(self) -> bool:
+        """Going by the pod watch, so that waiting costs no request."""
+        pod = self._notice_restart()
+        if pod is None:
+            known = self._world.sources["kubernetes"].state == "ok"
+            if known or self._process is None:
+                self._world.set_source(SOURCE, "absent")
+        elif pod.running_since is None:
+            self._world.set_source(SOURCE, "unknown", f"the pod {pod.name} is not running")
+        elif self._world.sources[SOURCE].state == "absent":
+            self._world.set_source(SOURCE, "unknown", WAITING)
+        return bool(pod and pod.running_since)
+
+    def _notice_restart(self) -> Pod | None:
+        with self._world.lock:
+            pods = self._world.pods.in_namespace(self._config.namespace).live.values()
+            pod = next((each for each in pods if each.name == self._pod_name), None)
+        process = (pod.uid, pod.restart_count) if pod and pod.running_since else None
+        if process != self._process:
+            self._process = process
+            self._ledger.restart(self._world.clock())
+            self._world.update(orders=self._ledger.orders)
+        return pod
+
+    def _catch_up(self) -> None:
+        """Read to the end before telling anyone: halfway, orders long gone would look held."""
+        for line in self._lines(follow=False):
+            self._ledger.note(line)
+        with self._world.lock:
+            self._world.update(orders=self._ledger.orders)
+            self._world.set_source(SOURCE, "ok")
+
+    def _listen(self) -> None:
+        for line in self._lines(follow=True):
+            self._notice_restart()
+            if line.step == "released":
+                self._provider.read_soon()
+            self._ledger.note(line)
+            self._world.update(orders=self._ledger.orders)
+
+    def _lines(self, *, follow: bool) -> Iterator[Line]:
+        try:
+            yield from self._read(follow=follow)
+        except ApiError as error:
+            if not self._container or f"container {self._container} is not valid" not in str(error):
+                raise
+            # Installed without the chart. A pod's only container need not be named.
+            self._container = ""
+            yield from self._read(follow=follow)
+
+    def _read(self, *, follow: bool) -> Iterator[Line]:
+        query = {"timestamps": "true", "follow": str(follow).lower(), **self._bookmark.query()}
+        query |= {"container": self._container} if self._container else {}
+        silence = _SILENCE_SECONDS if follow else self._kube.config.timeout_seconds
+        path = PODS.path(self._config.namespace, self._pod_name) + "/log"
+        with self._kube.lines(path, query, silence) as texts:
+            for text in texts:
+                line = parse_line(text) if b"order=" in text or RESTART in text else None
+                if line and self._bookmark.passes(line):
+                    yield line
+
+
+class _Bookmark:
+    """Kubernetes resumes a log at a whole second, so that second's lines come again."""
+
+    def __init__(self) -> None:
+        self._second: datetime | None = None
+        self._read: set[Line] = set()
+
+    def query(self) -> dict[str, str]:
+        if self._second is None:
+            return {"tailLines": str(_BACKLOG_LINES)}
+        return {"sinceTime": f"{self._second:%Y-%m-%dT%H:%M:%SZ}"}
+
+    def passes(self, line: Line) -> bool:
+        """Whether the line is new. The bookmark moves up to it."""
+        if line in self._read:
+            return False
+        # Backwards too, or after the node's clock was set back the next resume would skip lines.
+        if line.at and (second := line.at.replace(microsecond=0)) != self._second:
+            self._second, self._read = second, set()
+        self._read.add(line)
+        return True

@@ -1,0 +1,55 @@
+"""The plugin's settings and hooks."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from akash_ext import Cluster, Memory, Order, Result, Seconds, hookimpl
+from akash_ext_reservation_release import gpus, held, owners, release, spam
+
+# Lower case only, as the provider spells an address; anything else could never match.
+_Address = Annotated[str, Meta(pattern=r"^akash1[a-z0-9]+\Z")]
+
+
+class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    bid_timeout_seconds: Seconds = 300
+    manifest_timeout_seconds: Seconds = 300
+    allow: frozenset[_Address] = frozenset()
+    allow_only: bool = False
+    deny: frozenset[_Address] = frozenset()
+    max_open_bids: Annotated[int, Meta(ge=0, le=1000)] = 20
+    newcomer_share: Annotated[float, Meta(ge=0, le=1)] = 1
+    screen_gpus: bool = True
+
+    def __post_init__(self) -> None:
+        if both := self.allow & self.deny:
+            raise ValueError(f"{min(both)} is in both allow and deny")
+        if self.allow_only and not self.allow:
+            raise ValueError("allow_only with an empty allow would refuse every order")
+
+    @hookimpl
+    def reservation_release(
+        self, cluster: Cluster, memory: Memory, now: datetime
+    ) -> Iterator[Result]:
+        yield from release.release(cluster, memory, now)
+        bid, manifest = self.bid_timeout_seconds, self.manifest_timeout_seconds
+        yield from held.overdue(cluster, timedelta(seconds=bid), timedelta(seconds=manifest), now)
+        if self.newcomer_share < 1:
+            yield from owners.remember_tenants(cluster, memory)
+
+    @hookimpl
+    def screen_bid(self, order: Order, cluster: Cluster, memory: Memory) -> str | None:
+        if order.owner in self.deny:
+            return "the owner is on the deny list"
+        if self.screen_gpus and (reason := gpus.refusal(order, cluster)):
+            return reason
+        # Without an owner, nothing tells a stranger from the best customer.
+        if order.owner is None or order.owner in self.allow:
+            return None
+        if self.allow_only:
+            return "the owner is not on the allow list"
+        return spam.over_cap(order, cluster, self.max_open_bids) or spam.over_share(
+            order, cluster, self.newcomer_share, lambda: self.allow | owners.known(cluster, memory)
+        )

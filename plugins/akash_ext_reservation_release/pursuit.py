@@ -1,0 +1,76 @@
+"""When to refresh next and how, going by what the refreshes so far have done."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from akash_ext import ActionRecord, RefreshInventory, Resources
+
+Method = Literal["annotate", "recreate"]
+
+# After each miss in a row. Both methods are tried three times, and from then on once an hour.
+_PAUSES = tuple(timedelta(seconds=seconds) for seconds in (0, 0, 2, 0, 8, 0))
+_AFTER_GIVING_UP = timedelta(hours=1)
+
+
+class Pursuit(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The refreshes made since a ghost appeared."""
+
+    size: Resources
+    """The ghost when it was last measurable."""
+    since: datetime
+    """When it appeared, or a refresh last worked."""
+    judged: datetime
+    """When the latest refresh that is counted here ended."""
+    tries: int = 0
+    """Refreshes since then."""
+    misses: int = 0
+    """Those of them that plainly had no effect."""
+    tried_on: Resources | None = None
+    """The ghost that the latest miss left."""
+    residue: Resources | None = None
+    """What refreshing has been given up on. Anything beyond it is a new ghost."""
+
+    def after(self, refreshes: Iterable[ActionRecord], size: Resources) -> "Pursuit":
+        pursuit = replace(self, size=size, residue=self.residue and _least(self.residue, size))
+        for record in refreshes:
+            if record.finished_at > pursuit.judged:
+                pursuit = pursuit._counting(record)
+        return pursuit
+
+    def due(self) -> datetime:
+        if self.residue is not None and self.size.fits_in(self.residue):
+            return self.judged + (timedelta(0) if self._in_mid_pair else _AFTER_GIVING_UP)
+        if self.tried_on is None or not self.size.fits_in(self.tried_on):
+            return self.judged
+        return self.judged + _PAUSES[min(self.misses, len(_PAUSES) - 1)]
+
+    def request(self, preferred: Method) -> RefreshInventory:
+        method = other_than(preferred) if self.tries % 2 else preferred
+        return RefreshInventory(method=method, key=self.judged.isoformat())
+
+    @property
+    def _in_mid_pair(self) -> bool:
+        return self.tries % 2 == 1
+
+    def _counting(self, record: ActionRecord) -> "Pursuit":
+        at = record.finished_at
+        if record.result == "worked":
+            return Pursuit(size=self.size, since=at, judged=at, residue=self.residue)
+        tried = replace(self, judged=at, tries=self.tries + 1)
+        if record.result != "no-effect":
+            return tried
+        misses = self.misses + 1
+        residue = self.size if misses >= len(_PAUSES) and not tried._in_mid_pair else self.residue
+        return replace(tried, misses=misses, tried_on=self.size, residue=residue)
+
+
+def other_than(method: Method) -> Method:
+    return "recreate" if method == "annotate" else "annotate"
+
+
+def _least(one: Resources, other: Resources) -> Resources:
+    return one - (one - other).floored()
