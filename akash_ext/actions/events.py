@@ -1,5 +1,6 @@
 """Publishing Events, which the provider's gateway forwards to the tenant."""
 
+import re
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +12,7 @@ from akash_ext.text import clip, printable
 from akash_ext.tracking.schedule import digest
 
 MAX_NOTE_BYTES = 1024
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
 def event_body(
@@ -36,7 +38,9 @@ def publish_event(
     name = f"akash-ext.{digest([plugin, event.key])}"
     regarding = {"kind": "Pod", "namespace": namespace, "name": event.pod}
     body = event_body(name, regarding, event.reason, event.note, event.warning, now)
-    body["metadata"]["labels"][SERVICE] = event.service
+    # A value that no label can have would get the Event refused, on every retry.
+    if _LABEL_VALUE.fullmatch(event.service):
+        body["metadata"]["labels"][SERVICE] = event.service
     if event.keep_current:
         # A note cannot be changed.
         with tolerate(404):

@@ -58,15 +58,25 @@ def exits_of(
         for container in sorted(containers, key=lambda container: container is subject)
         for exit in _container_exits(pod, blank, container, stopped_from_outside)
     ]
-    if reason and (status.phase in ("Failed", "Succeeded") or (subject and _has_stopped(subject))):
+    if reason and _is_over(pod, reason, subject):
         if subject and subject.state.terminated:
             blank = _from_termination(pod, blank, subject, subject.state.terminated)
+            if _is_invented(subject.last_state.terminated):
+                blank = replace(blank, restart_count=max(0, blank.restart_count - 1))
         exits.append(replace(blank, id=_exit_id(pod), reason=intern(reason), message=message))
     return tuple(exits)
 
 
-def _has_stopped(container: ContainerStatus) -> bool:
-    return container.state.terminated is not None
+def _is_over(pod: PodObject, reason: str, subject: ContainerStatus | None) -> bool:
+    # A node that has stopped answering never reports that its containers have stopped too.
+    if pod.status.phase in ("Failed", "Succeeded") or reason == "DeletionByTaintManager":
+        return True
+    return subject is not None and subject.state.terminated is not None
+
+
+def _is_invented(last_state: Phase | None) -> bool:
+    """On evicting, the kubelet may make up a last state and a restart for a container it lost."""
+    return last_state is not None and last_state.reason == "ContainerStatusUnknown"
 
 
 def _container_exits(
@@ -74,10 +84,10 @@ def _container_exits(
 ) -> Iterator[Exit]:
     now, before = container.state, container.last_state.terminated
     found = []
-    # On evicting, the kubelet may invent a last state for a container that it lost track of.
-    if before and not (stopped_from_outside and before.reason == "ContainerStatusUnknown"):
+    if before and not (stopped_from_outside and _is_invented(before)):
         successor = now.running or now.terminated
-        restarted_at = _real(successor.started_at) if successor else None
+        # A successor that could not start has only the time at which it gave up.
+        restarted_at = successor and (_real(successor.started_at) or _real(successor.finished_at))
         exit = _from_termination(pod, blank, container, before)
         found.append(replace(exit, restarted_at=restarted_at))
     if now.terminated and not stopped_from_outside:
@@ -95,7 +105,7 @@ def _from_termination(pod: PodObject, blank: Exit, container: ContainerStatus, e
         init=any(container is other for other in pod.status.init_container_statuses),
         exit_code=end.exit_code,
         reason=end.reason and intern(end.reason),
-        signs=signs_in(end.reason, bytes(end.message)),
+        signs=signs_in(end.reason, end.message),
         started_at=started_at,
         finished_at=finished_at,
         at=finished_at or blank.at,

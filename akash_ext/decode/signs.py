@@ -2,32 +2,44 @@
 
 import re
 
-# The runtime quotes the tenant's command in these, so they settle the matter: a command
-# that is named like a driver error must not count as one.
+import msgspec
+from msgspec import Raw
+
+# From one of these on, the runtime quotes the tenant's command, mount or user. A path that is
+# named like a driver error must not count as one.
+_QUOTES_THE_TENANT = re.compile(r"exec: |exec /|error mounting|chdir to cwd|to find user")
 _ABOUT_THE_COMMAND = {
-    "command-not-found": rb"exec: .*(executable file not found|no such file or directory)",
-    "command-not-executable": rb"exec: .*(permission denied|is a directory)",
+    "wrong-architecture": re.compile("exec format error"),
+    "command-not-found": re.compile("executable file not found|no such file or directory"),
+    "command-not-executable": re.compile("permission denied|is a directory"),
 }
 _OTHERS = {
-    "wrong-architecture": rb"exec format error",
-    "cuda-too-new": rb"unsatisfied condition: cuda|requirement error",
-    "driver-broken": (
-        rb"nvml error|driver/library version mismatch|driver not loaded|driver error"
-        rb"|nvidia-container-cli: (initialization|detection|device) error|libnvidia-ml\.so"
-        rb"|unresolvable cdi devices"
+    "wrong-architecture": re.compile("exec format error"),
+    "cuda-too-new": re.compile("unsatisfied condition: cuda|requirement error"),
+    "driver-broken": re.compile(
+        r"nvml error|driver/library version mismatch|driver not loaded|driver error"
+        r"|nvidia-container-cli: (initialization|detection|device) error|libnvidia-ml\.so"
+        r"|unresolvable cdi devices"
     ),
-    "out-of-memory-at-start": rb"oom-killed|memory limit too low",
+    "out-of-memory-at-start": re.compile("oom-killed|memory limit too low"),
 }
 # With any other reason the message is whatever the tenant's code wrote.
 _WRITTEN_BY_THE_RUNTIME = ("StartError", "ContainerCannotRun")
 
 
-def signs_in(reason: str | None, message: bytes) -> tuple[str, ...]:
+def signs_in(reason: str | None, message: Raw) -> tuple[str, ...]:
+    """`message` is still JSON, and is decoded only where the runtime wrote it."""
     if reason not in _WRITTEN_BY_THE_RUNTIME:
         return ()
-    text = message[:8192].lower()
-    for name, phrase in _ABOUT_THE_COMMAND.items():
-        if re.search(phrase, text):
-            return (name,)
-    before_command = text.partition(b"exec: ")[0]
-    return tuple(name for name, phrase in _OTHERS.items() if re.search(phrase, before_command))
+    try:
+        text = msgspec.json.decode(message, type=str).lower()
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return ()
+    quote = _QUOTES_THE_TENANT.search(text)
+    own_words, quoted = (text[: quote.start()], text[quote.start() :]) if quote else (text, "")
+    signs = _found(_OTHERS, own_words)
+    return signs or (_found(_ABOUT_THE_COMMAND, quoted)[:1] if quoted.startswith("exec") else ())
+
+
+def _found(phrases: dict[str, re.Pattern[str]], text: str) -> tuple[str, ...]:
+    return tuple(name for name, phrase in phrases.items() if phrase.search(text))

@@ -11,6 +11,9 @@ from akash_ext.facts.leases import LeaseId
 from akash_ext.facts.pods import Diagnosis, Exit
 from akash_ext.state.records import LeaseHistory
 
+# A StatefulSet's next pod has the same name, and may be evicted with the same words.
+_SAME_EVICTION = timedelta(minutes=1)
+
 
 class History:
     def __init__(self, config: HistoryConfig, stored: Mapping[str, LeaseHistory]) -> None:
@@ -37,7 +40,7 @@ class History:
             if kept := next((old for old in lease.exits if _is_same(old, exit)), None):
                 self._complete(namespace, lease, kept, exit)
             elif exit.id not in seen and not _is_before(exit, counted_until.get(exit.service)):
-                lease.counts[exit.service] = lease.counts.get(exit.service, 0) + 1
+                lease.counts[exit.service] = lease.counts.get(exit.service, 0) + _news(lease, exit)
                 added = replace(exit, seen_at=exit.seen_at or now)
                 self._set(namespace, lease, sorted((*lease.exits, added), key=lambda e: e.at))
                 self._trim(namespace, lease, self._config.exits_per_lease)
@@ -123,6 +126,24 @@ class History:
         self.unsaved.add(namespace)
 
 
+def _news(lease: LeaseHistory, exit: Exit) -> int:
+    """How many exits this one brings to light. A status shows only the last of those we missed."""
+    siblings = [
+        old for old in lease.exits if (old.pod, old.container) == (exit.pod, exit.container)
+    ]
+    if any(old.at > exit.at and _ordinal(old) > _ordinal(exit) for old in siblings):
+        return 0
+    if siblings:
+        return max(1, _ordinal(exit) - _ordinal(siblings[-1]))
+    # Its earlier ones may have been counted and then dropped.
+    return 1 if exit.service in lease.dropped_until else max(1, _ordinal(exit))
+
+
+def _ordinal(exit: Exit) -> int:
+    """Which of its container's exits it is, from 1."""
+    return exit.restart_count + (exit.restarted_at is None)
+
+
 def _is_before(exit: Exit, time: datetime | None) -> bool:
     return time is not None and exit.at <= time
 
@@ -130,10 +151,15 @@ def _is_before(exit: Exit, time: datetime | None) -> bool:
 def _is_same(old: Exit, new: Exit) -> bool:
     if old.id == new.id:
         return True
+    if (
+        new.message is None
+        or old.restarted_at
+        or (old.pod, old.container) != (new.pod, new.container)
+    ):
+        return False
     # A container's exit may be seen before the pod's status says that it was an eviction.
-    return (
-        new.message is not None
-        and new.finished_at is not None
-        and old.restarted_at is None
-        and (old.pod, old.container, old.finished_at) == (new.pod, new.container, new.finished_at)
-    )
+    if new.finished_at:
+        return old.finished_at == new.finished_at
+    # Later still, the kubelet may lose the container's times.
+    same_ending = old.finished_at is not None and old.message == new.message
+    return same_ending and abs(old.at - new.at) <= _SAME_EVICTION

@@ -28,7 +28,7 @@ class PodStatus(Struct, frozen=True, kw_only=True):
         recent = timedelta(seconds=self.recent_seconds)
         patience = timedelta(seconds=self.unschedulable_seconds)
         for service in services_of(lease, cluster, patience, now):
-            yield from service.explanations()
+            yield from service.explanations(cluster, now)
             if lease.ended_at:
                 continue
             before = Ledger.recall(memory, service.name)

@@ -61,12 +61,17 @@ class Service(Struct, frozen=True, kw_only=True):
     def overdue(self, now: datetime) -> Waiting | None:
         return next((each for each in self.waiting if (each.overdue_at or now) <= now), None)
 
-    def explanations(self) -> Iterator[Explain]:
+    def explanations(self, cluster: Cluster, now: datetime) -> Iterator[Explain]:
         for failure in self.failures:
             if failure.diagnosis != failure.exit.diagnosis:
                 yield Explain(failure.exit.id, failure.diagnosis)
-        for waiting in self.waiting:
-            yield Explain(waiting.pod.uid, waiting.diagnosis)
+        of_exits = {failure.exit.id: failure.diagnosis for failure in self.failures}
+        of_waiting = {waiting.pod.uid: waiting.diagnosis for waiting in self.waiting}
+        for pod in self.pods:
+            if pod.uid in of_waiting:
+                yield Explain(pod.uid, of_waiting[pod.uid])
+            elif exit := pod.last_exit:
+                yield Explain(pod.uid, of_exits.get(exit.id) or diagnose_exit(exit, cluster, now))
 
     def turning_points(self, recent: timedelta) -> Iterator[datetime]:
         """When the passing of time alone may change what is said of it."""
