@@ -1,0 +1,1 @@
+"""Tenants' bearer tokens (AEP-64), verified without the chain."""
