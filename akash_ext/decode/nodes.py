@@ -1,15 +1,20 @@
 """A Kubernetes node as a fact, without what its pods and its agent add."""
 
+import re
+
 import msgspec
 from msgspec import Raw, field
 from msgspec.structs import replace
 
-from akash_ext.decode.quantity import GPU_RESOURCES, Quantity, parse_quantity, parse_resources
+from akash_ext.decode.quantity import Quantity, parse_quantity, parse_resources
 from akash_ext.decode.shapes import Condition, Shape, decode_shape
 from akash_ext.facts.nodes import Hold, Node
 from akash_ext.labels import FIELD_MANAGER, HOLD
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
+# Shared cards, MIG slices, cards passed to virtual machines by model name, and AMD partitions.
+# Both vendors also name network adapters and FPGAs under their domains.
+_OTHER_GPU = re.compile(r"nvidia\.com/(gpu\.|mig-|[A-Z])|amd\.com/[a-z]px_nps")
 
 
 class _Manager(Shape):
@@ -76,7 +81,7 @@ def decode_node(data: bytes | Raw) -> Node:
         other_gpus={
             name: parse_quantity(amount)
             for name, amount in (status.allocatable or {}).items()
-            if name.startswith(("nvidia.com/", "amd.com/")) and name not in GPU_RESOURCES
+            if _OTHER_GPU.match(name)
         },
     )
 

@@ -1,9 +1,12 @@
 """The provider's `/status` and the inventory operator's `/v1/inventory`."""
 
+from decimal import Decimal
+
 from msgspec import Raw, Struct, field
 
 from akash_ext.decode.quantity import Quantity, parse_quantity
 from akash_ext.decode.shapes import decode_shape
+from akash_ext.errors import InputError
 from akash_ext.facts.provider import (
     Inventory,
     InventoryNode,
@@ -18,6 +21,13 @@ from akash_ext.facts.resources import Resources
 _Number = int | float
 
 
+def _whole(number: _Number) -> int:
+    """A float gives the digits that were printed, so that its rounding can still be seen."""
+    if abs(number) > 2**65:
+        raise InputError("not a valid provider /status: it has a number far beyond 64 bits")
+    return number if isinstance(number, int) else int(Decimal(repr(number)))
+
+
 class _Amounts(Struct):
     cpu: _Number = 0
     gpu: _Number = 0
@@ -26,10 +36,10 @@ class _Amounts(Struct):
 
     def resources(self) -> Resources:
         return Resources(
-            cpu=int(self.cpu),
-            gpu=int(self.gpu),
-            memory=int(self.memory),
-            storage=int(self.storage_ephemeral),
+            cpu=_whole(self.cpu),
+            gpu=_whole(self.gpu),
+            memory=_whole(self.memory),
+            storage=_whole(self.storage_ephemeral),
         )
 
 
@@ -37,7 +47,7 @@ class _Reserved(_Amounts):
     storage: dict[str, _Number] | None = None
 
     def reservation(self) -> Reservation:
-        volumes = {name: int(size) for name, size in (self.storage or {}).items()}
+        volumes = {name: _whole(size) for name, size in (self.storage or {}).items()}
         return Reservation(resources=self.resources(), volumes=volumes)
 
 
@@ -87,7 +97,7 @@ def decode_status(data: bytes | Raw) -> ProviderStatus:
         ),
         pending=tuple(entry.reservation() for entry in inventory.pending or ()),
         active=tuple(entry.reservation() for entry in inventory.active or ()),
-        storage={entry.name: int(entry.size) for entry in inventory.available.storage or ()},
+        storage={entry.name: _whole(entry.size) for entry in inventory.available.storage or ()},
         ready=inventory.error is None,
     )
 

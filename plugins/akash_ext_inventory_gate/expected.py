@@ -13,7 +13,7 @@ _KEEP = timedelta(days=7)
 
 def evidence(node: Node, scene: Scene) -> dict[str, int]:
     """The least number of GPUs that each witness vouches for. The settings overrule the rest."""
-    if node.name in scene.configured_gpus:
+    if node.name and node.name in scene.configured_gpus:
         said = {"config": scene.configured_gpus[node.name]}
     else:
         said = {

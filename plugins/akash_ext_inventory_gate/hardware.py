@@ -61,6 +61,11 @@ def device_plugin_pod(node: Node) -> Pod | None:
     return min(pods, key=lambda pod: (pod.deleting, pod.name), default=None)
 
 
+def discovery_pod(node: Node) -> Pod | None:
+    """The inventory operator asks it for the node's hardware."""
+    return next((pod for pod in node.other_pods if "-hardware-discovery-" in pod.name), None)
+
+
 def foreign_gpu_pods(node: Node) -> list[Pod]:
     return [pod for pod in node.other_pods if pod.requests.gpu and not pod.service]
 

@@ -1,6 +1,7 @@
 """GPU models. A bid needs them in the operator's `info`, and a lease's pod in the node's labels."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from akash_ext import Finding, InventoryNode, Node, Remember, RestartInventory, Result
 from akash_ext_inventory_gate import hardware
@@ -13,6 +14,7 @@ REGISTRY_ADVICE = (
     "that the card's PCI id is listed there; if it is not, have it added to "
     "akash-network/provider-configs."
 )
+_PROVEN = "outlasted a restart"
 
 
 def check_models(view: View, scene: Scene) -> Iterator[Result]:
@@ -35,12 +37,11 @@ def _without_info(view: View, counted: InventoryNode, scene: Scene) -> Iterator[
     """The same symptom as an unknown model. Only a restart, ours or anyone's, tells them apart."""
     key, run = _first_without_info(view), scene.operator_run
     first_run = scene.memory.get(key, run)
-    if first_run and view.node:
-        yield Remember(key, first_run)
     gpus = amount("gpu", counted.allocatable.gpu)
-    proven = first_run == "proven" or (run and first_run != run and not scene.operator_starting)
+    proven = first_run == _PROVEN or (run and first_run != run and not scene.operator_starting)
+    if first_run and view.node:
+        yield Remember(key, _PROVEN if proven else first_run)
     if proven:
-        yield Remember(key, "proven")
         seen = f"recognises none of the {gpus} on {view.title}, even after a restart"
         yield _model_unknown(view, seen, scene, after_restart=True)
         return
@@ -80,7 +81,7 @@ def _model_unknown(view: View, seen: str, scene: Scene, *, after_restart: bool) 
         message=f"The inventory operator {seen}. The provider does not bid on unrecognised cards.",
         advice=f"A restart is useless. {REGISTRY_ADVICE}",
         sources=view.sources("inventory"),
-        confirm_after=scene.confirm * (not after_restart),
+        confirm_after=timedelta(0) if after_restart else scene.confirm,
         escalate=after_restart,
     )
 

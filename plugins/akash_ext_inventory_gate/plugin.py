@@ -26,6 +26,7 @@ from akash_ext_inventory_gate.views import line_up
 _NODE_CHECKS = (
     expected.remember_gpus,
     supply.check_device_plugin,
+    supply.check_resource_names,
     presence.check_presence,
     counts.check_allocatable,
     models.check_models,

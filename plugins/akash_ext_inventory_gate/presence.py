@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from akash_ext import Finding, Node, Pod, RestartInventory, Result
+from akash_ext import Finding, Node, RestartInventory, Result
+from akash_ext_inventory_gate.hardware import discovery_pod
 from akash_ext_inventory_gate.scene import Scene
 from akash_ext_inventory_gate.views import View
 from akash_ext_inventory_gate.wording import RESTART_ADVICE, RESTART_BY_HAND
@@ -15,20 +16,27 @@ def check_presence(view: View, scene: Scene) -> Iterator[Result]:
     if view.listed and (node is None or node.unschedulable or not node.ready):
         yield _lingering(view, scene)
     elif not view.listed and node and view.schedulable:
-        stuck = _stuck_discovery_pod(node)
-        yield (
-            _missing(view, node, stuck, scene) if stuck or view.for_sale else _left_out(view, scene)
-        )
+        if view.for_sale or _undiscovered(node, scene):
+            yield _missing(view, node, scene)
+        else:
+            yield _left_out(view, scene)
 
 
-def _missing(view: View, node: Node, stuck: Pod | None, scene: Scene) -> Finding:
+def _undiscovered(node: Node, scene: Scene) -> bool:
+    """The operator runs a discovery pod even on a node that it excludes."""
+    if pod := discovery_pod(node):
+        return pod.phase != "Running"
+    return scene.has_discovery_pods
+
+
+def _missing(view: View, node: Node, scene: Scene) -> Finding:
     early = scene.operator_starting or scene.within(scene.grace, node.ready_since)
     message = f"{view.title} is Ready and schedulable, but the inventory operator does not list it."
     advice = RESTART_ADVICE
     if early:
         message += " The node or the operator has only just started."
         advice = "Wait for the operator to discover it."
-    elif stuck:
+    elif (stuck := discovery_pod(node)) and stuck.phase != "Running":
         message += f" Its discovery pod {stuck.namespace}/{stuck.name} is not running."
         advice = f"See why with kubectl describe pod. {advice}"
     return Finding(
@@ -63,13 +71,9 @@ def _lingering(view: View, scene: Scene) -> Finding:
         severity="warning",
         node=view.name,
         message=f"{view.title} is {state}, but the inventory operator still lists it.",
-        advice=f"A lease won for it cannot start. Read the operator's log, then run {RESTART_BY_HAND}.",
+        advice="A lease won for it cannot start. Read the operator's log, "
+        f"then run {RESTART_BY_HAND}.",
         details={"gpus_unsellable": True},
         sources=("kubernetes", view.witness or ""),
         confirm_after=scene.confirm,
     )
-
-
-def _stuck_discovery_pod(node: Node) -> Pod | None:
-    pods = (pod for pod in node.other_pods if "-hardware-discovery-" in pod.name)
-    return next((pod for pod in pods if pod.phase != "Running"), None)

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from akash_ext import Cluster, Memory, Remember, Wake
+from akash_ext_inventory_gate.hardware import discovery_pod
 
 # A GPU driver loads within this time, and the operator's liveness probe (240 s + 30 s) has fired.
 _GRACE = timedelta(minutes=5)
@@ -57,12 +58,16 @@ class Scene:
     def operator_run(self) -> str | None:
         """Changes with every restart, whether of the pod or of its container."""
         pod = self.cluster.inventory_operator
-        return pod and f"{pod.uid}/{pod.restart_count}"
+        return f"{pod.uid}/{pod.restart_count}" if pod else None
 
     @cached_property
     def has_all_pods(self) -> bool:
         """False for saved files that hold the nodes, but no pods or only a lease's."""
         return any(node.other_pods for node in self.nodes.values())
+
+    @cached_property
+    def has_discovery_pods(self) -> bool:
+        return any(map(discovery_pod, self.nodes.values()))
 
     @cached_property
     def faulty_nodes(self) -> set[str | None]:

@@ -17,7 +17,6 @@ class Cause(NamedTuple):
     advice: str
 
 
-_BOOTING = Cause("booting", "The node has only just become Ready.", "Wait for its device plugin.")
 _NO_PLUGIN = Cause(
     "device-plugin-missing",
     "No device plugin pod is on the node.",
@@ -46,7 +45,10 @@ def check_device_plugin(view: View, scene: Scene) -> Iterator[Result]:
     if has >= should_have:
         return
     booting = not has and scene.within(scene.grace, node.ready_since)
-    cause = _BOOTING if booting else shortage_cause(node)
+    cause = shortage_cause(node)
+    if booting:
+        text = f"It has only just become Ready. {cause.text}"
+        cause = Cause("booting", text, f"Give it a few minutes. {cause.advice}")
     plugin = hardware.device_plugin_pod(node)
     yield Finding(
         code="gpus-not-allocatable",
@@ -60,11 +62,25 @@ def check_device_plugin(view: View, scene: Scene) -> Iterator[Result]:
             "expected": should_have,
             "allocatable": has,
             "evidence": list(witnesses),
-            "device_plugin": plugin and f"{plugin.namespace}/{plugin.name}",
+            "device_plugin": f"{plugin.namespace}/{plugin.name}" if plugin else None,
             "gpus_unsellable": not has,
         },
         confirm_after=max(scene.confirm, scene.grace) if booting else scene.confirm,
     )
+
+
+def check_resource_names(view: View, scene: Scene) -> Iterator[Result]:
+    node = view.for_sale
+    if node and (names := sorted(name for name, count in node.other_gpus.items() if count)):
+        yield Finding(
+            code="gpus-not-counted",
+            severity="info",
+            node=view.name,
+            message=f"{view.title} has GPUs as {', '.join(names)}, which Akash does not count.",
+            advice="To sell them, have the device plugin advertise nvidia.com/gpu or amd.com/gpu: "
+            "MIG's single strategy, and no renameByDefault.",
+            confirm_after=scene.confirm,
+        )
 
 
 def shortage_cause(node: Node) -> Cause:

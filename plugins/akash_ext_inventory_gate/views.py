@@ -88,5 +88,5 @@ def side_by_side(*sides: Resources) -> Iterator[tuple[str, list[int]]]:
 
 
 def matters(resource: str, difference: int, allocatable: int, share: float) -> bool:
-    """Every GPU counts. The rest is rounded along the way, so it must exceed a share of the node."""
+    """Every GPU counts. The rest gets rounded, so it must exceed a share of the node."""
     return difference > (0 if resource == "gpu" else share * allocatable)

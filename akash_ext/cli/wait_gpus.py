@@ -1,0 +1,169 @@
+"""`akash-ext wait-gpus`."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from akash_ext.cli.common import config_option, set_up_logging, stop_on_signals
+from akash_ext.config.schema import Config
+from akash_ext.contract.findings import Finding
+from akash_ext.engine.report import Report
+from akash_ext.errors import ConfigError, Unavailable
+from akash_ext.text import describe_crash, printable
+
+if TYPE_CHECKING:
+    from akash_ext.runtime.gpu_watch import GpuWatch
+
+_TIMEOUT, _INIT_TIMEOUT = 300, 60
+_REMIND_SECONDS = 15
+_BETWEEN_LOOKS = 0.1
+_TIMED_OUT, _INTERRUPTED = 1, 130
+
+
+class _WaitCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except ConfigError as error:
+            if not ctx.params.get("init_container"):
+                raise
+            _give_way(str(error))
+            ctx.exit(0)
+
+
+def _seconds(
+    _context: click.Context, _option: click.Parameter, value: float | None
+) -> float | None:
+    if value is not None and not value >= 0:
+        raise click.BadParameter("it must be 0 or more seconds")
+    return value
+
+
+@click.command("wait-gpus", cls=_WaitCommand)
+@config_option
+@click.option(
+    "--timeout",
+    type=float,
+    callback=_seconds,
+    metavar="SECONDS",
+    help=f"Default: {_TIMEOUT}, or {_INIT_TIMEOUT} with --init-container. 0 looks once.",
+)
+@click.option(
+    "--init-container",
+    is_flag=True,
+    is_eager=True,
+    help="Hold back the inventory operator: wait only for nodes that can get their GPUs "
+    "without it, and exit 0 whatever happens.",
+)
+def wait_gpus(config: Config, timeout: float | None, init_container: bool) -> None:
+    """Wait until every node that should have GPUs has them allocatable.
+
+    Exits 0 once they do, 1 on time-out, and 3 if the cluster could not be read.
+    """
+    set_up_logging(logging.ERROR)
+    if not init_container:
+        raise SystemExit(_wait(config, _TIMEOUT if timeout is None else timeout, holding=False))
+    try:
+        if _wait(config, _INIT_TIMEOUT if timeout is None else timeout, holding=True):
+            _give_way("the wait is over")
+    except (ConfigError, Unavailable) as error:
+        _give_way(str(error))
+    except Exception as error:
+        _give_way(describe_crash(error))
+
+
+def _wait(config: Config, timeout: float, *, holding: bool) -> int:
+    began, stop = time.monotonic(), stop_on_signals()
+    from akash_ext.runtime.gpu_watch import GpuWatch
+
+    # Even the shortest wait needs a first answer, but the operator is never held for one.
+    patience = timeout if holding and timeout else max(timeout, config.kubernetes.timeout_seconds)
+    progress = _Progress(began)
+    with GpuWatch(config, nodes_and_pods_only=holding) as watch:
+        while not stop.is_set():
+            waited, answered = time.monotonic() - began, watch.answered
+            try:
+                report = _look(watch, progress)
+            except Unavailable as error:
+                if waited >= (timeout if answered else patience):
+                    raise Unavailable(f"cannot tell whether the GPUs are there: {error}") from None
+                progress.show([f"waiting for Kubernetes: {error}"] if answered else [])
+            else:
+                lacking = [each for each in report.findings if _is_awaited(each, holding)]
+                if not lacking or waited >= timeout:
+                    return _conclude(report, lacking, timeout)
+                progress.show([f"waiting: {finding.message}" for finding in lacking])
+            stop.wait(_BETWEEN_LOOKS)
+    return _INTERRUPTED
+
+
+class _Progress:
+    """Lines on stderr whenever the picture changes, and now and then while it does not."""
+
+    def __init__(self, began: float) -> None:
+        self._began = self._shown_at = began
+        self._lines: Sequence[str] = ()
+        self._noted: set[str] = set()
+
+    def show(self, lines: Sequence[str]) -> None:
+        now = time.monotonic()
+        if lines != self._lines or now - self._shown_at >= _REMIND_SECONDS:
+            self._lines, self._shown_at = lines, now
+            for line in lines:
+                click.echo(f"[{now - self._began:3.0f} s] {printable(line)}", err=True)
+
+    def note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            click.echo(f"note: {printable(text)}", err=True)
+
+
+def _look(watch: "GpuWatch", progress: _Progress) -> Report:
+    report = watch.judge()
+    for name in sorted(watch.forbidden):
+        progress.note(f"going without {name}, which this account may not read")
+    for finding in report.findings:
+        if finding.code == "configured-node-unknown":
+            progress.note(finding.message)
+    return report
+
+
+def _is_awaited(finding: Finding, holding: bool) -> bool:
+    if finding.code != "gpus-not-allocatable":
+        return False
+    # Without NFD the device plugin is scheduled by a label that the held operator writes.
+    # And a plugin that has registered some of its cards will not find more by our waiting.
+    details = finding.details
+    on_its_way = details["device_plugin"] or {"nfd", "config"} & {*details["evidence"]}
+    return not holding or bool(on_its_way and not details["allocatable"])
+
+
+def _conclude(report: Report, lacking: list[Finding], timeout: float) -> int:
+    if lacking:
+        names = ", ".join(finding.node or "" for finding in lacking)
+        click.echo(printable(f"Timed out after {timeout:g} s waiting for GPUs on {names}."))
+        for finding in lacking:
+            click.echo(printable(f"{finding.message} {finding.advice}"))
+        return _TIMED_OUT
+    nodes = report.cluster.nodes.values()
+    taking = [node for node in nodes if node.ready and not node.unschedulable]
+    counts = [
+        (node.allocatable.gpu if node.allocatable else 0) + sum(node.other_gpus.values())
+        for node in taking
+    ]
+    summary = (
+        f"{sum(counts)} GPUs are allocatable on {sum(map(bool, counts))} of {len(nodes)} nodes"
+    )
+    passed_over = len(nodes) - len(taking)
+    click.echo(
+        f"No node to wait for: {summary}"
+        + (f"; {passed_over} not Ready or cordoned." if passed_over else ".")
+    )
+    return 0
+
+
+def _give_way(cause: str) -> None:
+    click.echo(f"akash-ext: {printable(cause)}; letting the inventory operator start", err=True)
