@@ -24,6 +24,7 @@ _HINTS = (
         "retype the line: it has an invisible character",
     ),
     (r"^[^#]*[\u2010-\u2015\u2212]", "write a plain hyphen (-) for the dash"),
+    (r"^\s*```", "take out the code fence that was pasted with it"),
     (r"^\s*(?:;|//)", "a comment starts with #"),
     (r"^\s*[\w-]+\s*:", "TOML has `key = value` under a `[table]`, where YAML has `key: value`"),
     (r"=\s*(?i:true|false|yes|no|on|off)\s*(?:#|$)", "a switch is true or false, in lower case"),

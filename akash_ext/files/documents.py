@@ -73,10 +73,10 @@ class Documents:
 
     def why_not_understood(self) -> str:
         kinds = sorted(kind for kind in self._passed_over if _WORD.fullmatch(kind))
-        if not kinds:
+        if not self._passed_over:
             return "it is neither `kubectl get` output, /status nor /v1/inventory"
         return (
-            f"it holds only objects of kind {', '.join(kinds[:5])}; "
+            f"it holds only objects of kind {', '.join(kinds[:5]) or '?'}; "
             "expected pods, nodes, namespaces, storage classes or the agents' Leases"
         )
 

@@ -8,10 +8,10 @@ from akash_ext.errors import InputError
 from akash_ext.files import recognising
 from akash_ext.files.cleaning import clean, clean_blocks, clean_whole
 from akash_ext.files.documents import Documents
-from akash_ext.files.json_documents import START, split_json
 from akash_ext.files.limits import BLOCK_BYTES, JSON_BYTES, YAML_BYTES
 from akash_ext.files.logs import readers_for
 from akash_ext.files.opening import STDIN, peek, read_chunks
+from akash_ext.files.parts import split_parts
 from akash_ext.files.saved import Saved
 
 
@@ -32,20 +32,14 @@ def _read(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes]) -> Non
     if form := recognising.other_form(first):
         raise InputError(form)
     head, is_whole = clean(first), len(first) < BLOCK_BYTES
-    json_at, yaml_at = recognising.json_start(head), recognising.yaml_start(head)
-    starts = [at for at in (json_at, yaml_at[0] if yaml_at else None) if at is not None]
+    start, is_yaml = recognising.document_start(head) or (None, False)
     # What stands before a document decides, since a long log may quote one.
-    readers = readers_for(head[: min(starts, default=len(head))])
+    readers = readers_for(head[:start])
     if readers and not is_whole:
         readers[0](saved, clean_blocks(chunks))
-    elif yaml_at and yaml_at[0] == min(starts):
-        # Only YAML pays for importing its parser.
-        from akash_ext.files.yaml_documents import split_yaml
-
-        text = clean_whole(chunks, YAML_BYTES, "YAML; `-o json` may be larger")
-        _read_parts(saved, name, [head[: yaml_at[0]]], split_yaml(text, *yaml_at))
-    elif starts or (not readers and START.search(head)):
-        _read_parts(saved, name, split_json(clean_whole(chunks, JSON_BYTES, "JSON")))
+    elif start is not None or (not readers and recognising.ANY_JSON.search(head)):
+        limit, form = (YAML_BYTES, "YAML") if is_yaml else (JSON_BYTES, "JSON")
+        _read_parts(saved, name, split_parts(clean_whole(chunks, limit, form)))
     elif readers:
         for reader in readers:
             reader(saved, [head + b"\n"])
@@ -53,10 +47,10 @@ def _read(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes]) -> Non
         raise InputError(recognising.why_unrecognised(head))
 
 
-def _read_parts(saved: Saved, name: str, *parts: Iterable[Raw | bytes]) -> None:
+def _read_parts(saved: Saved, name: str, parts: Iterable[Raw | bytes]) -> None:
     """A saved terminal session can hold logs between its documents."""
     documents, has_logs = Documents(saved, name), False
-    for part in (part for some in parts for part in some):
+    for part in parts:
         if isinstance(part, Raw):
             documents.read(part)
             continue

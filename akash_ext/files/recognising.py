@@ -2,11 +2,15 @@
 
 import re
 
-from akash_ext.files.json_documents import LINE_START
-
 _KEYS = rb"(?:apiVersion|kind|items|metadata|cluster|inventory|available|nodes|bidengine|address)"
-_OUR_JSON = re.compile(LINE_START + rb'(?:\[\s*+)?\{\s*+"' + _KEYS + rb'"\s*+:', re.MULTILINE)
-_OUR_YAML = re.compile(rb'^( {0,8})(?:- )?"?' + _KEYS + rb'"?:(?: +\S+)? *$', re.MULTILINE)
+# Output also starts right behind curl's progress meter.
+_LINE_START = rb"(?m)(?:^[ \t]*+|(?<=--:--:-- ) *+[\d.]++[kM]?)"
+_OUR_JSON = re.compile(_LINE_START + rb'(?:\[\s*+)?\{\s*+"(?:spec|status|' + _KEYS + rb')"\s*+:')
+ANY_JSON = re.compile(
+    _LINE_START + rb"""(?=\{\s*+(?:"(?![A-Z_]|level")|[}'/]|\Z|\xe2\x80)|\[\s*+[{\]])"""
+)
+"""Neither a log in JSON, nor a log's `[  12.3]`, nor a prompt's `[me@host`."""
+_OUR_YAML = re.compile(rb"(?m)^( {0,8})(?:- )?" + _KEYS + rb":(?: ++\S++)? *+$")
 _PROMPT = re.compile(rb"(?:\S*[@:]\S*.{0,200}[$#%>]|[$#%>]|PS .{0,200}>)(?: |$)|```")
 _OTHER_FORMS = (
     (rb"\APK\x03\x04", "a zip archive or an office document; unpack it, or save it as plain text"),
@@ -30,24 +34,26 @@ _HINTS = (
 )
 
 
-def json_start(head: bytes) -> int | None:
-    """Where a document of ours begins. A log can be JSON too, but has other keys."""
-    found = _OUR_JSON.search(head)
-    return found.start() if found else None
+def document_start(head: bytes) -> tuple[int, bool] | None:
+    """Where the first document with one of our keys begins, and whether it is YAML."""
+    any_json = ANY_JSON.search(head)
+    if yaml := yaml_start(head, 0, any_json.start() if any_json else len(head)):
+        return yaml[0], True
+    ours = _OUR_JSON.search(head)
+    return (ours.start(), False) if ours else None
 
 
-def yaml_start(head: bytes) -> tuple[int, int] | None:
-    """Where a document of ours begins, and by how much it is indented."""
-    found = _OUR_YAML.search(head)
+def yaml_start(text: bytes | bytearray, start: int, end: int) -> tuple[int, int] | None:
+    """Where the first YAML document in that range begins, and by how much it is indented."""
+    found = _OUR_YAML.search(text, start, end)
     if not found:
         return None
-    start, margin = found.start(), len(found[1])
+    begin, margin = found.start(), len(found[1])
     # Its first key may be another one.
-    for line in reversed(head[:start].splitlines(keepends=True)):
-        if not re.match(rb" {%d}(?: |- |[a-z]\w*:\s)" % margin, line):
-            break
-        start -= len(line)
-    return start, margin
+    yaml_line = re.compile(rb" {%d}(?: |- |[a-z]\w*:\s)" % margin)
+    while begin > start and yaml_line.match(text, above := text.rfind(b"\n", 0, begin - 1) + 1):
+        begin = max(above, start)
+    return begin, margin
 
 
 def other_form(raw: bytes) -> str | None:

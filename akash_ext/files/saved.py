@@ -38,7 +38,8 @@ class Saved:
         """An order's lines may span two files of a rotated log."""
         self.sources.add("provider-log")
         for order in orders:
-            self.orders[order.id] = _filled(order, self.orders.get(order.id))
+            both = _filled(order, self.orders.get(order.id))
+            self.orders[order.id] = replace(both, held=both.held and not both.released_at)
 
     def add_report(self, report: AgentReport) -> None:
         self.sources.add("agents")

@@ -8,9 +8,9 @@ import msgspec
 import yaml
 from msgspec import Raw
 
-from akash_ext.errors import InputError
 from akash_ext.files.limits import MIB, YAML_ALIAS_BYTES, YAML_DEPTH
 
+NOT_VALID = "is not valid; is it cut off, wrapped or re-indented?"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?", re.ASCII)
 _WORDS = {
@@ -18,26 +18,24 @@ _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), b"true"),
     **dict.fromkeys(("false", "False", "FALSE"), b"false"),
 }
-# At the margin, and neither a key, an item nor a comment: a shell prompt or a code fence.
-_PROMPT = re.compile(rb"\n(?![\s#]|-\s|---|\"?[\w.-]+\"?:(?:\s|\Z)|\Z)[^\n]*")
 _TERMINAL_CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
 
 
-def split_yaml(text: bytearray, start: int, margin: int) -> Iterator[Raw]:
-    """The documents from `start` on, where all lines are indented by `margin`."""
-    # Blank lines stand for what came before, so that errors have the file's line numbers.
-    body = b"\n" * text.count(b"\n", 0, start) + bytes(memoryview(text)[start + margin :])
-    text.clear()
-    if margin:
-        body = body.replace(b"\n" + b" " * margin, b"\n")
-    body = _PROMPT.sub(b"\n---", body).translate(None, _TERMINAL_CONTROLS)
+class YamlFault(Exception):
+    """`cause` follows "its YAML". `line` counts from 0."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        self.line, self.cause = line, cause
+
+
+def split_yaml(text: bytes) -> Iterator[Raw]:
     try:
-        yield from _Rewriter().documents(yaml.parse(body, Loader=_Loader))
+        events = yaml.parse(text.translate(None, _TERMINAL_CONTROLS), Loader=_Loader)
+        yield from _Rewriter().documents(events)
     except yaml.YAMLError as error:
         # The library's own text quotes the line, which may hold a tenant's secret.
         mark = getattr(error, "problem_mark", None)
-        where = f" on line {mark.line + 1}" if mark else ""
-        raise InputError(f"not valid YAML{where}; is it cut off, wrapped or re-indented?") from None
+        raise YamlFault(mark.line if mark else 0, NOT_VALID) from None
 
 
 @dataclass(slots=True)
@@ -142,6 +140,5 @@ def _scalar(event: yaml.ScalarEvent, is_key: bool) -> bytes:
     return msgspec.json.encode(value)
 
 
-def _refusal(event: yaml.Event, cause: str) -> InputError:
-    line = event.start_mark.line + 1 if event.start_mark else 1
-    return InputError(f"on line {line} its YAML {cause}")
+def _refusal(event: yaml.Event, cause: str) -> YamlFault:
+    return YamlFault(event.start_mark.line if event.start_mark else 0, cause)

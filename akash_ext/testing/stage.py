@@ -31,11 +31,15 @@ class Stage:
 
 
 def _after(node: Node, change: HoldChange) -> Node:
-    closing = change.step == "set"
-    if closing or (change.step == "lift" and node.held):
-        if change.hold.kind == "cordon":
-            node = replace(node, unschedulable=closing)
-        else:
-            others = tuple(key for key in node.taints if key != HOLD)
-            node = replace(node, taints=(*others, HOLD) if closing else others)
-    return replace(node, hold=None if change.step == "lift" else change.hold)
+    if change.step == "amend":
+        return replace(node, hold=change.hold)
+    hold = change.hold if change.step == "set" else None
+    kind = hold.kind if hold else None
+    our_cordon = node.held and node.hold is not None and node.hold.kind == "cordon"
+    others = tuple(key for key in node.taints if key != HOLD)
+    return replace(
+        node,
+        hold=hold,
+        unschedulable=kind == "cordon" or (node.unschedulable and not our_cordon),
+        taints=(*others, HOLD) if kind == "taint" else others,
+    )
