@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 
 from msgspec.structs import replace
 
 from akash_ext import (
     AgentReport,
     GpuEvent,
+    Order,
+    OrderUnit,
     Pod,
     PublishEvent,
     RefreshInventory,
@@ -15,7 +18,7 @@ from akash_ext import (
     RestartInventory,
 )
 from akash_ext.demo.story import Story
-from akash_ext.testing import Replay, make_inventory, make_node, make_pod, make_status
+from akash_ext.testing import START, Replay, make_inventory, make_node, make_pod, make_status
 
 _EIGHT_GPUS = Resources(cpu=32_000, gpu=8, memory=2**38)
 _GPU_LOST = "Pod was rejected: Allocate failed due to error getting NVLink: GPU is lost"
@@ -28,7 +31,7 @@ class Incident:
 
 
 def _silent_exit(story: Story) -> str:
-    replay, pod = story.replay, make_pod("vllm-0", gpus=1)
+    replay, pod = story.replay, make_pod("vllm-0", gpus=1, running_since=START - timedelta(hours=2))
     replay.put(make_node(), pod)
     story.see("The container vllm exits with 137 and restarts. Its own log does not say why.")
     replay.exit(pod, 137, "Error")
@@ -95,7 +98,7 @@ def _lost_gpu(story: Story) -> str:
             story.see("The node's agent reports Xid 79 from the kernel log.")
             replay.change_node("node1", agent=AgentReport(boot_id="boot-1", events=(lost,)))
         replay.advance(1)
-    story.see("The operator reboots node1, and all 8 GPUs come back.")
+    story.see("A person reboots node1, and all 8 GPUs come back.")
     healthy = AgentReport(boot_id="boot-2")
     replay.change_node("node1", boot_id="boot-2", ready_since=replay.now, agent=healthy)
     replay.advance(3600)

@@ -9,10 +9,12 @@ from akash_ext.config.schema import Config
 from akash_ext.contract.findings import Change
 from akash_ext.contract.hookspecs import PROJECT
 from akash_ext.contract.requests import BUILT_IN_ACTIONS, ActionRecord, PublishEvent
+from akash_ext.facts.orders import Order
 from akash_ext.testing import START, Replay
 
 # Not notify or a stranger's plugin: they would send real alerts and run real commands.
 _PLUGINS = ("gpu-health", "inventory-gate", "reservation-release", "pod-status")
+_NOT_DONE = ("held", "failed")
 
 
 class Entry(NamedTuple):
@@ -34,6 +36,11 @@ class Story:
         """Tell of a fact, before putting it into the replay."""
         self._catch_up()
         self._entries.append(Entry(self.replay.now - START, "seen", text))
+
+    def ask(self, order: Order) -> None:
+        """As the price script would."""
+        if refusal := self.replay.screen(order):
+            self._entries.append(Entry(self.replay.now - START, "decided", f"no bid: {refusal}"))
 
     def entries(self) -> list[Entry]:
         self._catch_up()
@@ -63,9 +70,12 @@ def _decisions(changes: list[Change]) -> Iterator[_Placed]:
 
 
 def _deeds(actions: list[ActionRecord]) -> Iterator[_Placed]:
+    ran = [action.request for action in actions if action.result not in _NOT_DONE]
     for action in actions:
         request, at = action.request, action.started_at
-        if action.result in ("held", "failed"):
+        if action.result in _NOT_DONE:
+            if request in ran:  # it only had to wait its turn
+                continue
             entry = Entry(at - START, "held", f"{action.summary} ({action.detail})")
         elif isinstance(request, PublishEvent):
             entry = Entry(at - START, "done", f'tell the tenant: "{request.note}"')

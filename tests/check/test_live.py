@@ -12,7 +12,9 @@ def test_a_live_check_sees_what_saved_files_show_and_never_writes(rig):
     lease = rig.add_lease("vllm", gpu=1)
     rig.kubelet.exit_container(rig.pod(lease), 137)
     eventually(lambda: provider.available("gpu"), equals=7)
+    provider.operator.settle()
     provider.order(gpu=2).close()
+    eventually(lambda: provider.available("gpu"), equals=5)
     product = rig.product({"actions": {"allow": ["publish-event", "refresh-inventory", "cordon"]}})
     rig.audit.mark()
 

@@ -107,7 +107,7 @@ def test_which_namespaces_are_leases(check, items, leases):
 
 
 def test_a_storm_shows_in_a_file_of_pods_alone(check):
-    message = "Pod was rejected: Allocate failed due to no healthy devices present"
+    message = "Pod was rejected: Allocate failed due to error getting NVLink: GPU is lost"
     rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
     pods = [pod(f"web-{n}", requests={"nvidia.com/gpu": 1}, **rejected) for n in range(50)]
     for each in pods:
