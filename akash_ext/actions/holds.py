@@ -1,11 +1,11 @@
 """Setting and lifting our cordon or taint, with its record, its condition and its Event."""
 
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 
+from akash_ext.actions.cordon_rules import has_our_cordon
 from akash_ext.actions.events import event_body
 from akash_ext.actions.jobs import HoldChange
 from akash_ext.clock import whole_time
@@ -19,22 +19,28 @@ from akash_ext.log import log
 from akash_ext.state.budgets import Deferred
 from akash_ext.tracking.schedule import digest
 
-_SWAP_ATTEMPTS = 5
+_SWAP_ATTEMPTS = 6
+_TAINT = {"key": HOLD, "effect": "NoSchedule"}
 # Kubernetes keeps the Events of nodes here.
 NODE_EVENTS_NAMESPACE = "default"
 
 
 def change_hold(kube: Kube, seen: Node, change: HoldChange, reason: str, now: datetime) -> Outcome:
     path = NODES.path(name=seen.name)
+    # On a lift the condition goes first: after a crash, only a hold would bring us back here.
+    condition_first = change.step == "lift"
     for _ in range(_SWAP_ATTEMPTS):
         raw = kube.read(path)
         node = decode_node(raw)
         if _what_matters(node) != _what_matters(seen):
             break
+        if condition_first and FAULT_CONDITION in node.conditions:
+            condition_first = False
+            _write_condition(kube, node, {"$patch": "delete"})
+            continue
         with tolerate(409):
             kube.patch(path, _patch(msgspec.json.decode(raw), node, change))
-            if change.step != "amend":
-                _announce(kube, node, change, reason, now)
+            _announce(kube, node, change, reason, now)
             return "worked"
     raise Deferred("the node has changed since it was judged", timedelta(seconds=0.2))
 
@@ -44,38 +50,45 @@ def _what_matters(node: Node) -> object:
 
 
 def _patch(current: dict[str, Any], node: Node, change: HoldChange) -> dict[str, Any]:
-    lifting = change.step == "lift"
-    record = None if lifting else msgspec.json.encode(change.hold).decode()
+    record = None if change.step == "lift" else msgspec.json.encode(change.hold).decode()
     version = current["metadata"]["resourceVersion"]
-    patch: dict[str, Any] = {
-        "metadata": {"resourceVersion": version, "annotations": {HOLD: record}}
-    }
+    metadata = {"resourceVersion": version, "annotations": {HOLD: record}}
+    if change.step == "amend":
+        return {"metadata": metadata}
+    kind = change.hold.kind if change.step == "set" else None
+    spec: dict[str, Any] = {}
     # Once a person has lifted ours, whatever cordon is there now is theirs.
-    if change.step == "set" or (lifting and node.held):
-        if change.hold.kind == "cordon":
-            patch["spec"] = {"unschedulable": None if lifting else True}
-        else:
-            taints = [t for t in current["spec"].get("taints") or () if t["key"] != HOLD]
-            taints += [] if lifting else [{"key": HOLD, "effect": "NoSchedule"}]
-            patch["spec"] = {"taints": taints}
-    return patch
+    if kind == "cordon" or has_our_cordon(node):
+        spec["unschedulable"] = True if kind == "cordon" else None
+    if kind == "taint" or HOLD in node.taints:
+        others = [t for t in current.get("spec", {}).get("taints") or () if t["key"] != HOLD]
+        spec["taints"] = [*others, _TAINT] if kind == "taint" else others
+    return {"metadata": metadata, "spec": spec}
 
 
 def _announce(kube: Kube, node: Node, change: HoldChange, reason: str, now: datetime) -> None:
     """The hold stands or falls without these, so failing here must not have it done again."""
-    lifting = change.step == "lift"
-    word = "Lifted" if lifting else f"{change.hold.kind.title()}ed"
-    condition = {"type": FAULT_CONDITION, "$patch": "delete"}
-    if not lifting:
-        condition = {"type": FAULT_CONDITION, "status": "True", "reason": word, "message": reason}
-        condition["lastTransitionTime"] = whole_time(now)
+    word = "Lifted" if change.step == "lift" else f"{change.hold.kind.title()}ed"
+    if change.step == "set" or (change.step == "amend" and node.held):
+        since = whole_time(change.hold.since)
+        fields = {"status": "True", "reason": word, "message": reason, "lastTransitionTime": since}
+        _write_condition(kube, node, fields)
+    elif change.step == "lift" and FAULT_CONDITION in node.conditions:
+        _write_condition(kube, node, {"$patch": "delete"})
+    # Taking away the record of a hold that a person has lifted is no news.
+    if change.step == "set" or (change.step == "lift" and node.held):
+        regarding = {"kind": "Node", "name": node.name or "", "uid": node.uid}
+        name = f"akash-ext.{digest([node.name, now])}"
+        body = event_body(name, regarding, f"AkashExt{word}", reason, change.step == "set", now)
+        try:
+            kube.create(EVENTS.path(NODE_EVENTS_NAMESPACE), body)
+        except Unavailable as error:
+            log().warning("node Event not published", node=node.name, error=str(error))
+
+
+def _write_condition(kube: Kube, node: Node, fields: dict[str, str]) -> None:
+    status = {"status": {"conditions": [{"type": FAULT_CONDITION, **fields}]}}
     try:
-        status = {"status": {"conditions": [condition]}}
         kube.patch(NODES.path(name=node.name) + "/status", status, strategic=True)
     except Unavailable as error:
         log().warning("node condition not written", node=node.name, error=str(error))
-    with suppress(Unavailable):
-        regarding = {"kind": "Node", "name": node.name or "", "uid": node.uid}
-        name = f"akash-ext.{digest([node.name, now])}"
-        body = event_body(name, regarding, f"AkashExt{word}", reason, not lifting, now)
-        kube.create(EVENTS.path(NODE_EVENTS_NAMESPACE), body)

@@ -57,7 +57,10 @@ def _advice(case: Case, device: Device) -> str:
     elif worst.from_earlier_boot:
         outlook = f"A reboot has not ended it; {case.clear_command} does."
     else:
-        outlook = "A workload can provoke this, so the node stays open until a probe confirms it."
+        outlook = (
+            "A workload can provoke this, so the node stays open unless a probe confirms it. "
+            f"If the card works, run {case.clear_command}."
+        )
     return sentences(_evidence_advice(worst, bool(amd)), worst.advice, outlook, case.lease_advice)
 
 

@@ -11,9 +11,11 @@ from akash_ext_gpu_health.signs import ABSENT, CONDITION, Sign
 from akash_ext_gpu_health.xid_table import RECOVERY_XID
 
 
-def note_reboot(record: Record, undated: Mapping[str, Sign], now: datetime) -> None:
+def note_reboot(record: Record, node: Node, undated: Mapping[str, Sign], now: datetime) -> None:
     """`undated` are the signs of a report without a boot id, which would never end by itself."""
-    record.boot, record.clearing = ThisBoot(noticed_at=now), False
+    # Our clock may be behind the one that dated the old boot's dead pods.
+    began = max([now, *(pod.created_at for pod in node.rejections if pod.created_at)])
+    record.boot, record.clearing = ThisBoot(began=began), False
     record.states = {
         key: replace(sign, from_earlier_boot=True)
         for key, sign in record.states.items()
@@ -29,7 +31,7 @@ def note_clear(record: Record, at: datetime) -> None:
     record.cleared_at, record.clearing = at, True
     record.cleared |= {key: sign.count for key, sign in (boot.grave | record.states).items()}
     record.strikes, record.verdicts = [], {}
-    record.boot = ThisBoot(noticed_at=boot.noticed_at, reset=boot.reset, cards=boot.cards)
+    record.boot = ThisBoot(began=boot.began, reset=boot.reset, cards=boot.cards)
 
 
 def clear_reported(record: Record, node: Node, signs: Mapping[str, Sign], now: datetime) -> None:

@@ -22,7 +22,7 @@ def gather(record: Record, node: Node, settings: Settings, now: datetime) -> lis
     report = record.boots.present_report(node)
     reported = {s.key: s for s in report_signs(report, settings.xids)} if report else {}
     if rebooted:
-        note_reboot(record, reported if report and not report.boot_id else {}, now)
+        note_reboot(record, node, reported if report and not report.boot_id else {}, now)
     if node.cleared_at and node.cleared_at != record.cleared_at:
         note_clear(record, node.cleared_at)
     if report and record.clearing:

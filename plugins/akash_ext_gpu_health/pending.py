@@ -116,7 +116,7 @@ def _shortfalls(pod: Pod, rooms: list[tuple[Node, Resources]]) -> list[str]:
     nearest = sorted(rooms, key=distance)[:_NODES_SHOWN]
     told = [f"{node.name} {shortfall(pod.requests, room)}" for node, room in nearest]
     if rest := len(rooms) - len(nearest):
-        told.append(f"no more room on {counted(rest, 'other node')}")
+        told.append(f"nor is there room on {counted(rest, 'other node')}")
     return told
 
 

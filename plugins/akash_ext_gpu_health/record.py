@@ -32,8 +32,8 @@ class Storm(Struct, omit_defaults=True):
 
 
 class ThisBoot(Struct, omit_defaults=True):
-    noticed_at: datetime | None = None
-    """`None` for the boot that the node was in when first seen."""
+    began: datetime | None = None
+    """When it was noticed; `None` for the boot that the node was in when first seen."""
     grave: dict[str, Sign] = {}
     """Logged signs that hold until a reset, even if the agent's report is lost."""
     reset: dict[str, int] = {}

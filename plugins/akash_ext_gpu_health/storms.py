@@ -25,7 +25,7 @@ def says_gpu_query_failed(pod: Pod) -> bool:
 
 def rejections_that_count(record: Record, node: Node) -> list[tuple[Pod, datetime]]:
     """Those since the node booted and since `clear-fault`, each with its time."""
-    booted = record.boot.noticed_at or (node.ready_since if node.ready else None)
+    booted = record.boot.began or (node.ready_since if node.ready else None)
     floor = max(filter(None, (booted, node.cleared_at)), default=None)
     dated = ((pod, pod.created_at) for pod in node.rejections)
     return [(pod, at) for pod, at in dated if at and (floor is None or at > floor)]
