@@ -21,11 +21,13 @@ def findings_about(teller: Teller, lease: Lease, recent: timedelta) -> Iterator[
     exited, blocked = _exited(teller, recent), _blocked(teller)
     troubled = bool(teller.service.overdue(teller.now) or (exited and exited.severity != "info"))
     # The finding about exits lasts the longer, so where there are both it keeps the summary.
-    carrier = exited or blocked
+    carrier, name = exited or blocked, teller.service.name
     for finding in filter(None, (exited, blocked)):
         events = (*teller.single_events(), *teller.summary(troubled)) if finding is carrier else ()
-        details = {"lease": lease.id and str(lease.id), "service": finding.key, **finding.details}
-        yield replace(finding, namespace=lease.namespace, details=details, requests=events)
+        details = {"lease": lease.id and str(lease.id), "service": name, **finding.details}
+        # Under another key the warning closes, so that each bout of trouble is alerted anew.
+        key = f"{name}/past" if finding.severity == "info" else name
+        yield replace(finding, namespace=lease.namespace, key=key, details=details, requests=events)
 
 
 def _exited(teller: Teller, recent: timedelta) -> Finding | None:
@@ -34,12 +36,10 @@ def _exited(teller: Teller, recent: timedelta) -> Finding | None:
         return None
     exit, said = service.failures[-1].exit, service.failures[-1].diagnosis
     looping = service.is_looping(now)
-    down = any(pod.exits and not pod.running_since for pod in service.live_pods)
     tally = notes.tally(service.name, service.exit_count, exit)
     return Finding(
         code="service-exited",
-        severity="warning" if looping or down or now < exit.at + recent else "info",
-        key=service.name,
+        severity="warning" if looping or service.is_down or now < exit.at + recent else "info",
         message=notes.sentences(
             f"{tally}: {notes.outcome(exit)}.", said.cause, notes.LOOPING if looping else ""
         ),
@@ -66,7 +66,6 @@ def _blocked(teller: Teller) -> Finding | None:
         return Finding(
             code="service-cannot-start",
             severity="warning",
-            key=service.name,
             message=f"{notes.cannot_start(service.name, waiting)} {said.cause}",
             advice=_advice(said, pod.node),
             details={"pod": pod.name, "node": pod.node, "side": said.side},
@@ -78,7 +77,6 @@ def _blocked(teller: Teller) -> Finding | None:
     return Finding(
         code="service-cannot-start",
         severity="info",
-        key=service.name,
         message=f"{service.name} is no longer kept from starting.",
         details={"pod": blockage.pod, "node": None, "side": blockage.diagnosis.side},
         for_tenant=blockage.diagnosis,

@@ -83,7 +83,7 @@ def _evicted(exit: Exit, message: str) -> Diagnosis:
 
 def _why_rejected(exit: Exit) -> str:
     if exit.reason == "UnexpectedAdmissionError" and exit.limits.gpu:
-        return " because it could not hand it a working GPU"
+        return " because it had no working GPU for it"
     if (exit.reason or "").startswith("OutOf"):
         return " because it had no room for it"
     return ""

@@ -50,6 +50,13 @@ class Service(Struct, frozen=True, kw_only=True):
         starts = [None if pod.init else pod.running_since for pod in self.live_pods]
         return max(filter(None, starts)) if starts and all(starts) else None
 
+    @property
+    def is_down(self) -> bool:
+        """A container has stopped and is not back, or nothing has replaced its dead pods."""
+        if self.pods and all(pod.ended and not pod.deleting for pod in self.pods):
+            return True
+        return any(pod.exits and not pod.running_since for pod in self.live_pods)
+
     def is_looping(self, now: datetime) -> bool:
         live = self.live_pods
         backing_off = (pod for pod in live if pod.waiting_reason == "CrashLoopBackOff")

@@ -1,6 +1,7 @@
 import pytest
 
 from akash_ext import Diagnosis, Finding, hookimpl
+from akash_ext.state.records import SHAPES
 from tests.pod_status.statuses import (
     SECRET,
     container,
@@ -188,6 +189,7 @@ def test_what_is_no_failure_is_not_reported(healthy):
     replay.advance(7200)
 
     assert (replay.changes, replay.actions, replay.lease().history) == ([], [], ())
+    assert not any(replay._store.read(prefix) for prefix in SHAPES)
 
 
 class FaultOnLabel:

@@ -146,13 +146,26 @@ def test_something_stays_visible_for_as_long_as_the_lease_lives():
 
 
 def test_a_finding_is_a_warning_while_recent_or_current():
+    def warned_of():
+        return {f.details["service"] for f in replay.findings() if f.severity == "warning"}
+
     replay = start()
-    replay.put(crashed(1), pod(container(waiting("CrashLoopBackOff"), terminated(1)), name="db-0"))
+    backing_off = pod(container(waiting("CrashLoopBackOff"), terminated(1)), name="db-0")
+    replay.put(crashed(1), backing_off, rejected(name="gone-0"))
     replay.advance(HOUR - 1)
-    assert {f.key: f.severity for f in replay.findings()} == {"web": "warning", "db": "warning"}
+    assert warned_of() == {"web", "db", "gone"}
 
     replay.advance(1)
-    assert {f.key: f.severity for f in replay.findings()} == {"web": "info", "db": "warning"}
+    assert (warned_of(), len(replay.findings())) == ({"db", "gone"}, 3)
+
+
+def test_each_bout_of_trouble_opens_and_closes_a_warning():
+    replay = start()
+    crash(replay, make_pod(), 2, every=5 * HOUR)
+
+    warnings = [change.kind for change in replay.changes if change.severity == "warning"]
+    assert warnings == ["opened", "closed"] * 2
+    assert len(notes(replay, "ContainerExited")) == 2
 
 
 def test_a_crash_loop_warns_of_closure_until_it_is_over():

@@ -1,0 +1,97 @@
+from tests.rig import CANARY, consistently, eventually
+
+
+def notes(rig, lease, reason, service="web"):
+    """By the query that the provider's gateway makes for `lease-events --service`."""
+    return [event["note"] for event in rig.lease_events(lease, service, reason=reason)]
+
+
+def created(rig):
+    return rig.audit.requests(verb="create", resource="events", code=201)
+
+
+def test_with_the_plugin_off_the_tenant_is_told_nothing(rig):
+    rig.add_node("node1")
+    lease = rig.add_lease("web")
+    product = rig.start_product({"plugins": {"pod-status": {"enabled": False}}})
+
+    rig.audit.mark()
+    rig.kubelet.exit_container(rig.pod(lease), 137)
+
+    # The host stores the exit whichever plugins are on.
+    eventually(lambda: rig.audit.writes(resource="configmaps"))
+    consistently(lambda: rig.lease_events(lease, "web"), equals=[])
+    assert product.findings(plugin="pod-status") == []
+
+
+def test_an_exit_reaches_the_tenant_once_across_a_crash_and_the_loss_of_our_state(rig):
+    rig.add_node("node1")
+    lease, healthy = rig.add_lease("web", memory="16Gi"), rig.add_lease("web")
+    product = rig.start_product()
+
+    pod = rig.pod(lease)
+    pod = rig.kubelet.exit_container(pod, 137, message=CANARY, ran_for=1920, restart=False)
+    [note] = eventually(lambda: notes(rig, lease, "ContainerExited"))
+    pod = rig.kubelet.restart_container(pod)
+    [restart] = eventually(lambda: notes(rig, lease, "ContainerRestarted"))
+
+    [status] = pod["status"]["containerStatuses"]
+    exit, restarted_at = status["lastState"]["terminated"], status["state"]["running"]["startedAt"]
+    assert "exit code 137 (Error)" in note
+    assert f"started {exit['startedAt']}; finished {exit['finishedAt']}; restart count 0" in note
+    assert "killed, probably at the memory limit of 16Gi" in note
+    assert f"restarted at {restarted_at}" in restart
+    assert "restart count 1" in restart
+    assert CANARY not in note + product.output()
+
+    product.kill()
+    for kind in ("configmaps", "leases"):
+        for kept in rig.api.list(kind, "akash-ext"):
+            rig.api.delete(kept)
+    product.start().wait_ready()
+    eventually(lambda: rig.audit.requests(verb="create", resource="events", code=409))
+    assert len(created(rig)) == 2
+    assert notes(rig, lease, "ContainerExited") == [note]
+    assert rig.audit.writes(namespace=healthy.namespace) == []
+
+
+def test_a_crash_loop_ends_in_one_current_summary_and_a_stuck_pod_gets_its_own(rig):
+    rig.add_node("node1")
+    lease = rig.add_lease("web")
+    rig.start_product()
+    rig.kubelet.stuck_images["tenant.invalid/typo:1"] = "ImagePullBackOff"
+    rig.add_lease("db", dseq=lease.dseq, image="tenant.invalid/typo:1", wait=False)
+
+    pod = rig.pod(lease, "web")
+    for _ in range(4):
+        rig.kubelet.exit_container(pod, 1, restart=False)
+    eventually(lambda: "stopped 4 times" in notes(rig, lease, "ServiceSummary")[0])
+    rig.kubelet.exit_container(pod, 139, restart=False)
+    eventually(lambda: "stopped 5 times" in notes(rig, lease, "ServiceSummary")[0])
+
+    [summary] = notes(rig, lease, "ServiceSummary")
+    assert "SIGSEGV" in summary
+    assert "The provider may close the lease" in summary
+    assert len(notes(rig, lease, "ContainerExited")) == 3
+    [stuck] = eventually(lambda: notes(rig, lease, "ServiceSummary", "db"))
+    assert "The image cannot be pulled" in stuck
+
+
+def test_a_storm_in_one_lease_costs_few_writes_and_does_not_hold_up_another(rig):
+    rig.add_node("node1", gpus=1)
+    quiet = rig.add_lease("web")
+    product = rig.start_product({"plugins": {"gpu-health": {"enabled": False}}})
+    rig.kubelet.lose_card("node1")
+    noisy = rig.add_lease("web", gpu=1, wait=False)
+
+    def exits():
+        return product.findings("service-exited", namespace=noisy.namespace)[0]["details"]["exits"]
+
+    eventually(lambda: exits() >= 20)
+    rig.kubelet.exit_container(rig.pod(quiet), 137)
+    eventually(lambda: notes(rig, quiet, "ContainerExited"))
+    eventually(lambda: exits() >= 60)
+
+    eventually(lambda: len(notes(rig, noisy, "PodEnded")), equals=3)
+    assert "working GPU" in eventually(lambda: notes(rig, noisy, "ServiceSummary"))[0]
+    assert len(created(rig)) < exits() / 3
