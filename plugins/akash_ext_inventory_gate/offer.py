@@ -44,9 +44,11 @@ def _difference(
         return ("/status lists the node, and the operator does not", True) if offered else None
     if offered is None:
         return "/status lacks the node", False
-    free = (counted.allocatable - counted.allocated).floored()
+    free = counted.allocatable - counted.allocated
+    if offered.allocatable == counted.allocatable and offered.available.fits_in(free):
+        return None
     total = counted.allocatable if offered.allocatable is None else offered.allocatable
-    sides = side_by_side(counted.allocatable, total, free, offered.available)
+    sides = side_by_side(counted.allocatable, total, free.floored(), offered.available)
     for resource, (allocatable, shown, room, available) in sides:
         if is_stale(resource, allocatable, shown):
             text = f"/status has {amount(resource, shown)} allocatable"

@@ -30,12 +30,6 @@ _MISCOUNT = Cause(
     "Kubernetes shows no such use, so the operator has miscounted.",
     f"It may pass with the next change of pods. If it lasts, run {RESTART_BY_HAND}.",
 )
-_UNEXPLAINED = Cause(
-    "unknown",
-    "The usual causes are a device plugin that is down, an unhealthy GPU, dead pods and "
-    "workloads that are not Akash's.",
-    "Run akash-ext check against the cluster, or add its nodes and pods as files, for the cause.",
-)
 
 
 def check_wrapped(view: View, scene: Scene) -> Iterator[Result]:
@@ -112,7 +106,7 @@ def _details(resource: str, available: int | None, cause: Cause) -> dict[str, ob
 
 def _cause(view: View, resource: str, counted: int | None, scene: Scene) -> Cause:
     if not (node := view.node):
-        return _UNEXPLAINED
+        return _unexplained(resource)
     actual, used, dead = (
         getattr(side, resource) for side in (view.allocatable, node.used, node.dead)
     )
@@ -134,4 +128,15 @@ def _cause(view: View, resource: str, counted: int | None, scene: Scene) -> Caus
         return _DEAD_PODS
     if resource == "gpu" and actual < hardware.registered(node):
         return shortage_cause(node)
-    return _MISCOUNT if scene.has_all_pods else _UNEXPLAINED
+    return _MISCOUNT if scene.has_all_pods else _unexplained(resource)
+
+
+def _unexplained(resource: str) -> Cause:
+    usual = "dead pods that are still counted, or a miscount by the inventory operator"
+    if resource == "gpu":
+        usual = "a downed device plugin, an unhealthy GPU, dead pods, or a non-Akash workload"
+    return Cause(
+        "unknown",
+        f"The usual causes are {usual}.",
+        "Run akash-ext check against the cluster, or add its nodes and pods as files.",
+    )

@@ -74,8 +74,8 @@ def _missing(name: str, source: str, scene: Scene) -> Finding:
         severity="warning",
         key=name,
         message=f"Storage class {name} is labelled for Akash, but is not in {where}.",
-        advice="Check that cluster_storage in the inventory operator's config names it, "
-        "and that its provisioner is healthy.",
+        advice="The operator counts Rook Ceph and local-path classes only. Check the class's "
+        "provisioner, and look for its name in the operator's log.",
         details={"class": name, "cause": "not-counted"},
         sources=("storage-classes", source),
         confirm_after=scene.confirm,

@@ -81,6 +81,18 @@ def test_each_cause_is_named_and_only_a_stale_count_is_restarted(cause, code):
     assert site.restarts == (cause == "stale-count")
 
 
+def test_a_node_that_came_back_smaller_than_its_leases_is_named_as_such():
+    site = full_site()
+    size = replace(site.cluster.nodes["node1"].allocatable, memory=8 * GI)
+    site.change_node("node1", allocatable=size)
+    site.recount()
+    site.wrap()
+    site.advance(DAY)
+    details = site.only("count-impossible").details
+    assert details == {"resource": "memory", "available": -8 * GI, "cause": "node-shrunk"}
+    assert site.actions == []
+
+
 def test_a_wrapped_count_needs_no_source_but_the_provider():
     site = full_site()
     site.put(dead_pod())
@@ -97,7 +109,7 @@ def test_a_wrapped_count_needs_no_source_but_the_provider():
     [
         (2**64 - 48_000, -48_000),
         (18446744073709552000, None),
-        (18446744073709504000, None),
+        (18446744073709505000, None),
         (64_001, 64_001),
         (-5, -5),
     ],

@@ -105,8 +105,8 @@ def status_with(node):
 
 
 def test_a_float_keeps_the_digits_that_were_printed():
-    (node,) = decode_status(status_with(b'{"cpu":1.8446744073709504e+19}')).nodes
-    assert node.available.cpu == 18446744073709504000
+    (node,) = decode_status(status_with(b'{"cpu":1.8446744073709505e+19}')).nodes
+    assert node.available.cpu == 18446744073709505000
 
 
 @pytest.mark.parametrize(

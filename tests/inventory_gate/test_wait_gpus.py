@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from akash_ext.state.shelf import Document
+from tests.agent.machine import A, add_device
 from tests.rig import Product, eventually, free_port, objects, program
 from tests.rig.product import EXECUTABLE
 
@@ -22,6 +24,11 @@ def shell(command, kubeconfig, cwd, **env):
     return subprocess.run(
         command, env=env | {"HOME": str(cwd)}, cwd=cwd, capture_output=True, text=True, timeout=90
     )
+
+
+def stored_state(rig):
+    shards = rig.api.list("configmaps", "akash-ext", "akash-ext.io/role=state")
+    return str([Document(shard).content(dict) for shard in shards])
 
 
 def init_command():
@@ -65,7 +72,7 @@ def test_it_waits_for_allocatable_gpus_with_no_provider_and_never_writes(rig):
 def test_it_uses_the_count_that_run_remembered_and_the_wrapper_obeys_it(rig):
     rig.add_node("node1", gpus=8, labels=NO_AKASH_LABELS)
     product = rig.start_product()
-    eventually(lambda: "gpus/node1" in str(rig.api.list("configmaps", "akash-ext")))
+    eventually(lambda: "gpus/node1" in stored_state(rig))
     product.stop()
 
     def wrapped(**env):
@@ -78,6 +85,15 @@ def test_it_uses_the_count_that_run_remembered_and_the_wrapper_obeys_it(rig):
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "node1 should have at least 8 GPUs" in refused.stderr
     assert wrapped(START_ANYWAY="1").stdout == "a  b\n"
+
+
+def test_it_waits_for_a_card_that_only_the_agent_has_seen(rig):
+    rig.add_node("node1")
+    agent = rig.product()
+    add_device(agent.sysfs, A)
+    agent.start("agent", "--node", "node1")
+    eventually(lambda: rig.api.list("leases", "akash-ext"))
+    eventually(lambda: rig.command("wait-gpus", "--timeout", "0").returncode, equals=1)
 
 
 def test_the_init_container_applies_and_waits_only_where_waiting_helps(rig):
