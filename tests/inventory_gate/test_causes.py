@@ -89,7 +89,7 @@ def test_a_node_that_came_back_smaller_than_its_leases_is_named_as_such():
     site.wrap()
     site.advance(DAY)
     details = site.only("count-impossible").details
-    assert details == {"resource": "memory", "available": -8 * GI, "cause": "node-shrunk"}
+    assert details == {"resource": "memory", "available": -24 * GI, "cause": "node-shrunk"}
     assert site.actions == []
 
 
