@@ -85,14 +85,13 @@ class Judge:
     def _note(self, changes: Changes) -> None:
         if "kubernetes" in changes.sources:
             self.owe_everything()
-        self._owe(NODE_HOOK, self._world.cluster.nodes if changes.sources else ())
         self._owe(NODE_HOOK, changes.nodes)
         self._owe(LEASE_HOOK, changes.leases)
         placing = bool(changes.nodes) or changes.pending_pods or changes.lease_list
         if placing:
             self._owe(NODE_HOOK, self._tracker.subjects(NODE_HOOK))
         if changes.sources:
-            self._owe(NODE_HOOK, self._tracker.subjects(NODE_HOOK))
+            self._owe(NODE_HOOK, {*self._world.cluster.nodes, *self._tracker.subjects(NODE_HOOK)})
             self._owe(LEASE_HOOK, self._tracker.subjects(LEASE_HOOK))
         if placing or changes.cluster or changes.sources:
             self._owe_cluster_hooks(CLUSTER_HOOKS)

@@ -1,6 +1,7 @@
 """What the provider offers in `/status`, and what its inventory operator counts."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 from msgspec import Struct
 
@@ -20,8 +21,9 @@ class OfferedNode(Struct, frozen=True, kw_only=True):
         printed = self.available.as_dict()[resource]
         if printed < 2**63:
             return printed
-        # Tools that hold numbers as floats print 2**64 - 1 as 18446744073709552000.
-        return printed - 2**64 if printed < 2**64 else None
+        # `jq` and browsers print a float's shortest digits: 2**64 - 1 as 18446744073709552000.
+        rounded = printed >= 2**64 or Decimal(repr(float(printed))) == printed
+        return None if rounded else printed - 2**64
 
 
 class Reservation(Struct, frozen=True, kw_only=True):

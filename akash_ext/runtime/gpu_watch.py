@@ -11,9 +11,6 @@ from msgspec.structs import replace
 from akash_ext.backoff import backoff
 from akash_ext.clock import system_time
 from akash_ext.config.schema import Config
-from akash_ext.decode.agent_report import ROLE_AGENT, Heartbeat, decode_heartbeat
-from akash_ext.decode.nodes import decode_node
-from akash_ext.decode.pods import decode_pod
 from akash_ext.engine.one_pass import judge_once
 from akash_ext.engine.report import Report
 from akash_ext.errors import Unavailable
@@ -21,8 +18,8 @@ from akash_ext.hooks.loader import HOST, load_plugins
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.kube import client
 from akash_ext.kube.watch import Collection, Watch
-from akash_ext.labels import ROLE, SERVICE
-from akash_ext.sources.kubernetes import WAITING
+from akash_ext.labels import SERVICE
+from akash_ext.sources.kubernetes import WAITING, agent_collection, node_collection, pod_collection
 from akash_ext.sources.world import World
 from akash_ext.state import control
 from akash_ext.state.shelf import Damaged, NewerFormat, Shelf
@@ -89,39 +86,15 @@ class GpuWatch:
     def _all_readers(self) -> dict[str, Callable[[threading.Event], None]]:
         world = self._world
         collections: dict[str, Collection[Any]] = {
-            "nodes": Collection(
-                client.NODES.path(),
-                decode_node,
-                world.replace_nodes,
-                world.put_node,
-                lambda node: world.remove_node(node.name or ""),
-            ),
-            "pods": Collection(
-                client.PODS.path(),
-                decode_pod,
-                world.replace_pods,
-                world.put_pod,
-                world.remove_pod,
-                _OTHER_LIVE_PODS,
-            ),
-            "the agents' reports": Collection(
-                client.LEASES.path(self._config.state.namespace),
-                decode_heartbeat,
-                self._put_heartbeats,
-                world.put_heartbeat,
-                lambda beat: world.put_report(beat.node, None),
-                {"labelSelector": f"{ROLE}={ROLE_AGENT}"},
-            ),
+            "nodes": node_collection(world),
+            "pods": pod_collection(world, _OTHER_LIVE_PODS),
+            "the agents' reports": agent_collection(world, self._config.state.namespace),
         }
         watches = {
             name: Watch(self._kube, collection, partial(self._report, name)).follow
             for name, collection in collections.items()
         }
         return {**watches, "remembered counts": self._read_state}
-
-    def _put_heartbeats(self, beats: list[Heartbeat]) -> None:
-        for beat in beats:
-            self._world.put_heartbeat(beat)
 
     def _read_state(self, stop: threading.Event) -> None:
         failures = 0

@@ -1,6 +1,6 @@
 """The collections that we follow, and the sources that they make up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,6 +17,8 @@ from akash_ext.decode.objects import (
     decode_storage_class,
 )
 from akash_ext.decode.pods import decode_pod
+from akash_ext.facts.nodes import Node
+from akash_ext.facts.pods import Pod
 from akash_ext.kube import client
 from akash_ext.kube.watch import Collection, Watch
 from akash_ext.labels import ROLE
@@ -57,24 +59,6 @@ class KubernetesSources:
             self._put_namespace,
             lambda namespace: world.remove_lease(namespace.name),
         )
-        nodes = Collection(
-            client.NODES.path(),
-            decode_node,
-            world.replace_nodes,
-            world.put_node,
-            lambda node: world.remove_node(node.name or ""),
-        )
-        pods = Collection(
-            client.PODS.path(), decode_pod, world.replace_pods, world.put_pod, world.remove_pod
-        )
-        agents = Collection(
-            client.LEASES.path(ours),
-            decode_heartbeat,
-            self._replace_heartbeats,
-            world.put_heartbeat,
-            lambda beat: world.put_report(beat.node, None),
-            {"labelSelector": f"{ROLE}={ROLE_AGENT}"},
-        )
         classes = _table(
             client.STORAGE_CLASSES.path(),
             decode_storage_class,
@@ -95,9 +79,9 @@ class KubernetesSources:
         )
         return [
             ("kubernetes", namespaces),
-            ("kubernetes", nodes),
-            ("kubernetes", pods),
-            ("agents", agents),
+            ("kubernetes", node_collection(world)),
+            ("kubernetes", pod_collection(world)),
+            ("agents", agent_collection(world, ours)),
             ("storage-classes", classes),
             ("provider-workload", workload),
             ("state", orders),
@@ -109,13 +93,6 @@ class KubernetesSources:
         else:
             self._world.remove_lease(namespace.name)
 
-    def _replace_heartbeats(self, beats: list[Heartbeat]) -> None:
-        with self._world.lock:
-            for node in self._world.agents.reports.keys() - {beat.node for beat in beats}:
-                self._world.put_report(node, None)
-            for beat in beats:
-                self._world.put_heartbeat(beat)
-
     def _set_documents(self, documents: dict[str, Document]) -> None:
         self.set_aside = tuple(sorted(n for n, d in documents.items() if d.role == DAMAGED))
         found = documents.get(control.NAME)
@@ -125,6 +102,36 @@ class KubernetesSources:
         except (Damaged, NewerFormat) as error:
             said, self.control_error = self._world.control, error
         self._world.set_control(said)
+
+
+def node_collection(world: World) -> Collection[Node]:
+    def remove(node: Node) -> None:
+        world.remove_node(node.name or "")
+
+    return Collection(client.NODES.path(), decode_node, world.replace_nodes, world.put_node, remove)
+
+
+def pod_collection(world: World, selectors: Mapping[str, str] | None = None) -> Collection[Pod]:
+    path, only = client.PODS.path(), selectors or {}
+    return Collection(path, decode_pod, world.replace_pods, world.put_pod, world.remove_pod, only)
+
+
+def agent_collection(world: World, namespace: str) -> Collection[Heartbeat]:
+    def replace(beats: list[Heartbeat]) -> None:
+        with world.lock:
+            for node in world.agents.reports.keys() - {beat.node for beat in beats}:
+                world.put_report(node, None)
+            for beat in beats:
+                world.put_heartbeat(beat)
+
+    return Collection(
+        client.LEASES.path(namespace),
+        decode_heartbeat,
+        replace,
+        world.put_heartbeat,
+        lambda beat: world.put_report(beat.node, None),
+        {"labelSelector": f"{ROLE}={ROLE_AGENT}"},
+    )
 
 
 def _decode_document(raw: Raw) -> tuple[str, Document]:

@@ -1,7 +1,6 @@
 """More in use than is allocatable: the count wraps, or from v0.10.6 is clamped to 0."""
 
 from collections.abc import Iterator
-from decimal import Decimal
 
 from akash_ext import Finding, OfferedNode, Remedy, Result
 from akash_ext_inventory_gate import hardware, usage
@@ -65,7 +64,7 @@ def check_clamped(view: View, scene: Scene) -> Iterator[Result]:
 
 
 def _impossible(view: View, offered: OfferedNode, resource: str, scene: Scene) -> Finding:
-    printed, signed = getattr(offered.available, resource), _signed(offered, resource)
+    printed, signed = getattr(offered.available, resource), offered.signed_available(resource)
     allocatable = getattr(offered.allocatable, resource) if offered.allocatable else None
     cause = _cause(view, resource, allocatable, scene)
     if signed is None:
@@ -89,14 +88,6 @@ def _impossible(view: View, offered: OfferedNode, resource: str, scene: Scene) -
         sources=("provider",),
         remedies=remedies,
     )
-
-
-def _signed(offered: OfferedNode, resource: str) -> int | None:
-    printed = getattr(offered.available, resource)
-    # A float's shortest digits, padded with zeros, are what `jq` and browsers print.
-    if _WRAPPED <= printed < 2**64 and Decimal(repr(float(printed))) == printed:
-        return None
-    return offered.signed_available(resource)
 
 
 def _details(resource: str, available: int | None, cause: Cause) -> dict[str, object]:
