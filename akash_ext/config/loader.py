@@ -74,7 +74,7 @@ def _text_of(file: Path) -> str:
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{file}: it is larger than {MAX_BYTES >> 20} MiB, which is the limit")
     text = data.decode(encoding_of(data), errors="replace").lstrip("\ufeff")
-    text = re.sub(r"\r+\n|\r", "\n", text).rstrip("\0\x1a")
+    text = re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\0\x1a")
     for number, line in enumerate(text.split("\n"), start=1):
         # A comment may be in any encoding, but a value must not be guessed at.
         if "\ufffd" in _CODE.match(line)[0]:  # type: ignore[index]
@@ -84,5 +84,5 @@ def _text_of(file: Path) -> str:
 
 def _hint(text: str, line_number: int) -> str:
     """The usual causes. The line itself is not quoted, since it may hold a secret."""
-    line = text.split("\n")[line_number - 1]
+    line = text.split("\n")[line_number - 1][:1000]
     return next((f"; {hint}" for form, hint in _HINTS if re.search(form, line)), "")

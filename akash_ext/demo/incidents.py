@@ -9,8 +9,6 @@ from msgspec.structs import replace
 from akash_ext import (
     AgentReport,
     GpuEvent,
-    Order,
-    OrderUnit,
     Pod,
     PublishEvent,
     RefreshInventory,
@@ -70,16 +68,13 @@ def _wrapped_count(story: Story) -> str:
     replay, node = story.replay, make_node()
     replay.put(node, make_pod(gpus=1))
     replay.on(RestartInventory, lambda _: _count_afresh(replay))
-    story.see("The device plugin of node1 goes away while one GPU is leased: 0 - 1 wraps.")
+    story.see("The device plugin of node1 goes away while one GPU is leased.")
     replay.put(replace(node, allocatable=make_node(gpus=0).allocatable))
     counted = make_inventory(replay.cluster.nodes.values())
     [offered] = (status := make_status(counted)).nodes
     wrapped = replace(offered, available=replace(offered.available, gpu=2**64 - 1))
     replay.put(inventory=counted, status=replace(status, nodes=(wrapped,)))
-    replay.advance(10)
-    story.see("The price script asks about an order for 8 GPUs.")
-    story.ask(Order(owner="akash1tenant", units=(OrderUnit(resources=_EIGHT_GPUS),)))
-    replay.advance(20)
+    replay.advance(30)
     story.see("The device plugin is back. The count stays wrong.")
     replay.put(node)
     replay.advance(600)

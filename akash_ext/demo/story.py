@@ -9,7 +9,6 @@ from akash_ext.config.schema import Config
 from akash_ext.contract.findings import Change
 from akash_ext.contract.hookspecs import PROJECT
 from akash_ext.contract.requests import BUILT_IN_ACTIONS, ActionRecord, PublishEvent
-from akash_ext.facts.orders import Order
 from akash_ext.testing import START, Replay
 
 # Not notify or a stranger's plugin: they would send real alerts and run real commands.
@@ -36,11 +35,6 @@ class Story:
         """Tell of a fact, before putting it into the replay."""
         self._catch_up()
         self._entries.append(Entry(self.replay.now - START, "seen", text))
-
-    def ask(self, order: Order) -> None:
-        """As the price script would."""
-        if refusal := self.replay.screen(order):
-            self._entries.append(Entry(self.replay.now - START, "decided", f"no bid: {refusal}"))
 
     def entries(self) -> list[Entry]:
         self._catch_up()

@@ -16,9 +16,9 @@ _ESCAPES = re.compile(
 )
 
 
-def clean(text: bytes) -> bytes:
+def clean(text: bytes, *, keep_colours: bool = False) -> bytes:
     """Valid UTF-8 with LF line ends, and without byte order marks, colour codes or NULs."""
-    if b"\x1b" in text:
+    if not keep_colours and b"\x1b" in text:
         text = _ESCAPES.sub(b"", text)
     if b"\0" in text:  # a crash leaves runs of them in syslog
         text = text.replace(b"\0", b"")
@@ -31,12 +31,12 @@ def clean(text: bytes) -> bytes:
     return text
 
 
-def clean_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def clean_blocks(chunks: Iterable[bytes], *, keep_colours: bool) -> Iterator[bytes]:
     """Whole lines, in constant memory. A line that is longer than a block loses its middle."""
     partial = b""
     for chunk in chunks:
         if end := _after_last_line(chunk):
-            yield clean(b"".join((partial, memoryview(chunk)[:end])))
+            yield clean(b"".join((partial, memoryview(chunk)[:end])), keep_colours=keep_colours)
             partial = chunk[end:]
         elif len(partial) < BLOCK_BYTES:
             partial += chunk

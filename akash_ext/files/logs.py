@@ -6,7 +6,7 @@ from akash_ext.decode.kernel_log import looks_like_kernel_log, read_kernel_log
 from akash_ext.decode.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
 from akash_ext.decode.provider_log import looks_like_provider_log, read_provider_log
 from akash_ext.facts.gpus import AgentReport
-from akash_ext.files.cleaning import clean_whole
+from akash_ext.files.cleaning import clean_blocks, clean_whole
 from akash_ext.files.limits import NVIDIA_SMI_BYTES
 from akash_ext.files.saved import Saved
 
@@ -21,6 +21,11 @@ def readers_for(head: bytes) -> list[LogReader]:
         _read_nvidia_smi: looks_like_nvidia_smi,
     }
     return [reader for reader, suits in tests.items() if head.strip() and suits(head)]
+
+
+def stream(reader: LogReader, saved: Saved, chunks: Iterable[bytes]) -> None:
+    # Newer providers colour every line. Their reader uncolours only the few that it needs.
+    reader(saved, clean_blocks(chunks, keep_colours=reader is _read_provider_log))
 
 
 def _read_provider_log(saved: Saved, blocks: Iterable[bytes]) -> None:

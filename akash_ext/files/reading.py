@@ -6,10 +6,10 @@ from msgspec import Raw
 
 from akash_ext.errors import InputError
 from akash_ext.files import recognising
-from akash_ext.files.cleaning import clean, clean_blocks, clean_whole
+from akash_ext.files.cleaning import clean, clean_whole
 from akash_ext.files.documents import Documents
 from akash_ext.files.limits import BLOCK_BYTES, JSON_BYTES, YAML_BYTES
-from akash_ext.files.logs import readers_for
+from akash_ext.files.logs import readers_for, stream
 from akash_ext.files.opening import STDIN, peek, read_chunks
 from akash_ext.files.parts import split_parts
 from akash_ext.files.saved import Saved
@@ -36,7 +36,7 @@ def _read(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes]) -> Non
     # What stands before a document decides, since a long log may quote one.
     readers = readers_for(head[:start])
     if readers and not is_whole:
-        readers[0](saved, clean_blocks(chunks))
+        stream(readers[0], saved, chunks)
     elif start is not None or (not readers and recognising.ANY_JSON.search(head)):
         limit, form = (YAML_BYTES, "YAML") if is_yaml else (JSON_BYTES, "JSON")
         _read_parts(saved, name, split_parts(clean_whole(chunks, limit, form)))

@@ -11,7 +11,7 @@ ANY_JSON = re.compile(
 )
 """Neither a log in JSON, nor a log's `[  12.3]`, nor a prompt's `[me@host`."""
 _OUR_YAML = re.compile(rb"(?m)^( {0,8})(?:- )?" + _KEYS + rb":(?: ++\S++)? *+$")
-_PROMPT = re.compile(rb"(?:\S*[@:]\S*.{0,200}[$#%>]|[$#%>]|PS .{0,200}>)(?: |$)|```")
+_PROMPT = re.compile(rb"(?:[^\s@:]{0,100}[@:].{0,300}[$#%>]|[$#%>]|PS .{0,200}>)(?: |$)|```")
 _OTHER_FORMS = (
     (rb"\APK\x03\x04", "a zip archive or an office document; unpack it, or save it as plain text"),
     (rb"\A(?:BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|\x1f\x8b)", "compressed; unpack it"),

@@ -13,7 +13,7 @@ from akash_ext.sources.world import World
 def load_files(world: World, paths: Iterable[str | os.PathLike[str]]) -> None:
     """`-` is stdin. Raises `InputError`, naming the file."""
     saved = Saved()
-    for path in dict.fromkeys(map(os.fspath, paths)):
+    for path in dict.fromkeys(os.fspath(path) for path in paths):
         read_file(saved, path)
     world.replace_leases(_leases(saved))
     for node in (*_implied_nodes(saved), *saved.nodes):

@@ -131,6 +131,13 @@ def test_a_line_may_straddle_two_blocks(check, form, into_the_line):
     assert (event.code, event.count) == (79, 2)
 
 
+def test_a_long_provider_log_may_be_coloured(check):
+    log = "".join(f"\x1b[32m{line}\x1b[0m\n" for line in PROVIDER_LOG.splitlines())
+    other = "\x1b[90m9:00AM\x1b[0m \x1b[32mINF\x1b[0m syncing\n" * (BLOCK_BYTES // 30)
+    first, rest = log.split("\n", 1)
+    assert check(f"{first}\n{other}{rest}") == check(PROVIDER_LOG)
+
+
 def test_a_very_long_line_hides_nothing_after_it(check):
     log = QUIET_LINE * 3 + "x" * 5 * BLOCK_BYTES + "\n" + XID_79
     assert check(log) == check(KERNEL_LOG)

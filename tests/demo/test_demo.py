@@ -31,7 +31,7 @@ def test_it_mends_the_five_incidents_without_cluster_or_config(monkeypatch, tmp_
         r"done tell the tenant: .*exit code 137 .* lease-events: 1\.",
         r"decided ghost-capacity: .* done refresh .* offers 8 GPUs, and 8 are free\.",
         r"registers .* decided gpu-count-stale: .* done restart .* offers 8 GPUs, and 8 are free\.",
-        r"count-impossible: .* -1 .* no bid: .* done restart .* offers 7 GPUs, and 7 are free\.",
+        r"count-impossible: .* -1 .* done restart .* offers 7 GPUs, and 7 are free\.",
         r"done cordon node1.* reboots .* done lift .* Of 2 rejected pods, 0 are left\.",
     )
     for story, told in zip(stories, incidents(result), strict=True):
