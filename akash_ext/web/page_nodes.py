@@ -96,6 +96,8 @@ class NodeCard:
             return "warning", card.presence
         if card.probe_error is not None:
             return "warning", f"probe error {card.probe_error}"
+        if self.node.agent and self.node.agent.silent:
+            return "", "as last seen"
         return ("info", worst.code) if worst else ("ok", "present")
 
 

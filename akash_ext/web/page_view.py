@@ -40,7 +40,10 @@ def view(runtime: Runtime) -> dict[str, Any]:
     incidents = sorted(runtime.engine.open_incidents if runtime.engine else [], key=_urgency)
     ours = [each for each in incidents if not each.finding.namespace]
     actions = sorted((*journal.actions, *list(journal.events)), key=_newest_first)
-    held = [each for each in actions if each.result == "held"]
+    # Several findings may ask for the same thing.
+    held: dict[object, ActionRecord] = {}
+    for each in (each for each in actions if each.result == "held"):
+        held.setdefault((each.summary, each.detail), each)
     return {
         "version": _VERSION,
         "now": world.clock(),
@@ -54,7 +57,7 @@ def view(runtime: Runtime) -> dict[str, Any]:
         "nodes": _cut(node_cards(cluster, [each.finding for each in ours]), MAX_NODES),
         "leases": _troubled_leases(runtime, incidents),
         "done": _cut([each for each in actions if each.result != "held"], MAX_ACTIONS),
-        "held": _cut(held, MAX_ACTIONS),
+        "held": _cut(list(held.values()), MAX_ACTIONS),
         "allowed": runtime.config.actions.allow,
         "sources": world.sources.values(),
         "plugins": runtime.plugins.values(),

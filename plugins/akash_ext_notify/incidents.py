@@ -14,7 +14,7 @@ _OTHERS_JOIN_FOR = timedelta(minutes=1)
 _CHANGES_REMEMBERED = 50_000
 _rank = get_args(Severity).index
 
-Likeness = tuple[str, str, bool, str | None]
+Likeness = tuple[str | None, ...]
 
 
 @dataclass
@@ -102,8 +102,11 @@ class Incidents:
 
 
 def _likeness(finding: Finding) -> Likeness:
-    of_lease = finding.namespace is not None
-    return finding.plugin, finding.code, of_lease, None if of_lease else finding.node
+    if not finding.namespace:
+        return finding.plugin, finding.code, finding.node
+    # A tenant's crash must not hide one that is the provider's doing.
+    side = finding.for_tenant.side if finding.for_tenant else None
+    return finding.plugin, finding.code, "leases", side
 
 
 def _joins_for(finding: Finding) -> timedelta:

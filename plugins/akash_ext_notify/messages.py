@@ -12,7 +12,7 @@ _LOOK_ALIKES = str.maketrans(
 )  # fmt: skip
 _LOOSE_UNDERSCORE = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
 # Together they stay under Discord's 2,000 characters.
-_NAME, _SENTENCE = 80, 500
+_NAME, _REASON, _DETAILS, _SENTENCE, _ADVICE = 80, 150, 250, 400, 750
 _TYPES = {"info": "info", "warning": "warning", "critical": "failure"}
 
 
@@ -30,7 +30,7 @@ def opening(change: Change) -> Message:
 
 def escalation(change: Change) -> Message:
     reason = change.reason or ("it needs a person" if change.finding.escalate else None)
-    lines = [f"Why: {inert(reason, 200)}"] if reason else []
+    lines = [f"Why: {inert(reason, _REASON)}"] if reason else []
     return _alert(change, f"ESCALATED ({change.severity})", lines)
 
 
@@ -56,12 +56,12 @@ def _alert(change: Change, word: str, first_lines: list[str]) -> Message:
     finding = change.finding
     lines = [*first_lines, f"What: {inert(finding.message, _SENTENCE)}"]
     if finding.advice:
-        lines.append(f"Next: {inert(finding.advice, _SENTENCE)}")
+        lines.append(f"Next: {inert(finding.advice, _ADVICE)}")
     if finding.namespace:
         lines.append(f"Namespace: {inert(finding.namespace, _NAME)}")
     if finding.details:
         evidence = ", ".join(f"{key}={_plain(value)}" for key, value in finding.details.items())
-        lines.append(f"Details: {inert(evidence, 300)}")
+        lines.append(f"Details: {inert(evidence, _DETAILS)}")
     lines.append(f"Since: {_time(change.opened_at)}")
     return Message(_title(word, finding), "\n".join(lines), _TYPES[change.severity])
 

@@ -26,7 +26,7 @@ class Notify(Struct, frozen=True, kw_only=True, dict=True):
             (URLS_VARIABLE, os.environ.get(URLS_VARIABLE, "").split()),
         ):
             for number, url in enumerate(urls, 1):
-                self._destinations.append(Destination(url, f"URL {number} of {origin}"))
+                self._destinations.append(Destination(url, f"entry {number} of {origin}"))
         # They hold tokens, so whoever shows our settings gets only their schemes.
         force_setattr(self, "urls", tuple(each.masked for each in self._destinations))
 

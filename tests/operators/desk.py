@@ -1,0 +1,84 @@
+"""The real host and its listener without a cluster: a test hands it facts and turns its loop.
+
+Kubernetes would refuse the hostile names that the page must survive.
+"""
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from akash_ext import hookimpl
+from akash_ext.clock import system_time
+from akash_ext.config.loader import config_from
+from akash_ext.hooks.loader import load_plugins
+from akash_ext.runtime.runtime import Runtime
+from akash_ext.web.operator import operator_listener
+from tests.rig import eventually, free_port
+
+
+class Script:
+    """A plugin that reports what it is told to."""
+
+    def __init__(self):
+        self.findings = []
+
+    @hookimpl
+    def inventory_gate(self):
+        return self.findings
+
+
+class Desk:
+    def __init__(self, **plugins):
+        self.script = Script()
+        address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{address}"
+        tables = {"http": {"operator_listen": address}, "hooks": {"timeout_seconds": 60}}
+        config = config_from(tables, "the test")
+        loaded = load_plugins(config, {"script": self.script, **plugins}, installed_too=False)
+        self.runtime = Runtime(config, {p.name: p for p in loaded}, system_time, dry_run=True)
+        self.world = self.runtime.world
+        for name in self.world.sources:
+            self.world.set_source(name, "ok")
+        self.listener = operator_listener(self.runtime)
+
+    def __enter__(self):
+        self.listener.start()
+        self.runtime.turn()
+        return self
+
+    def __exit__(self, *_):
+        self.listener.close()
+
+    def report(self, *findings):
+        self.script.findings = findings
+        self.runtime.engine.judge.owe_everything()
+        wanted = {(f.code, f.node, f.namespace, f.key, f.message) for f in findings}
+
+        def reported():
+            self.runtime.turn()
+            found = self.runtime.engine.tracker.open_findings("inventory_gate")
+            return {(f.code, f.node, f.namespace, f.key, f.message) for f in found} == wanted
+
+        eventually(reported)
+
+    def get(self, path):
+        return get(self.url + path)
+
+
+def get(url, **query):
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.get(url, params=query, timeout=60)
+
+
+def samples(host):
+    families = text_string_to_metric_families(host.get("/metrics").text)
+    return [sample for family in families for sample in family.samples]
+
+
+def metric(host, name, **labels):
+    """The values of the series that have these labels."""
+    return [
+        sample.value
+        for sample in samples(host)
+        if sample.name == f"akash_ext_{name}" and labels.items() <= sample.labels.items()
+    ]

@@ -1,0 +1,292 @@
+import json
+import logging
+import re
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+import pytest
+import responses
+
+from akash_ext import Change, ConfigError, Diagnosis, Finding, Host, Unavailable, hookimpl
+from akash_ext.config.loader import config_from
+from akash_ext.hooks import notifier
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.testing import START
+from akash_ext_notify import Notify, destination
+from tests.rig import Product, eventually, free_port
+
+HOSTILE = (
+    "@everyone <!channel> <@123> <b>x</b> [pay](https://evil.invalid) <https://evil.invalid|y> "
+    "*a* _b_ __c__ ~d~ ||e|| `f`\n# g \x1b[2J \u202e"
+)
+
+
+def change(kind="opened", *, after=0, severity="critical", reason=None, **fields):
+    fields = {"code": "gpu-fault", "node": "node1", "message": "A GPU is lost."} | fields
+    finding = Finding(severity=severity, plugin="test", **fields)
+    at = START + timedelta(seconds=after)
+    return Change(
+        kind=kind, finding=finding, at=at, opened_at=START, severity=severity, reason=reason
+    )
+
+
+def tell(plugin, *changes):
+    for each in changes:
+        plugin.notify(each)
+
+
+@contextmanager
+def running(implementation):
+    plugin, stop = Plugin("notify"), threading.Event()
+    plugin.register(implementation)
+    host = notifier.Notifier(plugin)
+    threading.Thread(target=host.run, args=[stop], daemon=True).start()
+    try:
+        yield host
+    finally:
+        stop.set()
+
+
+def test_an_incident_is_told_when_it_opens_escalates_and_ends(webhook):
+    fields = {"advice": "Reboot it.", "details": {"pci": "0000:a1:00", "xids": [79, 154]}}
+    tell(
+        Notify(urls=(webhook.url,)),
+        change(**fields),
+        change("escalated", after=60, reason="it is still there after cordon", **fields),
+        change("closed", after=600, **fields),
+    )
+
+    assert webhook.titles == [
+        "akash-ext CRITICAL: gpu-fault on node1",
+        "akash-ext ESCALATED (critical): gpu-fault on node1",
+        "akash-ext RESOLVED: gpu-fault on node1",
+    ]
+    opened, escalated, closed = (message["message"] for message in webhook.messages)
+    assert opened.splitlines() == [
+        "What: A GPU is lost.",
+        "Next: Reboot it.",
+        "Details: pci=0000:a1:00, xids=79 154",
+        "Since: 2030-01-01 12:00:00 UTC",
+    ]
+    assert "Why: it is still there after cordon" in escalated
+    assert "after 10 min" in closed
+    assert [message["type"] for message in webhook.messages] == ["failure", "failure", "success"]
+
+
+def test_a_finding_that_opens_escalated_is_one_message(webhook):
+    escalated = change("escalated", reason="it needs a person", escalate=True)
+    tell(Notify(urls=(webhook.url,)), change(escalate=True), escalated)
+
+    assert webhook.titles == ["akash-ext ESCALATED (critical): gpu-fault on node1"]
+
+
+def test_a_rise_in_severity_does_not_use_up_the_call_for_a_person(webhook):
+    tell(
+        Notify(urls=(webhook.url,)),
+        change(severity="info"),
+        change("escalated", after=1, severity="warning", reason="it has become warning"),
+        change("escalated", after=2, reason="it has become critical"),
+        change("escalated", after=3, reason="it is still there after cordon"),
+    )
+
+    assert [title.split()[1] for title in webhook.titles] == ["WARNING:", *["ESCALATED"] * 2]
+
+
+def test_a_storm_over_many_leases_is_one_incident(webhook):
+    plugin, leases = Notify(urls=(webhook.url,)), range(500)
+    for kind, reason in (("opened", None), ("escalated", "why"), ("closed", None)):
+        assert "RESOLVED" not in "".join(webhook.titles)
+        tell(plugin, *(change(kind, after=n, reason=reason, namespace=f"l{n}") for n in leases))
+
+    assert len(webhook.messages) == 3
+    assert "499 more" in webhook.messages[-1]["message"]
+
+
+def test_other_nodes_and_later_leases_are_incidents_of_their_own(webhook):
+    ours = Diagnosis(cause="", side="provider", next_step="")
+    tell(
+        Notify(urls=(webhook.url,)),
+        change(key="card1"),
+        change(key="card2", after=1),
+        change(node="node2", after=1),
+        change(node=None, code="stuck", namespace="one"),
+        change(node=None, code="stuck", namespace="two", after=601),
+        change(node=None, code="stuck", namespace="three", after=602, for_tenant=ours),
+    )
+
+    places = [title.partition(": ")[2] for title in webhook.titles]
+    assert places == ["gpu-fault on node1", "gpu-fault on node2", *["stuck"] * 3]
+
+
+def test_a_storm_from_before_a_restart_ends_in_one_message(webhook):
+    tell(Notify(urls=(webhook.url,)), *(change("closed", namespace=f"l{n}") for n in range(50)))
+
+    assert webhook.titles == ["akash-ext RESOLVED: gpu-fault on node1"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "severity", "side", "told"),
+    [
+        ({}, "info", None, 0),
+        ({}, "warning", "tenant", 0),
+        ({}, "warning", "provider", 2),
+        ({}, "warning", "unknown", 2),
+        ({"tenant_faults": True}, "warning", "tenant", 2),
+        ({"min_severity": "info"}, "info", None, 2),
+        ({"min_severity": "critical"}, "warning", None, 0),
+    ],
+)
+def test_what_is_told_by_default_and_by_choice(webhook, settings, severity, side, told):
+    diagnosis = side and Diagnosis(cause="", side=side, next_step="")
+    life = (change(k, severity=severity, for_tenant=diagnosis) for k in ("opened", "closed"))
+    tell(Notify(urls=(webhook.url,), **settings), *life)
+
+    assert len(webhook.messages) == told
+
+
+def test_a_failing_url_neither_delays_the_other_nor_makes_it_repeat(new_webhook):
+    broken, sound = new_webhook(), new_webhook()
+    broken.status = 500
+    with running(Notify(urls=(broken.url, sound.url))) as host:
+        for each in (change(), change(node="node2"), change("closed", after=5)):
+            host.tell(each)
+        eventually(lambda: len(sound.messages) == 3 and broken.refused >= 2)
+        assert "entry 1 of urls (json://...) does not take messages" in host.failure
+
+        broken.status = 200
+        eventually(lambda: host.failure is None)
+
+    assert broken.titles == sound.titles
+    assert len(sound.messages) == 3
+
+
+def test_a_message_that_is_never_taken_gives_way_in_the_end(webhook, monkeypatch):
+    plugin, webhook.status = Notify(urls=(webhook.url,)), 400
+    with pytest.raises(Unavailable):
+        plugin.notify(change())
+    monkeypatch.setattr(destination, "_STALE_SECONDS", 0)
+    webhook.status = 200
+
+    def delivered():
+        with suppress(Unavailable):
+            plugin.notify(change(node="node2"))
+        return webhook.titles
+
+    assert eventually(delivered) == ["akash-ext CRITICAL: gpu-fault on node2"]
+
+
+class Flaky:
+    def __init__(self, refuses):
+        self.refuses, self.calls = refuses, []
+
+    @hookimpl
+    def notify(self, change):
+        self.calls.append((change.finding.node, change.kind))
+        if self.refuses(change):
+            raise SystemExit("no")
+
+
+def test_the_host_gives_up_on_a_change_but_not_on_the_plugin(monkeypatch, caplog):
+    monkeypatch.setattr(notifier, "backoff", lambda *_, **__: 0)
+    plugin = Flaky(lambda change: change.finding.node == "node1")
+    with running(plugin) as host:
+        host.tell(change())
+        eventually(lambda: len(plugin.calls) == notifier.ATTEMPTS and host.failure)
+        host.tell(change(node="node2"))
+        eventually(lambda: host.failure is None)
+
+    assert plugin.calls == [("node1", "opened")] * notifier.ATTEMPTS + [("node2", "opened")]
+
+
+def test_the_host_never_tells_of_an_opening_after_its_end(monkeypatch):
+    monkeypatch.setattr(notifier, "backoff", lambda *_, **__: 3600)
+    plugin = Flaky(lambda change: change.kind == "opened")
+    with running(plugin) as host:
+        host.tell(change())
+        host.tell(change("closed"))
+        # It is cleared only when no retry is left.
+        eventually(lambda: len(plugin.calls) == 3 and host.failure is None)
+
+    assert [kind for _, kind in plugin.calls] == ["opened", "opened", "closed"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"discord://{'1' * 18}/{'t' * 64}",
+        f"discord://{'1' * 18}/{'t' * 64}?format=markdown",
+        f"slack://T{'A' * 8}/B{'B' * 8}/{'c' * 24}",
+        f"tgram://123456789:{'t' * 35}/1234",
+    ],
+    ids=["discord", "discord-embed", "slack", "telegram"],
+)
+def test_hostile_names_stay_text_in_chat_services(url):
+    """`responses` answers in place of the service: nothing leaves this process."""
+    with responses.RequestsMock() as service:
+        reply = "ok" if url.startswith("slack") else '{"ok": true}'
+        service.post(re.compile(".*"), body=reply)
+        fields = dict.fromkeys(("node", "namespace", "message", "advice"), HOSTILE * 20)
+        Notify(urls=(url,)).notify(change(details={HOSTILE: HOSTILE}, **fields))
+        (call,) = service.calls
+
+    texts = [text for text in strings_in(json.loads(call.request.body)) if "everyone" in text]
+    assert texts
+    for text in texts:
+        text = re.sub(r"^<b>(akash-ext.*?)</b>", r"\1", text)  # Telegram's title, by apprise
+        assert not re.search(r"[@<>`*~\[\]\x1b\u202e]|\|\||://|\b_|_\b|^#", text, re.MULTILINE)
+
+
+def strings_in(value):
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(each)
+    elif isinstance(value, str):
+        yield value
+
+
+def test_no_url_reaches_the_log_of_a_script_that_logs_everything(webhook, caplog, monkeypatch):
+    caplog.set_level(1)
+    monkeypatch.setenv("AKASH_EXT_NOTIFY_URLS", f"json://127.0.0.1:{free_port()}/secret-token\n")
+    plugin, webhook.status = Notify(urls=(webhook.url,)), 500
+    with pytest.raises(Unavailable, match="entry 1 of AKASH_EXT_NOTIFY_URLS") as failure:
+        plugin.notify(change())
+    logging.getLogger("apprise").warning("the script's own")
+
+    assert webhook.refused == 1
+    assert "secret-token" not in f"{caplog.text} {failure.value} {plugin!r}"
+    assert "the script's own" in caplog.text
+
+
+@pytest.mark.parametrize("url", ["secret-token", "nothing://secret-token", "tgram://secret-token"])
+def test_a_bad_url_is_refused_by_its_place_in_the_list(url, webhook, caplog):
+    caplog.set_level(1)
+    config = config_from({"plugins": {"notify": {"urls": [webhook.url, url]}}}, "config.toml")
+    with pytest.raises(ConfigError, match=r"plugins\.notify: entry 2 of urls is not") as failure:
+        Host(config)
+
+    assert "secret-token" not in f"{caplog.text} {failure.value}"
+
+
+def test_without_apprise_it_says_what_to_install(monkeypatch, webhook):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    with pytest.raises(ConfigError, match=re.escape("pip install 'akash-ext[notify]'")):
+        Host(config_from({"plugins": {"notify": {"urls": [webhook.url]}}}, "config.toml"))
+
+
+def test_without_urls_apprise_is_not_imported():
+    code = "import sys, akash_ext_notify as n; n.Notify(); sys.exit('apprise' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("options", [(), ("--json",)])
+def test_the_plugins_command_shows_no_url(tmp_path, webhook, options):
+    settings = {"plugins": {"notify": {"urls": [webhook.url]}}}
+    product = Product(tmp_path, settings, env={"AKASH_EXT_NOTIFY_URLS": webhook.url})
+    result = product.command("plugins", *options)
+
+    assert result.returncode == 0, result.stderr
+    assert "min_severity" in result.stdout
+    assert "secret" not in result.stdout + result.stderr
