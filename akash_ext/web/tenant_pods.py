@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -85,13 +86,13 @@ class PodsEndpoint:
 
     async def _diagnosed_view(self, namespace: str) -> LeaseView:
         """An exit is recorded a moment before it is diagnosed. Wait that moment out."""
-        arrived = self._world.clock()
+        since = self._world.clock() - _DIAGNOSIS_TAKES
+        deadline = time.monotonic() + _DIAGNOSIS_TAKES.total_seconds()
         while view := self._directory.view(namespace):
-            since = self._world.clock() - _DIAGNOSIS_TAKES
-            fresh = (e for e in view.lease.history if e.seen_at and since < e.seen_at <= arrived)
-            if all(exit.diagnosis for exit in fresh):
+            fresh = (exit for exit in view.lease.history if exit.seen_at and exit.seen_at > since)
+            if all(exit.diagnosis for exit in fresh) or time.monotonic() > deadline:
                 return view
-            await asyncio.sleep(0.002)
+            await asyncio.sleep(0.005)
         raise self._no_such_lease()
 
     def _charge(self, who: str) -> None:

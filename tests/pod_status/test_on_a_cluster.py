@@ -1,4 +1,13 @@
-from tests.rig import CANARY, consistently, eventually
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from akash_ext import PublishEvent
+from akash_ext.actions.events import publish_event
+from akash_ext.clock import system_time
+from akash_ext.config.schema import KubernetesConfig
+from akash_ext.kube.client import Kube
+from tests.rig import CANARY, Lease, consistently, eventually, objects
 
 
 def notes(rig, lease, reason, service="web"):
@@ -95,3 +104,28 @@ def test_a_storm_in_one_lease_costs_few_writes_and_does_not_hold_up_another(rig)
     eventually(lambda: len(notes(rig, noisy, "PodEnded")), equals=3)
     assert "working GPU" in eventually(lambda: notes(rig, noisy, "ServiceSummary"))[0]
     assert len(created(rig)) < exits() / 3
+
+
+def test_the_api_server_takes_whatever_a_plugin_asks_to_publish(rig):
+    lease = Lease(1)
+    rig.api.create(objects.lease_namespace(lease))
+    note = "\x1b[2J\n" + "\u20ac" * 2000
+    event = PublishEvent(
+        key="a/b c", reason="R" * 200, note=note, pod="web-0", service="not a label"
+    )
+    settings = KubernetesConfig(kubeconfig=str(rig.control_plane.kubeconfig()))
+
+    with closing(Kube(settings, read_only=False)) as kube:
+
+        def publish(into=lease.namespace, **changes):
+            whole_second = system_time().replace(microsecond=0)
+            return publish_event(kube, "mine", into, replace(event, **changes), whole_second)
+
+        assert publish() == publish(note="again") == "worked"
+        [kept] = [each["note"] for each in rig.lease_events(lease)]
+        assert (kept.isprintable(), 1020 <= len(kept.encode()) <= 1024) == (True, True)
+
+        assert publish(note="new", keep_current=True) == "worked"
+        assert [each["note"] for each in rig.lease_events(lease)] == ["new"]
+
+        assert publish("gone") == "no-effect"

@@ -4,7 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from akash_ext.testing import START, make_pod
-from tests.pod_status.statuses import SECRET, container, ended, pod, rejected, running, waiting
+from tests.pod_status.statuses import (
+    SECRET,
+    container,
+    crashed,
+    ended,
+    pod,
+    rejected,
+    running,
+    waiting,
+)
 from tests.rig import eventually
 from tests.rig.objects import OWNER, PROVIDER
 from tests.tenant.served import PODS, fetch
@@ -49,6 +58,14 @@ def test_pods_and_history_come_with_their_diagnosis(served):
         "memory_limit": 16 * 2**30,
     }
     assert (db["diagnosis"], db["service_restarts"]) == (None, 0)
+
+
+def test_an_exit_that_no_plugin_diagnoses_is_still_served(served):
+    # Past the replay, so that its loop does not turn.
+    served.replay._world.put_pod(crashed(137, name="api-0"))
+
+    [exit] = served.get().json()["history"]
+    assert (exit["exit_code"], exit["diagnosis"]) == (137, None)
 
 
 def test_a_waiting_pod_has_a_diagnosis_until_it_starts(served):
