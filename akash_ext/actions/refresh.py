@@ -9,6 +9,7 @@ from akash_ext.errors import Unavailable
 from akash_ext.facts.provider import ProviderStatus
 from akash_ext.facts.resources import NOTHING, Resources
 from akash_ext.kube.client import Kube
+from akash_ext.sources.open_bids import amounts_on_nodes
 from akash_ext.sources.provider import ProviderSource
 from akash_ext.sources.world import World
 
@@ -43,6 +44,9 @@ class Refresher:
                 return "worked"
             if after != before:
                 before, outcome = after, "unknown"
+            # More reads would settle nothing, and a newer ghost is waiting for its refresh.
+            if outcome == "unknown" and pause >= 0.1:
+                break
         return outcome
 
     def _inventoried(self, status: ProviderStatus) -> list[str]:
@@ -50,7 +54,7 @@ class Refresher:
         cluster = self._world.cluster
         # The provider's list may be the very thing that is out of date.
         listed = cluster.inventory.nodes if cluster.inventory else status.nodes
-        nodes = [cluster.nodes[each.name] for each in listed if each.name in cluster.nodes]
+        nodes = [node for each in listed if (node := cluster.nodes.get(each.name or ""))]
         nodes.sort(key=lambda node: not node.takes_pods)
         if names := [n.name for n in nodes if n.name and n.ready and not n.unschedulable]:
             return names
@@ -79,4 +83,4 @@ def _sizes(status: ProviderStatus) -> dict[str | None, Resources | None]:
 
 def _in_all(status: ProviderStatus) -> Resources:
     available = (node.available for node in status.nodes)
-    return sum((*available, *(each.resources for each in status.pending)), NOTHING)
+    return sum((*available, *map(amounts_on_nodes, status.pending)), NOTHING)

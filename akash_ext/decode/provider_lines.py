@@ -27,6 +27,7 @@ _STEPS: dict[bytes, Step] = {
     b"order detected": "seen",
     b"creating catchup order": "seen",
     RESERVED: "reserved",
+    b"submitting fulfillment": "bid",
     b"bid complete": "bid",
     b"Fulfillment already exists": "bid",
     b"lease won": "won",

@@ -30,7 +30,9 @@ class OpenBids:
             self._listed_as = {}
             return cluster.bids
         won = Counter(_new_tenants(leases_before, cluster.leases))
-        still_open = self._match(_without(won, bids), Counter(map(_amounts, status.pending)))
+        still_open = self._match(
+            _without(won, bids), Counter(map(amounts_on_nodes, status.pending))
+        )
         ended = set(map(id, bids)) - set(map(id, still_open))
         return tuple(replace(bid, open=False) if id(bid) in ended else bid for bid in cluster.bids)
 
@@ -57,7 +59,7 @@ class OpenBids:
         return matched
 
 
-def _amounts(reservation: Reservation) -> Resources:
+def amounts_on_nodes(reservation: Reservation) -> Resources:
     return reservation.resources + Resources(memory=reservation.volumes.get("ram", 0))
 
 

@@ -57,7 +57,7 @@ def ghost_suspected(gpus: int) -> Finding:
     )
 
 
-def reservation_dropped(request: RefreshInventory) -> Finding:
+def reservation_dropped(requests: tuple[RefreshInventory, ...]) -> Finding:
     return Finding(
         code="reservation-dropped",
         severity="info",
@@ -65,5 +65,5 @@ def reservation_dropped(request: RefreshInventory) -> Finding:
         advice="A refresh gives it back, and does no harm if nothing is missing.",
         sources=("provider",),
         confirm_after=_UNTIL_DROPPED,
-        requests=(request,),
+        requests=requests,
     )

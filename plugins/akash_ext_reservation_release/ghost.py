@@ -43,9 +43,13 @@ def measure(status: ProviderStatus, inventory: Inventory | None) -> Gap:
     return Gap(amounts=NOTHING - _accounted_for(status), compared=False)
 
 
+def on_offer(status: ProviderStatus) -> Resources:
+    return total(map(_available, status.nodes))
+
+
 def _accounted_for(status: ProviderStatus) -> Resources:
     """Offered or reserved. Both are after overcommit, like the requests that the operator sums."""
-    return total(map(_on_nodes, status.pending)) + total(map(_on_offer, status.nodes))
+    return total(map(_on_nodes, status.pending)) + on_offer(status)
 
 
 def _is_some_of_pending(amounts: Resources, status: ProviderStatus) -> bool:
@@ -62,7 +66,7 @@ def _on_nodes(reservation: Reservation) -> Resources:
     return reservation.resources + Resources(memory=reservation.volumes.get("ram", 0))
 
 
-def _on_offer(node: OfferedNode) -> Resources:
+def _available(node: OfferedNode) -> Resources:
     """A count that has wrapped offers nothing."""
     amounts = {name: node.signed_available(name) or 0 for name in node.available.as_dict()}
     return Resources(**amounts).floored()

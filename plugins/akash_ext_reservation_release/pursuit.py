@@ -7,12 +7,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext import ActionRecord, RefreshInventory, Resources
+from akash_ext import ActionRecord, Resources
 
 Method = Literal["annotate", "recreate"]
 
-# After each miss in a row. Both methods are tried three times, and from then on once an hour.
-_PAUSES = tuple(timedelta(seconds=seconds) for seconds in (0, 0, 2, 0, 8, 0))
+# Refreshes come in pairs, one of each method: three pairs, and from then on one an hour.
+_MOST_MISSES = 6
+_FIRST_PAUSE, _LATER_PAUSE = timedelta(seconds=2), timedelta(seconds=8)
 _AFTER_GIVING_UP = timedelta(hours=1)
 
 
@@ -42,15 +43,17 @@ class Pursuit(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return pursuit
 
     def due(self) -> datetime:
+        if self._in_mid_pair:
+            return self.judged
         if self.residue is not None and self.size.fits_in(self.residue):
-            return self.judged + (timedelta(0) if self._in_mid_pair else _AFTER_GIVING_UP)
+            return self.judged + _AFTER_GIVING_UP
         if self.tried_on is None or not self.size.fits_in(self.tried_on):
             return self.judged
-        return self.judged + _PAUSES[min(self.misses, len(_PAUSES) - 1)]
+        return self.judged + (_FIRST_PAUSE if self.misses <= 2 else _LATER_PAUSE)
 
-    def request(self, preferred: Method) -> RefreshInventory:
-        method = other_than(preferred) if self.tries % 2 else preferred
-        return RefreshInventory(method=method, key=self.judged.isoformat())
+    def method(self, preferred: Method) -> Method:
+        other: Method = "recreate" if preferred == "annotate" else "annotate"
+        return other if self._in_mid_pair else preferred
 
     @property
     def _in_mid_pair(self) -> bool:
@@ -64,12 +67,8 @@ class Pursuit(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if record.result != "no-effect":
             return tried
         misses = self.misses + 1
-        residue = self.size if misses >= len(_PAUSES) and not tried._in_mid_pair else self.residue
+        residue = self.size if misses >= _MOST_MISSES and not tried._in_mid_pair else self.residue
         return replace(tried, misses=misses, tried_on=self.size, residue=residue)
-
-
-def other_than(method: Method) -> Method:
-    return "recreate" if method == "annotate" else "annotate"
 
 
 def _least(one: Resources, other: Resources) -> Resources:

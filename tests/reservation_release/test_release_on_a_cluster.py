@@ -59,6 +59,8 @@ def test_dropped_reservations_come_back_and_live_ones_stay(rig):
 
     provider.order(gpu=6).close()
     offers(provider, 14)
+    eventually(lambda: our_pods(rig)[0]["status"]["containerStatuses"])
+    provider.operator.settle()
     provider.price_script = lambda owner, request: None
     assert provider.order(gpu=8).state == "declined"
     offers(provider, 14)
@@ -70,7 +72,7 @@ def test_dropped_reservations_come_back_and_live_ones_stay(rig):
     (container,) = pod["spec"]["containers"]
     assert (container["resources"], container["imagePullPolicy"]) == ({}, "Never")
     assert "volumes" not in pod["spec"]
-    assert rig.audit.requests(verb="patch", resource="pods", name="akash-ext-refresh")
+    eventually(lambda: rig.audit.requests(verb="patch", name="akash-ext-refresh"))
     assert rig.audit.writes(namespace="akash-services") == []
 
     # Nothing is pushed for a cordoned node, so the pod has to move, here after a crash.
@@ -97,9 +99,10 @@ def test_before_v0_6_7_the_pod_is_created_and_deleted_and_that_is_remembered(rig
         offers(provider, 8)
         eventually(lambda: not product.findings("ghost-capacity"))
 
-    for _ in range(2):
+    for count in (1, 2):
         release_one()
-    eventually(lambda: len(refreshes(product, result="worked")), equals=2)
+        eventually(lambda: len(refreshes(product, result="worked")), equals=count)
+    assert len(refreshes(product, result="no-effect")) == 1
     product.stop()
     product.start().wait_ready()
     rig.audit.mark()
@@ -151,3 +154,20 @@ def test_spam_that_retakes_everything_at_once_never_escalates(rig, version):
     eventually(lambda: not product.findings("ghost-capacity"))
     assert loud(product) == []
     assert len(our_pods(rig)) <= 1
+
+
+def test_a_pod_that_was_given_requests_is_never_deleted(rig):
+    """Deleting it would make the inventory operator round its CPU count."""
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "100m"}}]}
+    path = "/api/v1/namespaces/akash-ext/limitranges"
+    rig.api.request("POST", path, objects.manifest("LimitRange", "defaults", spec=limits))
+    rig.add_node("node1", gpus=8)
+    rig.start_provider("0.5.4").order(gpu=8).close()
+    try:
+        product = rig.start_product()
+        (failure, *_) = eventually(lambda: product.logs("action failed"))
+    finally:
+        rig.api.request("DELETE", f"{path}/defaults")
+
+    assert "LimitRange" in failure["error"]
+    assert rig.audit.requests(verb="delete", resource="pods") == []
