@@ -10,6 +10,14 @@ from akash_ext_gpu_health.storms import rejections_that_count, says_gpu_query_fa
 # A device plugin that restarts, or a node that boots, is back well within this.
 _SETTLING = timedelta(minutes=2)
 _WITHOUT_WHICH_IT_IS_BLIND = ("kernel log", "boot id")
+_AFTER_FAILED_QUERY = (
+    "These are too few or too old to count as a storm, but a card may be lost. Run nvidia-smi on "
+    "the node, and look for Xid lines in its kernel log."
+)
+_AFTER_OTHER_REJECTION = (
+    "Check the device plugin on the node. A few rejections just after a boot or a driver upgrade "
+    "are harmless."
+)
 
 
 def cautions(case: Case) -> Iterator[Result]:
@@ -101,8 +109,7 @@ def _rejections(case: Case) -> Iterator[Result]:
         code="pods-rejected",
         severity="warning",
         message=f"the kubelet on {case.node.name} has rejected pods: {said or 'no cause given'}",
-        advice="Check the device plugin and nvidia-smi on the node. A few rejections just after "
-        "a boot or a driver upgrade are harmless.",
+        advice=_AFTER_FAILED_QUERY if failed_query else _AFTER_OTHER_REJECTION,
         node=case.node.name,
         details={"gpu_query_failed": bool(failed_query)},
         # Long enough for a storm to be told as a storm, and not twice.
