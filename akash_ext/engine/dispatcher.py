@@ -148,7 +148,7 @@ class Dispatcher:
             return Job(request=request, plugin=plugin, pods=(pod,) if pod else ())
         if isinstance(request, DeleteDeadPods):
             with world.lock:
-                dead = world.pods.deletable(finding.node or "", world.leases.ids)
+                dead = world.pods.deletable(finding.node or "", world.leases.ids, self._batch)
             node = world.cluster.nodes.get(finding.node or "")
-            return Job(request=request, plugin=plugin, node=node, pods=tuple(dead[: self._batch]))
+            return Job(request=request, plugin=plugin, node=node, pods=dead)
         return Job(request=request, plugin=plugin)

@@ -32,6 +32,6 @@ class Lease(Struct, frozen=True, kw_only=True):
     history: tuple[Exit, ...] = ()
     """The newest exits of each service, oldest first. It outlives the pods."""
     exit_counts: Mapping[str, int] = {}
-    """Every exit ever recorded, by service, those dropped from `history` included."""
+    """All exits by service, with those dropped from `history` and those that only a count shows."""
     ended_at: datetime | None = None
     """When its namespace was seen to go."""

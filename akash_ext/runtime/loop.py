@@ -58,12 +58,12 @@ class Loop:
             runtime.engine.judge.owe_everything()
         while not stop.is_set():
             runtime.woken.clear()
-            began = time.monotonic()
+            began = time.process_time()
             self._notice_clock_step()
             self._log_sources(runtime.world.sources)
             runtime.turn()
-            # Resting as long as the turn took leaves the watches their share of a storm.
-            took = time.monotonic() - began
+            # Resting for as long as the turn computed leaves the watches their share of a storm.
+            took = time.process_time() - began
             stop.wait(min(max(took, _SHORTEST_REST_SECONDS), _LONGEST_REST_SECONDS))
             due = runtime.engine and runtime.engine.next_due
             wait = (due - runtime.world.clock()).total_seconds() if due else _LONGEST_SLEEP_SECONDS
