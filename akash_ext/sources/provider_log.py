@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from akash_ext.backoff import backoff
 from akash_ext.config.schema import ProviderConfig
@@ -22,6 +22,7 @@ _ENDED_ORDERS = 100
 # A stream that has stalled looks like a provider with nothing to say.
 _SILENCE_SECONDS = 15 * 60
 _STEADY_SECONDS = 5
+_SURELY_LISTED = timedelta(minutes=1)
 _LOOK_FOR_POD_SECONDS = 0.5
 
 
@@ -102,8 +103,20 @@ class ProviderLogSource:
             self._notice_restart()
             if line.step == "released":
                 self._provider.read_soon()
+            elif line.step == "seen" and line.at:
+                self._forget_missed_releases(line.at)
             self._ledger.note(line)
             self._world.update(orders=self._ledger.orders)
+
+    def _forget_missed_releases(self, now: datetime) -> None:
+        """Lines are lost if the log rotates while we are cut off, but `/status` still knows."""
+        cluster = self._world.cluster
+        if not cluster.status or cluster.status.pending or not cluster.knows("provider"):
+            return
+        for id, order in list(self._ledger.held.items()):
+            aged = order.reserved_at and now - order.reserved_at > _SURELY_LISTED
+            if aged and (order.outcome != "won" or not cluster.status.active):
+                self._ledger.note(Line("released", id, None))
 
     def _lines(self, *, follow: bool) -> Iterator[Line]:
         try:

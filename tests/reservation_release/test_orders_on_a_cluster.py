@@ -1,11 +1,12 @@
 """The provider's log and the bid screen, on the real control plane beside the stand-in provider."""
 
 import threading
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 
-from akash_ext import Config
+from akash_ext import Config, ProviderStatus
 from akash_ext.clock import system_time
 from akash_ext.config.schema import KubernetesConfig
 from akash_ext.kube.client import Kube
@@ -35,7 +36,7 @@ def following(rig):
 
 
 @pytest.mark.parametrize("version", ["0.6.2", "0.16.2"])
-def test_the_log_is_followed_over_gaps_and_restarts(rig, following, version):
+def test_the_log_is_followed_over_gaps_and_restarts(rig, following, version, monkeypatch):
     world, drops, proxy = following
 
     def state():
@@ -73,6 +74,14 @@ def test_the_log_is_followed_over_gaps_and_restarts(rig, following, version):
     fourth = provider.order(gpu=1)
     eventually(lambda: ledger()[fourth.id], equals=("open", True))
     assert ledger()[third.id] == ("closed", False)
+
+    # As if its release had been lost in a rotation.
+    monkeypatch.setattr("akash_ext.sources.provider_log._SURELY_LISTED", timedelta(0))
+    world.update(status=ProviderStatus())
+    world.set_source("provider", "ok")
+    world.take()
+    provider.order(gpu=1)
+    eventually(lambda: ledger()[fourth.id], equals=("closed", False))
 
 
 def test_from_outside_the_cluster_the_log_alone_triggers_a_release(rig):
