@@ -81,7 +81,8 @@ def _withdrawn_gpus(case: Case) -> Iterator[Finding]:
     # A cordon can take the device plugin away.
     if not (node.capacity and node.allocatable and node.ready) or node.unschedulable:
         return
-    if (allocatable := node.allocatable.gpu) < (capacity := node.capacity.gpu):
+    # None at all is a device plugin that is down, which inventory-gate reports.
+    if 0 < (allocatable := node.allocatable.gpu) < (capacity := node.capacity.gpu):
         yield Finding(
             code="gpus-withdrawn",
             severity="warning",

@@ -25,10 +25,13 @@ def says_gpu_query_failed(pod: Pod) -> bool:
 
 def rejections_that_count(record: Record, node: Node) -> list[tuple[Pod, datetime]]:
     """Those since the node booted and since `clear-fault`, each with its time."""
-    booted = record.boot.began or (node.ready_since if node.ready else None)
-    floor = max(filter(None, (booted, node.cleared_at)), default=None)
-    dated = ((pod, pod.created_at) for pod in node.rejections)
-    return [(pod, at) for pod, at in dated if at and (floor is None or at > floor)]
+    ended = max(filter(None, (record.boot.began, node.cleared_at)), default=None)
+    # Where no reboot has been seen, turning Ready is the best sign of the last one.
+    ready = node.ready_since if node.ready and not record.boot.began else None
+    dated = [(pod, pod.created_at) for pod in node.rejections if pod.created_at]
+    return [
+        (pod, at) for pod, at in dated if not (ended and at <= ended) and not (ready and at < ready)
+    ]
 
 
 def note_storm(record: Record, node: Node, settings: Settings, now: datetime) -> None:

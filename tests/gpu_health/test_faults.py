@@ -203,6 +203,8 @@ def test_withdrawn_gpus_only_warn_and_only_if_it_lasts():
     assert scene.findings() == []
     scene.advance(60)
     assert verdict(scene) == ("gpus-withdrawn", "warning", False)
+    scene.change_node("node1", allocatable=scene.node.capacity - Resources(gpu=8))
+    assert scene.findings() == []
 
 
 def test_an_agent_that_cannot_see_says_so():

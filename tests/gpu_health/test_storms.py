@@ -1,5 +1,7 @@
 """The storm as a detector, on nodes without an agent."""
 
+from datetime import timedelta
+
 import pytest
 
 from akash_ext.labels import HOLD
@@ -86,3 +88,11 @@ def test_the_only_node_is_tainted_once_the_storm_runs_and_keeps_its_dead_pods():
     assert (scene.node.taints, scene.cordoned, scene.node.dead_pods) == ((HOLD,), False, 3)
     scene.reboot()
     assert scene.node.takes_pods
+
+
+@pytest.mark.parametrize(("ready_after", "storm"), [(1, True), (2, False)])
+def test_at_first_sight_only_rejections_since_the_node_turned_ready_count(ready_after, storm):
+    scene = Scene(agent=False)
+    scene.change_node("node1", ready_since=scene.now + timedelta(seconds=ready_after))
+    scene.reject()
+    assert scene.cordoned == storm
