@@ -21,7 +21,7 @@ _CLOSING = "Next: `akash-ext check` diagnoses your own cluster or saved files, a
 @click.command()
 @config_option
 def demo(config: Config) -> None:
-    """Replay five incidents through the real plugins, without a cluster."""
+    """Replay five incidents, without a cluster."""
     set_up_logging(logging.WARNING)
     load_plugins(config, {})  # so that a mistake in a plugin's table is reported with its file
     echo_sections([paragraph(_OPENING), *_incidents(config), paragraph(_CLOSING)])

@@ -14,6 +14,8 @@ from akash_ext.files.opening import STDIN, peek, read_chunks
 from akash_ext.files.parts import split_parts
 from akash_ext.files.saved import Saved
 
+_GLANCE_BYTES = 16 * 2**10
+
 
 def read_file(saved: Saved, path: str) -> None:
     """Raises `InputError`, which names the file and quotes nothing of it."""
@@ -31,10 +33,15 @@ def read_file(saved: Saved, path: str) -> None:
 def _read(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes]) -> None:
     if form := recognising.other_form(first):
         raise InputError(form)
-    head, is_whole = clean(first), len(first) < BLOCK_BYTES
-    start, is_yaml = recognising.document_start(head) or (None, False)
-    # What stands before a document decides, since a long log may quote one.
-    readers = readers_for(head[:start])
+    is_whole = len(first) < BLOCK_BYTES
+    # Recognising is slow beside reading, so a long file's first few lines get their chance.
+    for size in (len(first),) if is_whole else (_GLANCE_BYTES, len(first)):
+        head = clean(first[:size])
+        start, is_yaml = recognising.document_start(head) or (None, False)
+        # What stands before a document decides, since a long log may quote one.
+        readers = readers_for(head[:start])
+        if readers or start is not None:
+            break
     if readers and not is_whole:
         stream(readers[0], saved, chunks)
     elif start is not None or (not readers and recognising.ANY_JSON.search(head)):

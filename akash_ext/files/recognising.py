@@ -2,15 +2,17 @@
 
 import re
 
-_KEYS = rb"(?:apiVersion|kind|items|metadata|cluster|inventory|available|nodes|bidengine|address)"
+_KEYS = rb"apiVersion|kind|items|metadata|cluster|inventory|nodes"
 # Output also starts right behind curl's progress meter.
 _LINE_START = rb"(?m)(?:^[ \t]*+|(?<=--:--:-- ) *+[\d.]++[kM]?)"
-_OUR_JSON = re.compile(_LINE_START + rb'(?:\[\s*+)?\{\s*+"(?:spec|status|' + _KEYS + rb')"\s*+:')
+_OUR_JSON = re.compile(
+    _LINE_START + rb'(?:\[\s*+)?\{\s*+"(?:%b|spec|status|available|active|address)"\s*+:' % _KEYS
+)
 ANY_JSON = re.compile(
     _LINE_START + rb"""(?=\{\s*+(?:"(?![A-Z_]|level")|[}'/]|\Z|\xe2\x80)|\[\s*+[{\]])"""
 )
 """Neither a log in JSON, nor a log's `[  12.3]`, nor a prompt's `[me@host`."""
-_OUR_YAML = re.compile(rb"(?m)^( {0,8})(?:- )?" + _KEYS + rb":(?: ++\S++)? *+$")
+_OUR_YAML = re.compile(rb"(?m)^( {0,8})(?:- )?(?:%b):(?: ++\S++)? *+$" % _KEYS)
 _PROMPT = re.compile(rb"(?:[^\s@:]{0,100}[@:].{0,300}[$#%>]|[$#%>]|PS .{0,200}>)(?: |$)|```")
 _OTHER_FORMS = (
     (rb"\APK\x03\x04", "a zip archive or an office document; unpack it, or save it as plain text"),

@@ -30,7 +30,12 @@ from akash_ext.testing.builders import START, make_exit, make_lease_id, make_pod
 from akash_ext.testing.stage import Stage
 
 R = TypeVar("R", bound=Request)
-_SOURCE_OF = {"status": "provider", "inventory": "inventory", "orders": "provider-log"}
+_SOURCE_OF = {
+    "status": "provider",
+    "inventory": "inventory",
+    "orders": "provider-log",
+    "storage_classes": "storage-classes",
+}
 _TURNS_TO_SETTLE = 1000
 
 
@@ -49,6 +54,8 @@ class Replay:
         config: Mapping[str, Any] | None = None,
         start: datetime = START,
     ) -> None:
+        if start.tzinfo is None:
+            raise ValueError("start needs a time zone")
         self.now = start
         self.changes: list[Change] = []
         """Every finding that opened, escalated or closed."""
@@ -166,6 +173,8 @@ class Replay:
 
     def advance(self, seconds: float) -> None:
         """Let time pass, stopping wherever something falls due."""
+        if seconds < 0:
+            raise ValueError("time cannot go back")
         end = self.now + timedelta(seconds=seconds)
         while self.now < end:
             due = self._engine.next_due

@@ -60,6 +60,10 @@ def test_without_status_the_table_comes_from_the_next_best_source(shown):
     assert ["node1", "32/30.5/1.5", "2/1/1", "0/0/0", "0/0/0"] in rows(shown(INVENTORY))
 
 
+def test_a_status_without_nodes_says_what_that_means(shown):
+    assert "offers no nodes, so it bids on nothing" in shown('{"cluster": {"inventory": {}}}')
+
+
 def test_pods_in_trouble_and_orders_are_listed(shown):
     text = shown(PODS, listed(pod("fine-0")), PROVIDER_LOG)
     assert "Tenant pods in trouble: 1 of 2" in text

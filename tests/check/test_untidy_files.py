@@ -112,6 +112,7 @@ SAME = {
     "log-before-json-and-yaml": (f"{KERNEL_LOG}{STATUS}{NODES_YAML}", [KERNEL_LOG, STATUS, NODES]),
     "log-after-yaml": (f"{NODES_YAML}$ dmesg\n{KERNEL_LOG}", [KERNEL_LOG, NODES]),
     "json-after-yaml": (f"{NODES_YAML}$ curl\n{STATUS}", [STATUS, NODES]),
+    "start-up-script": (f'address: akash1q\n{{"height": 7\n{PROVIDER_LOG}', [PROVIDER_LOG]),
     "cut-off-log-lines": (f"ing xhci_hcd\n{KERNEL_LOG}[ 9121.0] NVRM: Xid (PCI:00", [KERNEL_LOG]),
 }
 
