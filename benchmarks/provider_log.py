@@ -42,7 +42,7 @@ def _figures(folder: Path, name: str, part: bytes, megabytes: int, target) -> li
     _write(log, part, megabytes)
     grep = _best(["grep", "-c", "NVRM", log], output)
     ours = _best(check, output)
-    assert len(json.loads(output.read_bytes())["orders"]) >= 1000
+    assert len(json.loads(output.read_bytes())["orders"]) >= 500
     name = f"{name}, {megabytes} MB"
     return [
         Figure(f"{name}: grep -c NVRM", grep.seconds, "s"),

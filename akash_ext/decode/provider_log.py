@@ -21,9 +21,9 @@ from akash_ext.decode.provider_lines import (
 )
 from akash_ext.facts.orders import Order
 
-FULLY_READ_BYTES = 16 * 2**20
+FULLY_READ_BYTES = 8 * 2**20
 _BLOCK_BYTES = 2**20
-_FEW_LINES = 100
+_FEW_LINES = 40
 _MOST_FOLLOWED = 200
 # No quote may follow the message, which rules out one that stands inside a quoted value.
 _ID_AFTER = re.compile(rb'[^"\n]*order=(?:\x1b\[0m)?(%s)[^"\n]*$' % ORDER_ID, re.MULTILINE)

@@ -36,6 +36,8 @@ class Order(Struct, frozen=True, kw_only=True):
 
     @property
     def total(self) -> Resources:
+        if len(self.units) == 1 and self.units[0].count == 1:
+            return self.units[0].resources  # the usual order, and every open bid is summed often
         return sum((unit.resources * unit.count for unit in self.units), NOTHING)
 
 

@@ -37,10 +37,12 @@ def routes(runtime: Runtime) -> list[Route]:
             return _reply(400, clip(printable(str(error)), 300))
         if (reason := await run_in_threadpool(runtime.screen, order)) is None:
             return _reply(200, "bid")
-        log().info("bid refused", owner=order.owner, reason=reason)
-        read_soon = runtime.sources.provider.read_soon
-        asyncio.get_running_loop().call_later(_UNTIL_DROPPED_SECONDS, read_soon)
+        asyncio.get_running_loop().call_later(_UNTIL_DROPPED_SECONDS, refused, order.owner, reason)
         return _reply(403, reason)
+
+    def refused(owner: str | None, reason: str) -> None:
+        runtime.sources.provider.read_soon()
+        log().info("bid refused", owner=owner, reason=reason)
 
     return [Route("/bid", bid, methods=["POST"])]
 
