@@ -1,14 +1,15 @@
 """How long `POST /bid` takes.
 
 `akash-ext run` on a real control plane with 20 nodes, every rule on, and 200 unaccepted bids that
-the stand-in provider holds throughout. One client on loopback then asks 20 times a second, on a
-new connection each time as curl does. Half of its orders come from fresh addresses and are small
-enough to be let through; the others ask for the whole cluster and are refused.
+the stand-in provider holds throughout. One client on loopback then asks 20 times a second at
+random, on a new connection each time as curl does. Half of its orders come from fresh addresses and
+are small enough to be let through; the others ask for the whole cluster and are refused.
 """
 
 import http.client
 import json
 import multiprocessing
+import random
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -48,7 +49,7 @@ def _milliseconds(address: str, count: int) -> list[float]:
         status = _ask(address, f"akash1fresh{number}", request)
         samples.append((time.perf_counter() - began) * 1000)
         assert status == expected
-        time.sleep(0.05)
+        time.sleep(random.uniform(0, 0.1))
     return samples
 
 
