@@ -62,8 +62,11 @@ class Host:
 
     def run(self, stop: threading.Event | None = None) -> None:
         """Run until `stop` is set, or until an exception such as Ctrl-C's interrupts the wait."""
+        stop = stop or threading.Event()
         with self:
-            (stop or threading.Event()).wait()
+            # A signal that reaches another thread is handled only once this one wakes.
+            while not stop.wait(0.25):
+                pass
 
     def __enter__(self) -> Self:
         """Run in the background. Raises `ConfigError` if a listener's address cannot be had."""

@@ -6,7 +6,8 @@ from typing import Any
 
 from akash_ext.clock import micro_time
 from akash_ext.contract.requests import Outcome, PublishEvent
-from akash_ext.kube.client import EVENTS, ApiError, Kube, tolerate
+from akash_ext.kube.api import EVENTS, ApiError, tolerate
+from akash_ext.kube.client import Kube
 from akash_ext.labels import FIELD_MANAGER, PREFIX, ROLE, SERVICE
 from akash_ext.text import clip, printable
 from akash_ext.tracking.schedule import digest

@@ -13,7 +13,8 @@ from akash_ext.contract.requests import Outcome
 from akash_ext.decode.nodes import decode_node
 from akash_ext.errors import Unavailable
 from akash_ext.facts.nodes import Node
-from akash_ext.kube.client import EVENTS, NODES, Kube, tolerate
+from akash_ext.kube.api import EVENTS, NODES, tolerate
+from akash_ext.kube.client import Kube
 from akash_ext.labels import FAULT_CONDITION, HOLD
 from akash_ext.log import log
 from akash_ext.state.budgets import Deferred

@@ -15,7 +15,8 @@ from akash_ext.contract.requests import (
     RefreshInventory,
 )
 from akash_ext.facts.pods import Pod
-from akash_ext.kube.client import PODS, Kube, tolerate
+from akash_ext.kube.api import PODS, tolerate
+from akash_ext.kube.client import Kube
 
 
 class ClusterPerformer:

@@ -6,7 +6,8 @@ from typing import Any
 from akash_ext.clock import Clock, micro_time
 from akash_ext.config.schema import Config
 from akash_ext.errors import Unavailable
-from akash_ext.kube.client import PODS, Kube, tolerate
+from akash_ext.kube.api import PODS, tolerate
+from akash_ext.kube.client import Kube
 from akash_ext.labels import PREFIX, ROLE
 
 POD_NAME = "akash-ext-refresh"

@@ -18,7 +18,8 @@ from akash_ext.decode.agent_report import (
     decode_heartbeat,
 )
 from akash_ext.facts.gpus import AgentReport
-from akash_ext.kube.client import LEASES, ApiError, Kube
+from akash_ext.kube.api import LEASES, ApiError
+from akash_ext.kube.client import Kube
 from akash_ext.labels import ROLE
 
 log = structlog.get_logger()

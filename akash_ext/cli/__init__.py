@@ -1,5 +1,6 @@
 """The `akash-ext` command. Each subcommand's module is imported only when it is needed."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -47,3 +48,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="akash-ext", message="akash-ext %(version)s")
 def main() -> None:
     """Run beside an Akash provider and mend its faults from outside."""
+    # Imports and lists make many objects and no cycles, which the default scans over and over.
+    gc.set_threshold(20_000)

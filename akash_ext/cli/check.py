@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 import click
+import msgspec
 
 from akash_ext.cli import tables, verdict
 from akash_ext.cli.common import config_option, set_up_logging
@@ -51,7 +52,8 @@ def check(config: Config, as_json: bool, now: datetime | None, files: tuple[str,
     set_up_logging(logging.WARNING)
     report = Host(config).check(files, now=now)
     if as_json:
-        click.echo(json.dumps(report.as_dict(), indent=2))
+        # With `indent`, json falls back to its slow encoder.
+        click.echo(msgspec.json.format(json.dumps(report.as_dict()), indent=2))
     else:
         echo_sections(_sections(report))
     raise SystemExit(report.exit_status)

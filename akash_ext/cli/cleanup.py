@@ -12,7 +12,8 @@ from akash_ext.clock import system_time
 from akash_ext.config.schema import Config
 from akash_ext.errors import Unavailable
 from akash_ext.facts.nodes import Hold, Node
-from akash_ext.kube.client import EVENTS, PODS, Kube, tolerate
+from akash_ext.kube.api import EVENTS, PODS, tolerate
+from akash_ext.kube.client import Kube
 from akash_ext.state.budgets import Deferred
 from akash_ext.state.leftovers import Leftover, leftovers, list_nodes, running_leader
 from akash_ext.text import printable

@@ -4,14 +4,15 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
+from functools import partial
 from typing import Any, TypeVar
 
 import click
-import structlog
 
 from akash_ext.config.loader import load_config
 from akash_ext.config.schema import Config
+from akash_ext.log import before_first_line
 from akash_ext.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,6 +30,14 @@ def config_option(command: F) -> F:
 
 def set_up_logging(level: int = logging.INFO) -> None:
     """Log to stderr: JSON when piped, readable on a terminal."""
+    before_first_line(partial(_configure_structlog, level))
+    # Libraries log URLs and other text that is not ours to print, and not as JSON.
+    logging.getLogger().addHandler(logging.NullHandler())
+
+
+def _configure_structlog(level: int) -> None:
+    import structlog
+
     renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()
     processors: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
@@ -43,13 +52,11 @@ def set_up_logging(level: int = logging.INFO) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    # Libraries log URLs and other text that is not ours to print, and not as JSON.
-    logging.getLogger().addHandler(logging.NullHandler())
 
 
 def _without_control_characters(
-    _logger: object, _method: str, entry: structlog.typing.EventDict
-) -> structlog.typing.EventDict:
+    _logger: object, _method: str, entry: MutableMapping[str, Any]
+) -> MutableMapping[str, Any]:
     return {
         key: printable(value) if isinstance(value, str) and key != "exception" else value
         for key, value in entry.items()

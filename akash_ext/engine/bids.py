@@ -48,7 +48,7 @@ class Bids:
         with self._world.lock:
             now = self._world.clock()
             bid = Bid(order=order, at=now, refusal=refusal, open=refusal is None)
-            self._world.update(bids=_recent((*self._world.cluster.bids, bid), now))
+            self._world.set_bids(_recent((*self._world.cluster.bids, bid), now))
         return refusal
 
 

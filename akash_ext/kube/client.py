@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -15,9 +14,10 @@ import urllib3
 
 from akash_ext.config.schema import KubernetesConfig
 from akash_ext.errors import Unavailable
+from akash_ext.kube.api import ApiError, tolerate
 from akash_ext.kube.credentials import Connection, connect
 from akash_ext.labels import FIELD_MANAGER
-from akash_ext.text import clip, describe_error, printable
+from akash_ext.text import describe_error
 
 MAX_REPLY_BYTES = 128 * 2**20
 MAX_LINE_BYTES = 8 * 2**20
@@ -26,48 +26,6 @@ _MAX_RETRY_AFTER_SECONDS = 30
 _TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError, ValueError)
 
 Query = Mapping[str, str | int]
-
-
-class ApiError(Unavailable):
-    """The API server answered, and said no."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"Kubernetes answered {status}: {clip(printable(message), 400)}")
-        self.status = status
-
-
-@contextmanager
-def tolerate(*statuses: int) -> Iterator[None]:
-    """Pass over the answers that mean that the work is done already, such as 404 on a delete."""
-    try:
-        yield
-    except ApiError as error:
-        if error.status not in statuses:
-            raise
-
-
-@dataclass(frozen=True)
-class Kind:
-    """A kind of object, which knows its URLs."""
-
-    group: str
-    plural: str
-
-    def path(self, namespace: str | None = None, name: str | None = None) -> str:
-        root = f"/apis/{self.group}/v1" if self.group else "/api/v1"
-        scope = f"/namespaces/{namespace}" if namespace else ""
-        return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
-
-
-CONFIG_MAPS = Kind("", "configmaps")
-EVENTS = Kind("events.k8s.io", "events")
-LEASES = Kind("coordination.k8s.io", "leases")
-NAMESPACES = Kind("", "namespaces")
-NODES = Kind("", "nodes")
-PODS = Kind("", "pods")
-SERVICES = Kind("", "services")
-STATEFUL_SETS = Kind("apps", "statefulsets")
-STORAGE_CLASSES = Kind("storage.k8s.io", "storageclasses")
 
 
 class Kube:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from akash_ext.config.schema import Config
-from akash_ext.kube import client
-from akash_ext.kube.client import Kind, Kube
+from akash_ext.kube import api
+from akash_ext.kube.api import Kind
+from akash_ext.kube.client import Kube
 
 _REVIEWS = Kind("authorization.k8s.io", "selfsubjectaccessreviews")
 _LEADER_LEASE, _REFRESH_POD = "akash-ext-leader", "akash-ext-refresh"
@@ -30,29 +31,29 @@ class Right:
 def needed_rights(config: Config) -> Iterator[Right]:
     ours, provider, allow = config.state.namespace, config.provider, config.actions.allow
     for verb in ("list", "watch"):
-        for kind in (client.NAMESPACES, client.NODES, client.PODS, client.STORAGE_CLASSES):
+        for kind in (api.NAMESPACES, api.NODES, api.PODS, api.STORAGE_CLASSES):
             yield Right(verb, kind)
-        yield Right(verb, client.STATEFUL_SETS, provider.namespace, provider.name)
+        yield Right(verb, api.STATEFUL_SETS, provider.namespace, provider.name)
     for verb in ("get", "list", "watch", "create", "update"):
-        yield Right(verb, client.CONFIG_MAPS, ours)
+        yield Right(verb, api.CONFIG_MAPS, ours)
     # RBAC cannot tie `create` to a name.
-    yield from (Right(verb, client.LEASES, ours) for verb in ("list", "watch", "create"))
-    yield from (Right(verb, client.LEASES, ours, _LEADER_LEASE) for verb in ("get", "update"))
+    yield from (Right(verb, api.LEASES, ours) for verb in ("list", "watch", "create"))
+    yield from (Right(verb, api.LEASES, ours, _LEADER_LEASE) for verb in ("get", "update"))
     if provider.follow_log:
-        yield Right("get", client.PODS, provider.namespace, f"{provider.name}-0", "log")
+        yield Right("get", api.PODS, provider.namespace, f"{provider.name}-0", "log")
     if "publish-event" in allow:
-        yield from (Right(verb, client.EVENTS) for verb in ("create", "delete"))
+        yield from (Right(verb, api.EVENTS) for verb in ("create", "delete"))
     if "refresh-inventory" in allow:
-        yield Right("create", client.PODS, ours)
-        yield from (Right(v, client.PODS, ours, _REFRESH_POD) for v in ("get", "patch", "delete"))
+        yield Right("create", api.PODS, ours)
+        yield from (Right(v, api.PODS, ours, _REFRESH_POD) for v in ("get", "patch", "delete"))
     if "restart-inventory" in allow:
-        yield Right("delete", client.PODS, provider.namespace)
+        yield Right("delete", api.PODS, provider.namespace)
     if "cordon" in allow:
-        yield from (Right(verb, client.NODES) for verb in ("get", "patch"))
-        yield Right("patch", client.NODES, subresource="status")
-        yield Right("create", client.EVENTS, "default")
+        yield from (Right(verb, api.NODES) for verb in ("get", "patch"))
+        yield Right("patch", api.NODES, subresource="status")
+        yield Right("create", api.EVENTS, "default")
     if "delete-dead-pods" in allow:
-        yield Right("delete", client.PODS)
+        yield Right("delete", api.PODS)
 
 
 def missing_rights(kube: Kube, rights: list[Right]) -> list[Right]:

@@ -11,7 +11,8 @@ from msgspec import Raw, Struct
 
 from akash_ext.backoff import backoff
 from akash_ext.errors import InputError, Unavailable
-from akash_ext.kube.client import ApiError, Kube
+from akash_ext.kube.api import ApiError
+from akash_ext.kube.client import Kube
 
 T = TypeVar("T")
 PAGE_SIZE = 500

@@ -16,7 +16,8 @@ from akash_ext.engine.report import Report
 from akash_ext.errors import Unavailable
 from akash_ext.hooks.loader import HOST, load_plugins
 from akash_ext.hooks.plugin import Plugin
-from akash_ext.kube import client
+from akash_ext.kube import api
+from akash_ext.kube.client import Kube
 from akash_ext.kube.watch import Collection, Watch
 from akash_ext.labels import SERVICE
 from akash_ext.sources.kubernetes import WAITING, agent_collection, node_collection, pod_collection
@@ -27,7 +28,7 @@ from akash_ext.state.store import Store
 from akash_ext.threads import spawn
 
 _PLUGIN = "inventory-gate"
-_FORBIDDEN = str(client.ApiError(403, ""))
+_FORBIDDEN = str(api.ApiError(403, ""))
 # A device plugin's pod is neither a tenant's nor one of the thousands that a storm leaves behind.
 _OTHER_LIVE_PODS = {
     "labelSelector": f"!{SERVICE}",
@@ -44,7 +45,7 @@ class GpuWatch:
         self._verdict: Report | None = None
         self._config = config
         self._plugin = _load_plugin(config)
-        self._kube = client.Kube(config.kubernetes, read_only=True)
+        self._kube = Kube(config.kubernetes, read_only=True)
         self._world = World(config, system_time, self._changed.set)
         self._store = Store(Shelf(self._kube, config.state.namespace))
         self._readers = self._all_readers()

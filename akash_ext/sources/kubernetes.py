@@ -19,7 +19,8 @@ from akash_ext.decode.objects import (
 from akash_ext.decode.pods import decode_pod
 from akash_ext.facts.nodes import Node
 from akash_ext.facts.pods import Pod
-from akash_ext.kube import client
+from akash_ext.kube import api
+from akash_ext.kube.client import Kube
 from akash_ext.kube.watch import Collection, Watch
 from akash_ext.labels import ROLE
 from akash_ext.sources.world import World
@@ -31,7 +32,7 @@ WAITING = "waiting for a first answer"
 
 
 class KubernetesSources:
-    def __init__(self, kube: client.Kube, config: Config, world: World) -> None:
+    def __init__(self, kube: Kube, config: Config, world: World) -> None:
         self.set_aside: tuple[str, ...] = ()
         """Names of the damaged ConfigMaps that a person has yet to look at."""
         self.control_error: Damaged | NewerFormat | None = None
@@ -53,26 +54,26 @@ class KubernetesSources:
     def _collections(self, config: Config) -> list[tuple[str, Collection[Any]]]:
         world, ours, provider = self._world, config.state.namespace, config.provider
         namespaces = Collection(
-            client.NAMESPACES.path(),
+            api.NAMESPACES.path(),
             decode_namespace,
             lambda found: world.replace_leases([each for each in found if each.lease]),
             self._put_namespace,
             lambda namespace: world.remove_lease(namespace.name),
         )
         classes = _table(
-            client.STORAGE_CLASSES.path(),
+            api.STORAGE_CLASSES.path(),
             decode_storage_class,
             lambda found: world.update(storage_classes=found),
             {},
         )
         workload = _table(
-            client.STATEFUL_SETS.path(provider.namespace),
+            api.STATEFUL_SETS.path(provider.namespace),
             decode_replicas,
             lambda found: world.update(provider_stopped=0 in found.values()),
             {"fieldSelector": f"metadata.name={provider.name}"},
         )
         orders = _table(
-            client.CONFIG_MAPS.path(ours),
+            api.CONFIG_MAPS.path(ours),
             _decode_document,
             self._set_documents,
             {"labelSelector": f"{ROLE} in ({control.ROLE},{DAMAGED})"},
@@ -108,11 +109,11 @@ def node_collection(world: World) -> Collection[Node]:
     def remove(node: Node) -> None:
         world.remove_node(node.name or "")
 
-    return Collection(client.NODES.path(), decode_node, world.replace_nodes, world.put_node, remove)
+    return Collection(api.NODES.path(), decode_node, world.replace_nodes, world.put_node, remove)
 
 
 def pod_collection(world: World, selectors: Mapping[str, str] | None = None) -> Collection[Pod]:
-    path, only = client.PODS.path(), selectors or {}
+    path, only = api.PODS.path(), selectors or {}
     return Collection(path, decode_pod, world.replace_pods, world.put_pod, world.remove_pod, only)
 
 
@@ -125,7 +126,7 @@ def agent_collection(world: World, namespace: str) -> Collection[Heartbeat]:
                 world.put_heartbeat(beat)
 
     return Collection(
-        client.LEASES.path(namespace),
+        api.LEASES.path(namespace),
         decode_heartbeat,
         replace,
         world.put_heartbeat,

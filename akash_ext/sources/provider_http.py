@@ -13,7 +13,8 @@ from urllib3.connection import HTTPSConnection
 
 from akash_ext.config.schema import ProviderConfig
 from akash_ext.errors import Unavailable
-from akash_ext.kube.client import SERVICES, Kube
+from akash_ext.kube.api import SERVICES
+from akash_ext.kube.client import Kube
 from akash_ext.text import describe_error
 
 MAX_REPLY_BYTES = 16 * 2**20

@@ -11,7 +11,8 @@ from akash_ext.decode.order_ledger import Ledger
 from akash_ext.decode.provider_lines import RESTART, Line, parse_line
 from akash_ext.errors import Unavailable
 from akash_ext.facts.pods import Pod
-from akash_ext.kube.client import PODS, ApiError, Kube
+from akash_ext.kube.api import PODS, ApiError
+from akash_ext.kube.client import Kube
 from akash_ext.sources.kubernetes import WAITING
 from akash_ext.sources.provider import ProviderSource
 from akash_ext.sources.world import World

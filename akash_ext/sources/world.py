@@ -17,6 +17,7 @@ from akash_ext.decode.objects import Namespace
 from akash_ext.facts.gpus import AgentReport
 from akash_ext.facts.leases import Lease
 from akash_ext.facts.nodes import Node
+from akash_ext.facts.orders import Bid
 from akash_ext.facts.pods import Pod
 from akash_ext.sources.agents import Agents
 from akash_ext.sources.leases import Leases
@@ -72,6 +73,12 @@ class World:
             with self._changing() as changes:
                 self.cluster = replace(self.cluster, **facts)
                 changes.cluster = True
+
+    def set_bids(self, bids: tuple[Bid, ...]) -> None:
+        """The loop sees them at its next turn. Waking it would delay the price script's answer."""
+        with self.lock:
+            self.cluster = replace(self.cluster, bids=bids)
+            self._changes.cluster = True
 
     def set_control(self, control: Control) -> None:
         with self._changing() as changes:

@@ -12,7 +12,8 @@ from akash_ext.backoff import backoff
 from akash_ext.clock import micro_time, system_time
 from akash_ext.config.schema import StateConfig
 from akash_ext.errors import Unavailable
-from akash_ext.kube.client import LEASES, ApiError, Kube, tolerate
+from akash_ext.kube.api import LEASES, ApiError, tolerate
+from akash_ext.kube.client import Kube
 from akash_ext.labels import ROLE
 from akash_ext.log import log
 from akash_ext.state.shelf import create_in

@@ -6,14 +6,18 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from akash_ext.errors import Unavailable
-from akash_ext.kube.client import CONFIG_MAPS, NAMESPACES, ApiError, Kube, tolerate
+from akash_ext.kube.api import CONFIG_MAPS, NAMESPACES, ApiError, tolerate
 from akash_ext.labels import ROLE
 from akash_ext.log import log
+
+if TYPE_CHECKING:
+    # Checking a file needs no HTTP library.
+    from akash_ext.kube.client import Kube
 
 T = TypeVar("T")
 FORMAT = 1
@@ -70,7 +74,7 @@ class Document:
         return content
 
 
-def create_in(kube: Kube, namespace: str, path: str, body: object) -> Any:
+def create_in(kube: "Kube", namespace: str, path: str, body: object) -> Any:
     """Create an object in our namespace, and the namespace itself on a first run."""
     with tolerate(404):
         return kube.create(path, body)
@@ -81,7 +85,7 @@ def create_in(kube: Kube, namespace: str, path: str, body: object) -> Any:
 
 
 class Shelf:
-    def __init__(self, kube: Kube, namespace: str) -> None:
+    def __init__(self, kube: "Kube", namespace: str) -> None:
         self.kube = kube
         self.namespace = namespace
         self._set_aside_at: dict[str, float] = {}

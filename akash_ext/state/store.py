@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from akash_ext.errors import Unavailable
-from akash_ext.kube.client import ApiError
+from akash_ext.kube.api import ApiError
 from akash_ext.state.records import SHAPES
 from akash_ext.state.shelf import Damaged, Document, NewerFormat, Shelf
 

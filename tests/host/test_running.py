@@ -5,12 +5,14 @@ import os
 import pty
 import socket
 import subprocess
+import sys
 
 import pytest
 
 from akash_ext.config.schema import KubernetesConfig
 from akash_ext.kube import watch
-from akash_ext.kube.client import PODS, Kube
+from akash_ext.kube.api import PODS
+from akash_ext.kube.client import Kube
 from tests.rig import CANARY, Product, consistently, eventually, free_port, objects
 from tests.rig.product import EXECUTABLE
 
@@ -194,3 +196,24 @@ def test_a_command_without_a_cluster_says_so_in_one_line(alone, command):
     assert result.returncode == 3
     assert result.stderr.startswith("akash-ext: no cluster")
     assert len(result.stderr.splitlines()) == 1
+
+
+SIGNAL_TO_A_SIDE_THREAD = """
+import signal, threading, time
+from akash_ext import Host, load_config
+from akash_ext.cli.common import stop_on_signals
+
+def signal_myself():
+    while not any(thread.name == "akash-ext http" for thread in threading.enumerate()):
+        time.sleep(0.05)
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+stop = stop_on_signals()
+threading.Thread(target=signal_myself, daemon=True).start()
+Host(load_config()).run(stop)
+"""
+
+
+def test_sigterm_stops_it_whichever_thread_the_kernel_hands_it_to(alone):
+    command = [sys.executable, "-c", SIGNAL_TO_A_SIDE_THREAD]
+    assert subprocess.run(command, cwd=alone.folder, env=alone.env, timeout=60).returncode == 0

@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from msgspec.structs import replace
 
 from akash_ext import Cordon, DeleteDeadPods, PublishEvent, RestartInventory, hookimpl
+from akash_ext.engine.chances import TO_BE_PLACED
 from akash_ext.testing import Replay, make_node, make_pod
 
 from .support import ALL_ACTIONS, finding
@@ -133,8 +134,8 @@ class SafetyRules(RuleBasedStateMachine):
     @invariant()
     def no_cordon_of_ours_keeps_a_pod_waiting(self):
         may_act = not self.paused and "kubernetes" not in self.unknown
-        # A pod that does not come to an open node within a minute evidently cannot run there.
-        if self.waiting and may_act and (self.replay.now - self.waited_since).total_seconds() < 60:
+        # A pod that does not come to an open node in that time evidently cannot run there.
+        if self.waiting and may_act and self.replay.now - self.waited_since < TO_BE_PLACED:
             assert not any(node.held for node in self.replay.cluster.nodes.values())
 
     @invariant()

@@ -1,0 +1,50 @@
+"""The kinds of object that we use, and the API server's refusals."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from akash_ext.errors import Unavailable
+from akash_ext.text import clip, printable
+
+
+class ApiError(Unavailable):
+    """The API server answered, and said no."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"Kubernetes answered {status}: {clip(printable(message), 400)}")
+        self.status = status
+
+
+@contextmanager
+def tolerate(*statuses: int) -> Iterator[None]:
+    """Pass over the answers that mean that the work is done already, such as 404 on a delete."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of object, which knows its URLs."""
+
+    group: str
+    plural: str
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        root = f"/apis/{self.group}/v1" if self.group else "/api/v1"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
+
+
+CONFIG_MAPS = Kind("", "configmaps")
+EVENTS = Kind("events.k8s.io", "events")
+LEASES = Kind("coordination.k8s.io", "leases")
+NAMESPACES = Kind("", "namespaces")
+NODES = Kind("", "nodes")
+PODS = Kind("", "pods")
+SERVICES = Kind("", "services")
+STATEFUL_SETS = Kind("apps", "statefulsets")
+STORAGE_CLASSES = Kind("storage.k8s.io", "storageclasses")
