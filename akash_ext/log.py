@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -25,7 +25,6 @@ def log() -> "FilteringBoundLogger":
         while _postponed:
             _postponed.pop()()
 
-    logger: FilteringBoundLogger
     if structlog.is_configured():
         logger = structlog.get_logger("akash_ext")
     else:
@@ -38,4 +37,4 @@ def log() -> "FilteringBoundLogger":
             ],
             wrapper_class=structlog.stdlib.BoundLogger,
         )
-    return logger
+    return cast("FilteringBoundLogger", logger)

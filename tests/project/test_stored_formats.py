@@ -1,0 +1,95 @@
+"""What a release has stored opens, whole, in every later one.
+
+Each `stored_format_N.json` is what a run left behind: four exits of lease 4242, a restart of the
+inventory operator, a refresh, Xid 79 with a cordon on node2, a cleared fault and a pause. These
+files are never changed.
+"""
+
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from akash_ext import Hold
+from akash_ext.agent.memory import MEMORY, Memory
+from akash_ext.decode.agent_report import REPORT, StoredReport
+from akash_ext.labels import HOLD
+from akash_ext.state.budgets import Ledger
+from akash_ext.state.control import Control
+from akash_ext.state.records import SHAPES
+from akash_ext.state.shelf import FORMAT, Document
+from tests.host.support import ALL_ACTIONS
+from tests.rig import eventually, objects
+
+formats = pytest.mark.parametrize("number", range(1, FORMAT + 1))
+
+
+def stored(number):
+    return json.loads(Path(__file__).with_name(f"stored_format_{number}.json").read_text())
+
+
+def records(cluster):
+    """Each stored value, with the shape that reads it."""
+    yield json.loads(cluster["node2"]["annotations"][HOLD]), Hold
+    for each in cluster["objects"]:
+        if each["kind"] == "Lease":
+            annotations = each["metadata"]["annotations"]
+            yield json.loads(annotations[REPORT]), StoredReport
+            yield json.loads(annotations[MEMORY]), Memory
+        elif (document := Document(each)).role == "state":
+            for key, value in document.content(dict).items():
+                yield value, SHAPES[key.partition("/")[0]]
+        else:
+            yield document.content(dict), {"budgets": Ledger, "control": Control}[document.role]
+
+
+def is_within(old, new):
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new
+
+
+@formats
+def test_every_record_is_read_without_loss(number):
+    shapes = []
+    for value, shape in records(stored(number)):
+        read = msgspec.json.decode(json.dumps(value), type=shape)
+        assert is_within(value, json.loads(msgspec.json.encode(read))), value
+        shapes.append(shape)
+    assert set(shapes) == {*SHAPES.values(), Hold, StoredReport, Memory, Ledger, Control}
+
+
+@formats
+def test_a_run_goes_on_from_it(rig, number):
+    cluster = stored(number)
+    for name in ("node1", "node2"):
+        rig.add_node(name, gpus=8)
+    rig.api.patch_status(rig.node("node2"), {"nodeInfo": {"bootID": cluster["node2"]["bootID"]}})
+    node = rig.node("node2")
+    rig.api.request(
+        "PATCH",
+        f"/api/v1/nodes/{node['metadata']['name']}",
+        {
+            "metadata": {"annotations": cluster["node2"]["annotations"]},
+            "spec": {"unschedulable": True},
+        },
+        {"fieldManager": "akash-ext"},
+    )
+    rig.api.create(objects.lease_namespace(objects.Lease(4242)))
+    for each in cluster["objects"]:
+        rig.api.create(each)
+
+    product = rig.start_product({"actions": {"allow": ALL_ACTIONS}})
+    history = json.loads(product.command("lease", "4242", "--json").stdout)["history"]
+    assert sorted(exit["exit_code"] for exit in history) == [1, 1, 137, 139]
+    assert product.wait_for_finding("gpu-fault")["opened_at"].startswith("2026-12-25")
+    assert "akash_ext_paused 1" in product.get("/metrics").text
+
+    product.command("resume")
+    rig.kubelet.reboot("node2")
+    eventually(lambda: not rig.is_cordoned("node2"))
+    assert product.logs("finding opened", code="gpu-fault") == []
+    assert product.logs(level="error") == []
