@@ -16,10 +16,6 @@ from akash_ext.text import printable
 
 _UNITS = {"cpu": 1000, "gpu": 1, "memory": 2**30, "storage": 2**30}
 _NODE_COLUMNS = ("NODE", "CPU", "GPU", "MEMORY GiB", "STORAGE GiB")
-_NO_NODES = (
-    "It has had no snapshot from the inventory operator yet, or every node is left out. "
-    "If that lasts, run `akash-ext check` against the cluster."
-)
 _LEASES_SHOWN, _PODS_PER_LEASE, _ORDERS_SHOWN = 30, 5, 20
 
 
@@ -40,7 +36,6 @@ def capacity(cluster: Cluster) -> Iterator[str]:
         yield from table([_NODE_COLUMNS, *rows])
     elif cluster.status:
         yield heading("The provider offers no nodes, so it bids on nothing")
-        yield from paragraph(_NO_NODES, "  ")
     if cluster.status:
         yield from _rest_of_status(cluster.status)
     yield from _closed_nodes(cluster)

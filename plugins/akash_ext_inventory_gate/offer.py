@@ -37,6 +37,30 @@ def check_offer(view: View, scene: Scene) -> Iterator[Result]:
         )
 
 
+def check_anything_offered(scene: Scene) -> Iterator[Result]:
+    """For a saved `/status`. A live one without nodes makes its source unknown."""
+    if not (status := scene.status) or status.nodes:
+        return
+    closed = bool(scene.nodes) and all(node.unschedulable for node in scene.nodes.values())
+    cause = "Its inventory operator is down or starting, or has left out every node."
+    advice = "If this lasts, look at the pod and the log of operator-inventory."
+    if closed:
+        cause, advice = "Every node is cordoned.", "Uncordon a node once it can take leases."
+    elif scene.inventory and scene.inventory.nodes:
+        cause = "Its inventory operator has nodes, but they do not reach it."
+        advice = "Look in the provider's log for errors on its connection to operator-inventory."
+    elif not status.ready:
+        cause = "It has had no snapshot from its inventory operator yet."
+    yield Finding(
+        code="nothing-offered",
+        severity="info" if closed else "warning",
+        message=f"/status lists no nodes, so the provider bids on nothing. {cause}",
+        advice=advice,
+        sources=("provider",),
+        confirm_after=scene.confirm,
+    )
+
+
 def _difference(
     counted: InventoryNode | None, offered: OfferedNode | None
 ) -> tuple[str, bool] | None:

@@ -37,7 +37,11 @@ _NODE_CHECKS = (
     usage.check_allocated,
     offer.check_offer,
 )
-_CLUSTER_CHECKS = (storage.check_storage, expected.check_configured_names)
+_CLUSTER_CHECKS = (
+    offer.check_anything_offered,
+    storage.check_storage,
+    expected.check_configured_names,
+)
 
 
 class InventoryGate(Struct, frozen=True, kw_only=True):

@@ -255,3 +255,16 @@ def test_storage_that_is_not_offered_is_explained():
     site.advance(DAY)
     causes = {finding.key: finding.details["cause"] for finding in site.findings()}
     assert causes == {"beta1": "unlabelled", "beta2": "not-counted"}
+
+
+@pytest.mark.parametrize(
+    ("cordoned", "severity", "cause"), [(True, "info", "cordoned"), (False, "warning", "reach it")]
+)
+def test_an_empty_offer_is_explained_by_the_other_views(cordoned, severity, cause):
+    site = Site()
+    site.change_node("node1", unschedulable=cordoned)
+    site.put(inventory=site.count(), status=ProviderStatus())
+    site.advance(DAY)
+    (finding,) = site.findings()
+    assert (finding.code, finding.severity, site.actions) == ("nothing-offered", severity, [])
+    assert cause in finding.message

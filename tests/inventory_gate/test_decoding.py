@@ -141,3 +141,14 @@ def test_correcting_changes_nothing_but_the_impossible_figures():
     assert json.loads(corrected(json.dumps(document(2**64 - 1, 9, -1)).encode())) == document(
         0, 8, 0
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("empty-nodes-missing.json", "left out every node"), ("empty-not-ready.json", "no snapshot")],
+)
+def test_a_saved_status_without_nodes_is_a_warning(name, cause):
+    report = Host(load_config()).check([SAMPLES / name])
+    (finding,) = report.findings
+    assert (finding.code, finding.actions, report.exit_status) == ("nothing-offered", [], 1)
+    assert cause in finding.message
