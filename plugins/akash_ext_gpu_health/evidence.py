@@ -9,7 +9,14 @@ from akash_ext import AgentReport, Node
 from akash_ext_gpu_health.endings import clear_reported, note_clear, note_reboot, note_resets
 from akash_ext_gpu_health.record import Record, ThisBoot
 from akash_ext_gpu_health.settings import Settings
-from akash_ext_gpu_health.signs import ABSENT, CONDITION, Sign, condition_signs, report_signs
+from akash_ext_gpu_health.signs import (
+    ABSENT,
+    CONDITION,
+    PROBED,
+    Sign,
+    condition_signs,
+    report_signs,
+)
 from akash_ext_gpu_health.xid_table import ADVICE
 
 # A corrupt InfoROM is left out: it stays for good, and would confirm whatever a tenant provokes.
@@ -42,8 +49,7 @@ def gather(record: Record, node: Node, settings: Settings, now: datetime) -> lis
 
 def _note_states(record: Record, report: AgentReport | None, seen: Iterable[Sign]) -> None:
     before, boot = record.states, record.boot
-    # Without a report nothing newer is known of the cards.
-    states = {} if report else {k: s for k, s in before.items() if s.kind != CONDITION}
+    states = {key: sign for key, sign in before.items() if _nothing_newer_of(sign, report)}
     for sign in seen:
         carried = sign.key in before and before[sign.key].from_earlier_boot
         never_came_up = sign.kind == ABSENT and sign.device not in boot.cards
@@ -53,6 +59,13 @@ def _note_states(record: Record, report: AgentReport | None, seen: Iterable[Sign
     record.states = states
     on_the_bus = [card.pci for card in report.cards if card.presence != "absent"] if report else []
     boot.cards = sorted({*boot.cards, *on_the_bus})
+
+
+def _nothing_newer_of(sign: Sign, report: AgentReport | None) -> bool:
+    if report is None:
+        return sign.kind != CONDITION
+    # A probe that hangs or fails is silent about a card, which is not the card answering.
+    return sign.kind in PROBED and sign.is_fault and report.probe != "ok"
 
 
 def _logged(

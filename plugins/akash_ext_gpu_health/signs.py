@@ -17,6 +17,7 @@ from akash_ext_gpu_health.xid_table import (
 )
 
 ABSENT, CONDITION = "absent", "condition"
+PROBED = ("probe", "recovery", "remap-failed")
 _OFF_THE_BUS_XID = 79
 _NVML_LOST, _NVML_UNKNOWN = 15, 999
 _SET_UP = Meaning("warn", "nvidia-smi reports an error", "Check the driver, then the card.")

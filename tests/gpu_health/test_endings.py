@@ -192,3 +192,26 @@ def test_clear_fault_hides_nothing_of_the_next_boot(broken):
     broken.reboot()
     broken.report(events=LOST)
     assert broken.cordoned
+
+
+@pytest.mark.parametrize("outcome", ["hung", "failed", "off"])
+@pytest.mark.parametrize(
+    "seen", [{"probe_error": 15}, {"recovery_action": 1}, {"remap_failed": True}], ids=str
+)
+def test_what_a_probe_found_outlasts_probes_that_reach_no_card(seen, outcome):
+    scene = Scene()
+    scene.probe(**seen)
+    scene.report(probe=outcome, cards=CARDS)
+    scene.restart()
+    assert scene.cordoned
+    scene.probe()
+    assert not scene.cordoned
+
+
+def test_a_probe_that_hangs_does_not_undo_clear_fault():
+    scene = Scene()
+    scene.probe(remap_failed=True)
+    scene.clear_fault("node1")
+    scene.report(probe="hung", cards=CARDS)
+    scene.probe(remap_failed=True)
+    assert scene.findings() == []
