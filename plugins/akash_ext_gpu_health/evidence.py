@@ -89,10 +89,11 @@ def _probe_confirms(report: AgentReport, sign: Sign) -> bool:
     if report.probed_at and sign.first_at and report.probed_at < sign.first_at:
         return False
     card = next((card for card in report.cards if card.pci == sign.device), None)
-    return report.probe == "failed" or (
-        card is not None
-        and (card.probe_error in _CONFIRMING_ERRORS or card.recovery_action in (1, 2, 4, 6, 7))
-    )
+    if card and card.recovery_action in (1, 2, 4, 6, 7):
+        return True
+    if card and card.probe_error:
+        return card.probe_error in _CONFIRMING_ERRORS
+    return report.probe == "failed"
 
 
 def _after_any_reset(sign: Sign, boot: ThisBoot) -> Sign:

@@ -281,3 +281,11 @@ def test_a_saved_log_is_judged_and_asks_for_nothing():
 )
 def test_saved_nvidia_smi_output(output, code, pci):
     assert saved(read_nvidia_smi(output)) == [(f"gpu-{code}", pci, [])]
+
+
+def test_a_corrupt_inforom_confirms_nothing_even_on_the_only_card():
+    scene = Scene()
+    scene.report(cards=(GpuCard(pci=A),))
+    scene.xid(119)
+    scene.probe("failed", probe_error=14)
+    assert not scene.cordoned
