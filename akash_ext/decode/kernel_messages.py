@@ -20,7 +20,9 @@ _SXID = re.compile(
     rf"nvidia-nvswitch\d*: SXid \((?:PCI:)?({PCI})\): ([0-9]{{1,6}}),(?: (Fatal|Non-fatal)\b)?"
 )
 _OFF_BUS = re.compile(rf"NVRM: GPU (?:at )?(?:PCI:)?({PCI})(?:: GPU)? has fallen off the bus")
-_INIT_FAILED = re.compile(rf"NVRM: (?:GPU ({PCI}): )?RmInitAdapter failed!")
+_INIT_FAILED = re.compile(rf"NVRM: (?:GPU ({PCI}): )?RmInitAdapter failed!( \(0x\w+:0x51:)?")
+# NV_ERR_NO_MEMORY, the one status that speaks of the host and not of the card.
+_NO_HOST_MEMORY = 0x51
 _IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?({PCI}): ({UUID})")
 _LOAD_OPENING = "NVRM: The NVIDIA GPU "
 _LOST_AT_LOAD = re.compile(
@@ -98,7 +100,8 @@ def _read_nvidia(text: str) -> GpuEvent | Identity | None:
     if found := _OFF_BUS.match(text):
         return GpuEvent(kind="off-bus", pci=pci_address(found[1]))
     if found := _INIT_FAILED.match(text):
-        return GpuEvent(kind="init-failed", pci=found[1] and pci_address(found[1]))
+        code = _NO_HOST_MEMORY if found[2] else None
+        return GpuEvent(kind="init-failed", pci=found[1] and pci_address(found[1]), code=code)
     if found := _IDENTITY.match(text):
         return Identity(pci_address(found[1]), found[2])
     return None

@@ -39,6 +39,12 @@ _KINDS = {
     "reset-succeeded": Meaning("info", "the driver has reset the card or one of its queues"),
     "memory-fault": Meaning("reset", "an uncorrectable memory error", "Reboot the node."),
 }
+_NO_HOST_MEMORY = 0x51
+_STARVED = Meaning(
+    "confirm",
+    "the driver had too little host memory to start the card",
+    "Free memory on the node, and run nvidia-persistenced so that the card stays started.",
+)
 _SWITCH = {
     True: Meaning("reboot", "a fatal NVSwitch error", "Reboot the node."),
     False: Meaning("info", "an NVSwitch error that is not fatal"),
@@ -116,6 +122,8 @@ def _event_sign(event: GpuEvent, overrides: Mapping[str, XidOverride]) -> Sign:
         placed = event.pci or code != _NVML_UNKNOWN
         meaning = _NVML_ERRORS.get(code, _SET_UP) if placed else _SET_UP
         text = meaning.name
+    elif (event.kind, code) == ("init-failed", _NO_HOST_MEMORY):
+        meaning, text = _STARVED, _STARVED.name
     else:
         meaning = _KINDS[event.kind]
         text = meaning.name

@@ -90,6 +90,7 @@ MESSAGES = {
     f"NVRM: GPU {A}.0: GPU has fallen off the bus.": {"kind": "off-bus"},
     f"NVRM: GPU at {A}.0 has fallen off the bus.": {"kind": "off-bus"},
     f"NVRM: GPU {A}.0: RmInitAdapter failed! (0x25:0x40:1470)": {"kind": "init-failed"},
+    f"NVRM: GPU {A}.0: RmInitAdapter failed! (0x62:0x51:1941)": {"kind": "init-failed", "code": 81},
     "NVRM: RmInitAdapter failed! (0x25:0x40:1470)": {"kind": "init-failed", "pci": None},
     f"{AMD}amdgpu: device lost from bus!": {"kind": "off-bus"},
     f"{AMD}ring comp_1.2.0 timeout, signaled seq=4, emitted seq=6": {"kind": "hang"},

@@ -53,6 +53,7 @@ def test_xids(codes, expected):
         ("sxid", {"code": 12028}, WARN),
         ("off-bus", {}, CORDON),
         ("init-failed", {}, CORDON),
+        ("init-failed", {"code": 0x51}, DOUBT),
         ("init-failed", {"pci": None}, CORDON),
         ("memory-fault", {}, CORDON),
         ("reset-failed", {}, CORDON),
