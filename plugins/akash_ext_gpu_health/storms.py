@@ -10,9 +10,11 @@ from akash_ext_gpu_health.settings import Settings
 _ABOUT_GPUS = re.compile(r"GPU is lost|nvml", re.IGNORECASE)
 _QUERY = "GetPreferredAllocation"
 # A device plugin that is restarting, or a driver in mid-upgrade, says nothing about the cards.
+# Nor does running out of MIG slices or time slices, which the plugin hands out without a query.
 _SET_UP = re.compile(
     r"code = (Unavailable|Canceled|Unimplemented)|version.mismatch|driver.not.loaded"
-    r"|library.not.found|uninitialized|insufficient.permissions",
+    r"|library.not.found|uninitialized|insufficient.permissions|no_permission"
+    r"|not enough available devices",
     re.IGNORECASE,
 )
 

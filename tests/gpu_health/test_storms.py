@@ -46,6 +46,8 @@ def test_dead_pods_that_linger_start_no_second_storm(ending):
         "requested number of devices unavailable for nvidia.com/gpu. Requested: 1, Available: 0",
         QUERY + "Unavailable desc = connection refused",
         QUERY + "Unknown desc = nvml: Driver/library version mismatch",
+        QUERY + "Unknown desc = error calling nvml.Init: ERROR_NO_PERMISSION",
+        QUERY + "Unknown desc = not enough available devices to satisfy allocation",
     ],
 )
 def test_other_admission_errors_only_warn_for_a_while(cause):
