@@ -20,6 +20,7 @@ _SHORT_OF = {
     "inodes": "inodes",
     "pids": "process ids",
 }
+_REJECTIONS = ("UnexpectedAdmissionError", "NodeAffinity", "OutOf")
 _SHUT_DOWN = "The node was shut down or rebooted."
 _PREEMPTED = "The pod was removed to make room for one of higher priority."
 _PROVIDERS_DOING = {
@@ -41,7 +42,9 @@ def why_pod_ended(exit: Exit) -> Diagnosis:
         return _providers(_PROVIDERS_DOING[reason])
     if reason in ("Evicted", "TerminationByKubelet"):
         return _evicted(exit, message)
-    if exit.exit_code is None or reason == "UnexpectedAdmissionError" or reason.startswith("OutOf"):
+    # A kubelet that restarts admits its pods anew, so a rejected pod may have run and have a code.
+    rejected = reason.startswith(_REJECTIONS) or message.startswith("Pod was rejected")
+    if rejected or exit.exit_code is None:
         return _providers(f"The node rejected the pod{_why_rejected(exit)}.")
     return Diagnosis(
         cause="Kubernetes ended the pod.",
@@ -86,6 +89,8 @@ def _why_rejected(exit: Exit) -> str:
         return " because it had no working GPU for it"
     if (exit.reason or "").startswith("OutOf"):
         return " because it had no room for it"
+    if exit.reason == "NodeAffinity":
+        return " because the node had lost a label that it needs, as after a cordon and a reboot"
     return ""
 
 

@@ -137,6 +137,18 @@ FAILURES = {
         "rejected the pod because it had no room",
         "Noth",
     ),
+    "rejected after it had run": (
+        ended("NodeAffinity", "Pod was rejected: Predicate NodeAffinity failed"),
+        "provider",
+        "rejected the pod because the node had lost a label",
+        "Nothing",
+    ),
+    "rejected for a new reason": (
+        ended("TopologyAffinityError", f"Pod was rejected: {SECRET}"),
+        "provider",
+        "rejected the pod.",
+        "Nothing",
+    ),
     "pressed": (
         rejected("Evicted", "Pod was rejected: The node had condition: [DiskPressure]. "),
         "provider",
