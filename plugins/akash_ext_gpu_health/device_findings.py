@@ -32,6 +32,7 @@ def _fault(case: Case, device: Device) -> Finding:
     if case.node.name:
         on_card = case.lease_names(set(device.episode.namespaces))
         details |= {**case.lease_details, "leases_on_card": on_card, "gpus_unsellable": grave}
+        details["pods_on_card"] = list(device.episode.pods)
     only_conditions = all(sign.kind == CONDITION for sign in device.signs)
     return Finding(
         code="gpu-fault",

@@ -12,6 +12,7 @@ from akash_ext_gpu_health.record import Episode, ThisBoot
 from akash_ext_gpu_health.signs import Sign
 from akash_ext_gpu_health.xid_table import FaultClass
 
+_PODS_KEPT = 24
 _GRAVITY = {name: rank for rank, name in enumerate(get_args(FaultClass))}
 
 
@@ -64,7 +65,10 @@ def note_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -
     boot.episodes[device.pci] = episode
     episode.recovery_asked |= any(map(asks_for_recovery, device.signs))
     users = device.card.pod_uids if device.card else ()
-    namespaces = {pod.namespace for pod in node.lease_pods if pod.uid in users}
+    pods = [pod for pod in node.lease_pods if pod.uid in users]
+    names = (f"{pod.namespace}/{pod.name}" for pod in pods)
+    episode.pods = list(dict.fromkeys((*episode.pods, *names)))[:_PODS_KEPT]
+    namespaces = {pod.namespace for pod in pods}
     owners = {lease.owner for name in namespaces if (lease := cluster.leases.get(name))}
     episode.namespaces = sorted({*episode.namespaces, *namespaces})
     episode.owners = sorted({*episode.owners, *owners})

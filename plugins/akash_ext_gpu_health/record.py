@@ -23,6 +23,7 @@ class Episode(Struct, omit_defaults=True):
     owners: list[str] = []
     """Of the leases that were on the card."""
     namespaces: list[str] = []
+    pods: list[str] = []
 
 
 class Storm(Struct, omit_defaults=True):

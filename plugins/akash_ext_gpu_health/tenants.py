@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from akash_ext import Diagnosis, Finding, Pod, PublishEvent
 from akash_ext_gpu_health.case import FROM_THE_AGENT, Case
+from akash_ext_gpu_health.wording import moment, sentences
 
 PROVIDER_FAULT = Diagnosis(
     cause="A GPU in the provider's machine has failed.",
@@ -65,8 +66,18 @@ def _event(case: Case, pod: Pod, on_card: bool) -> PublishEvent:
     return PublishEvent(
         key=f"gpu-fault/{case.node.name}/{case.record.boots.name}/{pod.service}",
         reason="ProviderGpuFault",
-        note=f"{told.cause} The fault is the provider's, not yours. {told.next_step}",
+        note=sentences(
+            told.cause, _since(case), "The fault is the provider's, not yours.", told.next_step
+        ),
         pod=pod.name,
         service=pod.service,
         keep_current=True,
     )
+
+
+def _since(case: Case) -> str:
+    """The gateway drops an Event's time, and the Event outlives the fault by up to an hour."""
+    storm = case.record.boot.storm
+    times = [sign.first_at for device in case.devices for sign in device.signs if sign.is_grave]
+    first = min(filter(None, (*times, storm.since if storm else None)), default=None)
+    return f"It was first seen at {moment(first)}." if first else ""

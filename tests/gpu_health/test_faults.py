@@ -246,6 +246,7 @@ def test_the_operator_is_told_of_the_leases_and_the_tenants_of_the_fault():
     assert fault.details["leases"] == [ids["victim"], ids["bystander"], ids["stored"]]
     assert fault.details["nowhere_else"] == [ids["victim"], ids["stored"]]
     assert fault.details["leases_on_card"] == [ids["victim"]]
+    assert fault.details["pods_on_card"] == ["victim/llm-0"]
     assert fault.details["gpus_unsellable"] and fault.for_tenant.side == "provider"
     assert "nvidia-bug-report.sh on the node before rebooting" in fault.advice
     assert scene.node.hold.tenants == ("akash1tenant",)
@@ -290,3 +291,15 @@ def test_a_corrupt_inforom_confirms_nothing_even_on_the_only_card():
     scene.xid(119)
     scene.probe("failed", probe_error=14)
     assert not scene.cordoned
+
+
+@pytest.mark.parametrize("fail", [lambda scene: scene.xid(79), Scene.reject], ids=["xid", "storm"])
+def test_the_tenants_event_says_when_since_the_gateway_drops_its_time(fail):
+    scene = Scene()
+    scene.put(make_pod("llm-0", gpus=1))
+    fail(scene)
+    failed_at = f"{scene.now:%Y-%m-%dT%H:%M:%SZ}"
+    scene.advance(600)
+    fail(scene)
+    (event,) = scene.the("lease-on-faulty-node").requests
+    assert f"first seen at {failed_at}" in event.note
