@@ -7,8 +7,6 @@ from akash_ext import AgentReport, Finding, Result, Wake
 from akash_ext_gpu_health.case import FROM_THE_AGENT, Case
 from akash_ext_gpu_health.storms import rejections_that_count, says_gpu_query_failed
 
-# A device plugin that restarts, or a node that boots, is back well within this.
-_SETTLING = timedelta(minutes=2)
 _WITHOUT_WHICH_IT_IS_BLIND = ("kernel log", "boot id")
 _AFTER_FAILED_QUERY = (
     "These are too few or too old to count as a storm, but a card may be lost. Run nvidia-smi on "
@@ -31,7 +29,6 @@ def cautions(case: Case) -> Iterator[Result]:
         return
     if case.report and case.report.probe in ("failed", "hung"):
         yield _failed_probe(case, case.report)
-    yield from _withdrawn_gpus(case)
     yield from _rejections(case)
 
 
@@ -74,25 +71,6 @@ def _failed_probe(case: Case, report: AgentReport) -> Finding:
         details={"probe": report.probe},
         sources=FROM_THE_AGENT,
     )
-
-
-def _withdrawn_gpus(case: Case) -> Iterator[Finding]:
-    node = case.node
-    # A cordon can take the device plugin away.
-    if not (node.capacity and node.allocatable and node.ready) or node.unschedulable:
-        return
-    # None at all is a device plugin that is down, which inventory-gate reports.
-    if 0 < (allocatable := node.allocatable.gpu) < (capacity := node.capacity.gpu):
-        yield Finding(
-            code="gpus-withdrawn",
-            severity="warning",
-            message=f"only {allocatable} of the {capacity} GPUs on {node.name} are allocatable",
-            advice="Read the device plugin's log. It also withdraws a sound card after some "
-            "application errors, and offers it again only when restarted.",
-            node=node.name,
-            details={"allocatable": allocatable, "capacity": capacity},
-            confirm_after=_SETTLING,
-        )
 
 
 def _rejections(case: Case) -> Iterator[Result]:

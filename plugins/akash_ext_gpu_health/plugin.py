@@ -12,6 +12,7 @@ from akash_ext_gpu_health.pending import pending_findings
 from akash_ext_gpu_health.record import recall, remember
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.tenants import tenant_findings
+from akash_ext_gpu_health.withdrawn import withdrawn_findings
 
 
 class GpuHealth(Settings, frozen=True, kw_only=True):
@@ -33,3 +34,8 @@ class GpuHealth(Settings, frozen=True, kw_only=True):
     @hookimpl
     def inventory_gate(self, cluster: Cluster) -> Iterator[Result]:
         return pending_findings(cluster)
+
+    @hookimpl
+    def reservation_release(self, cluster: Cluster) -> Iterator[Result]:
+        # The first hook that sees what inventory-gate has found.
+        return withdrawn_findings(cluster)

@@ -6,8 +6,9 @@ import pytest
 
 from akash_ext import AgentReport, ConfigError, Cordon, GpuCard, GpuEvent, Node, Resources
 from akash_ext.decode.nvidia_smi import read_nvidia_smi
-from akash_ext.testing import make_pod
-from akash_ext_gpu_health import xid_table
+from akash_ext.testing import Replay, make_node, make_pod
+from akash_ext_gpu_health import GpuHealth, xid_table
+from akash_ext_inventory_gate import InventoryGate
 from tests.gpu_health.scene import DAY, A, B, Scene
 
 CORDON = ("gpu-fault", "critical", True)
@@ -303,3 +304,23 @@ def test_the_tenants_event_says_when_since_the_gateway_drops_its_time(fail):
     fail(scene)
     (event,) = scene.the("lease-on-faulty-node").requests
     assert f"first seen at {failed_at}" in event.note
+
+
+@pytest.mark.parametrize(
+    ("gate", "code"), [(True, "gpus-not-allocatable"), (False, "gpus-withdrawn")]
+)
+def test_a_withdrawn_card_alerts_once_with_or_without_inventory_gate(gate, code):
+    plugins = {"gpu-health": GpuHealth, "inventory-gate": InventoryGate}
+    replay = Replay(plugins, config={"plugins": {"inventory-gate": {"enabled": gate}}})
+    replay.put(node := make_node("node1"))
+    replay.change_node("node1", allocatable=node.capacity - Resources(gpu=1))
+    replay.advance(3600)
+    assert [(c.finding.code, c.severity) for c in replay.changes] == [(code, "warning")]
+
+
+def test_a_card_withdrawn_for_a_known_fault_is_not_told_again():
+    scene = Scene(allow=[])
+    scene.xid(79)
+    scene.change_node("node1", allocatable=scene.node.capacity - Resources(gpu=1))
+    scene.advance(3600)
+    assert scene.codes() == ["gpu-fault"]

@@ -1,0 +1,39 @@
+"""GPUs that the device plugin has stopped offering, where no other finding tells of them."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from akash_ext import Cluster, Finding, Node
+
+# A device plugin that restarts, or a node that boots, is back well within this.
+_SETTLING = timedelta(minutes=2)
+_TELLING_OF_IT = {
+    ("gpu-fault", "critical"),
+    ("pod-storm", "critical"),
+    ("gpus-not-allocatable", "warning"),
+}
+
+
+def withdrawn_findings(cluster: Cluster) -> Iterator[Finding]:
+    told = {each.node for each in cluster.findings if (each.code, each.severity) in _TELLING_OF_IT}
+    for node in cluster.nodes.values():
+        if node.name and node.name not in told:
+            yield from _withdrawn_gpus(node)
+
+
+def _withdrawn_gpus(node: Node) -> Iterator[Finding]:
+    # A cordon can take the device plugin away.
+    if not (node.capacity and node.allocatable and node.ready) or node.unschedulable:
+        return
+    # None at all is a device plugin that is down, which inventory-gate reports.
+    if 0 < (allocatable := node.allocatable.gpu) < (capacity := node.capacity.gpu):
+        yield Finding(
+            code="gpus-withdrawn",
+            severity="warning",
+            message=f"only {allocatable} of the {capacity} GPUs on {node.name} are allocatable",
+            advice="Read the device plugin's log. It also withdraws a sound card after some "
+            "application errors, and offers it again only when restarted.",
+            node=node.name,
+            details={"allocatable": allocatable, "capacity": capacity},
+            confirm_after=_SETTLING,
+        )
