@@ -78,7 +78,8 @@ def check_allocated(view: View, scene: Scene) -> Iterator[Result]:
         return
     sides = side_by_side(counted.allocated, node.used, node.dead, view.allocatable)
     for resource, (allocated, used, dead, allocatable) in sides:
-        error = allocated - min(max(allocated, used), used + dead)
+        most = used + dead + (_room_for_ram_volumes(node) if resource == "memory" else 0)
+        error = allocated - min(max(allocated, used), most)
         if not matters(resource, abs(error), allocatable, _NOTABLE_SHARE):
             continue
         yield Finding(
@@ -98,6 +99,11 @@ def check_allocated(view: View, scene: Scene) -> Iterator[Result]:
             sources=("kubernetes", "inventory"),
             confirm_after=scene.confirm,
         )
+
+
+def _room_for_ram_volumes(node: Node) -> int:
+    """The operator counts them as memory in use. In a lease's pod they raise only the limit."""
+    return sum(max(0, pod.limits.memory - pod.requests.memory) for pod in node.lease_pods)
 
 
 def _namesakes(node: Node) -> str:

@@ -268,3 +268,12 @@ def test_an_empty_offer_is_explained_by_the_other_views(cordoned, severity, caus
     (finding,) = site.findings()
     assert (finding.code, finding.severity, site.actions) == ("nothing-offered", severity, [])
     assert cause in finding.message
+
+
+@pytest.mark.parametrize(("counted", "codes"), [(64, []), (128, ["usage-miscounted"])])
+def test_a_ram_volume_that_the_operator_counts_is_no_miscount(counted, codes):
+    site, pod = Site(), make_pod(gpus=1)
+    site.put(replace(pod, limits=pod.limits + Resources(memory=64 * GI)))
+    site.miscount(allocated=site.count().nodes[0].allocated + Resources(memory=counted * GI))
+    site.advance(DAY)
+    assert site.codes == codes
