@@ -7,6 +7,8 @@ from akash_ext_reservation_release.amounts import NOTHING, total, unleased
 
 # Past this many combinations, a spare refresh is cheaper than the search.
 _MOST_SUMS = 256
+# For each confidential replica; twice the memory if it has GPUs.
+_SIDECAR = Resources(cpu=100, memory=64 * 2**20)
 
 
 class Gap(Struct, frozen=True, kw_only=True):
@@ -15,6 +17,8 @@ class Gap(Struct, frozen=True, kw_only=True):
     amounts: Resources = NOTHING
     compared: bool = True
     """False if the operator's figures are of no use, so that `amounts` lacks what is free."""
+    sidecars: bool = False
+    """Those of pending orders may be all of it. In case they are not, a rise gets a refresh."""
 
     @property
     def ghost(self) -> Resources | None:
@@ -23,6 +27,8 @@ class Gap(Struct, frozen=True, kw_only=True):
         A negative amount means that a pending reservation no longer fits and was not subtracted,
         as while a lease pulls its image. That can hide a ghost of any size.
         """
+        if self.sidecars:
+            return NOTHING
         return self.amounts if self.compared and self.amounts == self.amounts.floored() else None
 
     def may_hide_a_drop(self, before: "Gap", status: ProviderStatus) -> bool:
@@ -39,7 +45,8 @@ class Gap(Struct, frozen=True, kw_only=True):
 def measure(status: ProviderStatus, inventory: Inventory | None) -> Gap:
     counted = {node.name for node in inventory.nodes} if inventory else None
     if inventory and counted == {node.name for node in status.nodes}:
-        return Gap(amounts=unleased(inventory) - _accounted_for(status))
+        amounts = unleased(inventory) - _accounted_for(status)
+        return Gap(amounts=amounts, sidecars=bool(status.pending) and _is_only_sidecars(amounts))
     return Gap(amounts=NOTHING - _accounted_for(status), compared=False)
 
 
@@ -50,6 +57,14 @@ def on_offer(status: ProviderStatus) -> Resources:
 def _accounted_for(status: ProviderStatus) -> Resources:
     """Offered or reserved. Both are after overcommit, like the requests that the operator sums."""
     return total(map(_on_nodes, status.pending)) + on_offer(status)
+
+
+def _is_only_sidecars(amounts: Resources) -> bool:
+    """From v0.16 a confidential order takes room for them that `pending` leaves out."""
+    least = _SIDECAR * (amounts.cpu // _SIDECAR.cpu)
+    extra = amounts - least
+    shares = range(0, least.memory + 1, _SIDECAR.memory)
+    return bool(least) and extra == Resources(memory=extra.memory) and extra.memory in shares
 
 
 def _is_some_of_pending(amounts: Resources, status: ProviderStatus) -> bool:

@@ -286,3 +286,26 @@ def test_a_reservation_is_not_overdue_with_an_excuse(excuse):
     provider.wait(86400)
 
     assert provider.replay.findings() == []
+
+
+@pytest.mark.parametrize(("replicas", "mebibytes"), [(1, 64), (1, 128), (3, 320)])
+def test_the_sidecars_of_a_confidential_order_are_no_ghost(replicas, mebibytes):
+    provider = Provider()
+    provider.pending.append(gpus(3))
+    provider.miscount.append(Resources(cpu=100 * replicas, memory=mebibytes * 2**20))
+    provider.show()
+    provider.wait(300)
+    assert (provider.refreshes, provider.replay.findings()) == (["annotate", "recreate"], [])
+
+    provider.drop(2)
+    provider.wait(300)
+    assert (provider.refreshes[2:], provider.ghosts, provider.alarms) == (["annotate"], [], [])
+
+
+def test_a_dropped_order_of_the_size_of_sidecars_is_still_released():
+    provider = Provider()
+    provider.pending.append(gpus(3))
+    provider.ghosts.append(Resources(cpu=1000, memory=GI))
+    provider.show()
+    provider.wait(1)
+    assert (provider.refreshes, provider.ghosts) == (["annotate"], [])
