@@ -23,7 +23,16 @@ from akash_ext.config.loader import config_from
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.hooks.screen import Screen
 from akash_ext.sources.open_bids import OpenBids
-from akash_ext.testing import START, Replay, make_inventory, make_lease_id, make_node, make_status
+from akash_ext.testing import (
+    START,
+    Replay,
+    make_inventory,
+    make_lease_id,
+    make_node,
+    make_pod,
+    make_status,
+)
+from akash_ext_inventory_gate import InventoryGate
 from akash_ext_reservation_release import ReservationRelease
 
 ALICE, BOB = "akash1alice", "akash1bob"
@@ -123,7 +132,6 @@ class Faulty:
         (order(gpus=0, count=100), False),
         (order(gpus=8, count=2), True),
         (order(gpus=5, count=2), True),
-        (order(gpus=1, model="h100"), True),
         (replace(order(), units=order(gpus=5).units * 2), True),
     ],
 )
@@ -131,6 +139,32 @@ def test_no_bid_on_gpus_that_only_a_faulty_node_has(asked, refused):
     assert bool(start({"faulty": Faulty("node2")}).screen(asked)) == refused
     assert start({"faulty": Faulty("node2")}, screen_gpus=False).screen(asked) is None
     assert start({"faulty": Faulty("not-on-offer")}).screen(asked) is None
+
+
+@pytest.mark.parametrize(("faulty_has", "refused"), [("h100", True), ("a100", False)])
+def test_a_model_counts_against_an_order_only_if_a_faulty_node_has_it(faulty_has, refused):
+    """Before v0.6.2 the price script is told only the last of the models that would do."""
+    replay = start({"faulty": Faulty("node2")})
+    sound, faulty = replay.cluster.inventory.nodes
+    nodes = (sound, replace(faulty, gpu_models=(faulty_has,) * 8))
+    replay.put(inventory=replace(replay.cluster.inventory, nodes=nodes))
+    assert bool(replay.screen(order(model="h100"))) == refused
+
+
+def test_two_leases_with_one_pod_name_leave_the_free_gpus_of_their_node_on_sale():
+    replay = Replay({"inventory-gate": InventoryGate(), "screen": ReservationRelease()})
+    replay.put(make_node(), make_pod("kube-proxy-1", namespace="other", service=""))
+    replay.put(make_pod("db-0", gpus=1))
+    inventory = make_inventory(replay.cluster.nodes.values())
+    replay.put(make_pod("db-0", gpus=1, namespace="lease2"))
+    replay.put(inventory=inventory, status=make_status(inventory))
+    replay.advance(60)
+    assert replay.findings("usage-miscounted")
+
+    assert "node1" in replay.screen(order(gpus=7))
+    assert replay.screen(order(gpus=4)) is None
+    assert replay.screen(order(BOB, gpus=3))
+    assert replay.screen(order(BOB, gpus=2)) is None
 
 
 def test_no_bid_on_a_count_that_has_wrapped():
