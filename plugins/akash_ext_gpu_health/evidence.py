@@ -64,6 +64,9 @@ def _note_states(record: Record, report: AgentReport | None, seen: Iterable[Sign
 def _nothing_newer_of(sign: Sign, report: AgentReport | None) -> bool:
     if report is None:
         return sign.kind != CONDITION
+    if sign.kind == ABSENT:
+        # The agent forgets an absent card after a week, or with its stored memory.
+        return sign.is_grave and all(card.pci != sign.device for card in report.cards)
     # A probe that hangs or fails is silent about a card, which is not the card answering.
     return sign.kind in PROBED and sign.is_fault and report.probe != "ok"
 

@@ -215,3 +215,13 @@ def test_a_probe_that_hangs_does_not_undo_clear_fault():
     scene.report(probe="hung", cards=CARDS)
     scene.probe(remap_failed=True)
     assert scene.findings() == []
+
+
+def test_a_card_gone_in_mid_boot_stays_a_fault_when_the_agent_forgets_it():
+    scene = Scene()
+    scene.card(presence="absent")
+    scene.report(cards=CARDS[1:])
+    scene.restart()
+    assert scene.cordoned
+    scene.reboot(CARDS[1:])
+    assert (scene.findings(), scene.cordoned) == ([], False)
