@@ -19,8 +19,10 @@ def note_hardware(record: Record, report: AgentReport | None) -> None:
         # Another machine: its slots are new too.
         record.strikes, record.verdicts = [], {}
     record.uuids = sorted(uuids)
+    # A card whose slot is still empty has not been replaced.
+    listed = {card.uuid for card in cards}
     for device, verdict in list(record.verdicts.items()):
-        gone, uuid = set(verdict.uuids) - uuids, verdict.strikes[-1].uuid
+        gone, uuid = set(verdict.uuids) - listed, verdict.strikes[-1].uuid
         if uuids.difference(verdict.uuids) and (uuid in gone if uuid else gone):
             del record.verdicts[device]
             record.strikes = [each for each in record.strikes if each not in verdict.strikes]

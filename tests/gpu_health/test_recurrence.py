@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import GpuCard
+from akash_ext import AgentReport, GpuCard
 from akash_ext.testing import make_pod
 from tests.gpu_health.scene import CARDS, DAY, A, B, Scene, waiting_pod
 
@@ -154,3 +154,13 @@ def test_three_storms_without_an_agent():
         scene.reject()
         scene.reboot()
     assert (scene.codes(), scene.cordoned) == (["replace-hardware"], True)
+
+
+def test_it_does_not_end_when_the_card_stays_away_and_the_log_names_another():
+    scene = Scene(agent=False)
+    without_a_probe = (CARDS[0], GpuCard(pci=B))
+    scene.change_node("node1", agent=AgentReport(boot_id="boot-1", cards=without_a_probe))
+    scene.fail_and_reboot(3)
+    scene.reboot((replace(CARDS[0], presence="absent"), GpuCard(pci=B)))
+    scene.card(B, uuid="GPU-b")
+    assert scene.findings("replace-hardware")
