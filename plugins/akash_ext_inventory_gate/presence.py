@@ -30,13 +30,17 @@ def _undiscovered(node: Node, scene: Scene) -> bool:
 
 
 def _missing(view: View, node: Node, scene: Scene) -> Finding:
-    early = scene.operator_starting or scene.within(scene.grace, node.ready_since)
+    pod = discovery_pod(node)
+    stuck = pod if pod and pod.phase != "Running" else None
+    # After an upgrade its image takes minutes to pull, which no restart shortens.
+    starts = (node.ready_since, stuck.created_at if stuck else None)
+    early = scene.operator_starting or any(scene.within(scene.grace, at) for at in starts)
     message = f"{view.title} is Ready and schedulable, but the inventory operator does not list it."
     advice = RESTART_ADVICE
     if early:
-        message += " The node or the operator has only just started."
+        message += " The node, its discovery pod or the operator has only just started."
         advice = "Wait for the operator to discover it."
-    elif (stuck := discovery_pod(node)) and stuck.phase != "Running":
+    elif stuck:
         message += f" Its discovery pod {stuck.namespace}/{stuck.name} is not running."
         advice = f"See why with kubectl describe pod. {advice}"
     return Finding(

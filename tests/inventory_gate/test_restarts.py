@@ -3,8 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import AgentReport, GpuCard, Inventory
+from akash_ext import AgentReport, GpuCard, GpuEvent, Inventory
 from akash_ext.testing import make_node, make_pod
+from akash_ext_gpu_health import GpuHealth
 
 from .replayed import MODEL, UNLABELLED, Site, bare_node, foreign_pod
 
@@ -102,6 +103,16 @@ def test_a_count_above_a_downed_device_plugin_is_reported_but_not_restarted():
     assert site.restarts == 0
 
 
+@pytest.mark.parametrize(("xid", "restarts"), [(8, 0), (69, 0), (119, 0), (79, 1)])
+def test_an_xid_that_a_workload_can_provoke_brings_no_restart(xid, restarts):
+    site = Site(plugins={"gpu-health": GpuHealth})
+    event = GpuEvent(kind="xid", code=xid, pci="0000:01:00", first_at=site.now, last_at=site.now)
+    site.advertise(7, agent=AgentReport(boot_id="boot-1", events=(event,)))
+    site.advance(DAY)
+    assert site.restarts == restarts
+    assert restarts or site.only("gpu-count-stale").details["gpus_unsellable"]
+
+
 def test_a_restart_that_does_not_help_ends_in_one_escalation():
     site = Site()
     site.after_restart = lambda: None
@@ -183,6 +194,18 @@ def test_an_unlabelled_node_without_a_running_discovery_pod_is_missing_not_exclu
     site.unlist("node2")
     site.advance(60)
     assert ("discovery-node2 is not running" in site.only("node-missing").message) == bool(phase)
+
+
+def test_a_discovery_pod_gets_time_to_pull_its_image():
+    site = two_nodes()
+    name = "operator-inventory-hardware-discovery-node2"
+    site.put(foreign_pod(name, node="node2", phase="Pending", created_at=site.now))
+    site.recount()
+    site.unlist("node2")
+    site.advance(299)
+    assert (site.changes, site.restarts) == ([], 0)
+    site.advance(61)
+    assert site.restarts == 1
 
 
 @pytest.mark.parametrize(
