@@ -140,7 +140,11 @@ def orders(report: Report) -> Iterator[str]:
     outcomes = Counter(order.outcome for order in every).most_common()
     yield heading("Orders: " + ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes))
     rows = (order_row(order, report.now) for order in every[-_ORDERS_SHOWN:])
-    cells = ((row["id"] or "?", row["outcome"], f"{row['held_seconds']:.1f}") for row in rows)
+    cells = ((row["id"] or "?", row["outcome"], _held(row["held_seconds"])) for row in rows)
     yield from table([("ORDER", "OUTCOME", "HELD s"), *cells])
     if len(every) > _ORDERS_SHOWN:
         yield f"  and {counted(len(every) - _ORDERS_SHOWN, 'earlier order')}; --json lists them all"
+
+
+def _held(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{seconds:.1f}"

@@ -64,6 +64,19 @@ def test_a_status_without_nodes_says_what_that_means(shown):
     assert "offers no nodes, so it bids on nothing" in shown('{"cluster": {"inventory": {}}}')
 
 
+@pytest.mark.parametrize(
+    ("head", "steps", "outcome"),
+    [
+        ("5:26PM INF", ["Reservation fulfilled", "order closed"], "closed"),
+        ("D[2025-01-15|11:00:00.000]", ["declined to bid"], "declined"),
+    ],
+    ids=["a log without dates", "never reserved"],
+)
+def test_an_order_without_a_holding_time_is_listed(shown, head, steps, outcome):
+    log = "".join(f"{head} {step} module=bidengine-order order=akash1a/7/1/1\n" for step in steps)
+    assert ["akash1a/7/1/1", outcome, "-"] in rows(shown(log))
+
+
 def test_pods_in_trouble_and_orders_are_listed(shown):
     text = shown(PODS, listed(pod("fine-0")), PROVIDER_LOG)
     assert "Tenant pods in trouble: 1 of 2" in text
