@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-import structlog
 from msgspec import Struct
 
 from akash_ext.agent.memory import MEMORY, MEMORY_FORMAT, Memory
@@ -21,8 +20,7 @@ from akash_ext.facts.gpus import AgentReport
 from akash_ext.kube.api import LEASES, ApiError
 from akash_ext.kube.client import Kube
 from akash_ext.labels import ROLE
-
-log = structlog.get_logger()
+from akash_ext.log import log
 
 _HEARTBEATS_TO_MISS = 3
 
@@ -49,7 +47,7 @@ class AgentLease:
         report = decode_heartbeat(msgspec.json.encode(stored)).report if stored else None
         memory = None if self.holds_newer_memory else _decode(text, Memory)
         if stored and not (report and memory):
-            log.warning("cannot use the stored " + ("memory" if report else "report"))
+            log().warning("cannot use the stored " + ("memory" if report else "report"))
         return report, memory
 
     def save(self, report: AgentReport, memory: str) -> None:

@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Literal
 
 import msgspec
-import structlog
 from msgspec.structs import replace
 
 from akash_ext.agent import clock
@@ -21,9 +20,8 @@ from akash_ext.config.schema import AgentConfig
 from akash_ext.decode.kernel_messages import Identity
 from akash_ext.errors import InputError
 from akash_ext.facts.gpus import AgentReport
+from akash_ext.log import log
 from akash_ext.text import clip, describe_error, printable
-
-log = structlog.get_logger()
 
 _LONGEST_BOOT_ID = 64
 # A repeat after this long is a new occasion, and worth a probe of its own.
@@ -96,7 +94,7 @@ class Observations:
             boot_id = self._read_boot_id()
             if boot_id and boot_id != self.boot_id:
                 if self.boot_id:
-                    log.info("the node has rebooted", boot_id=boot_id)
+                    log().info("the node has rebooted", boot_id=boot_id)
                     self._start_afresh()
                 self.boot_id = boot_id
                 self._announce()
@@ -129,7 +127,7 @@ class Observations:
                 self._announce()
             self.signals.changed.set()
         for event in news:
-            log.info("GPU event", kind=event.kind, pci=event.pci, code=event.code)
+            log().info("GPU event", kind=event.kind, pci=event.pci, code=event.code)
 
     def would_lose(self, listed: dict[str, ListedCard]) -> bool:
         with self._lock:
@@ -168,10 +166,10 @@ class Observations:
                 return
             if text:
                 self._problems[reader] = text
-                log.warning("a reader does not work", problem=text)
+                log().warning("a reader does not work", problem=text)
             else:
                 del self._problems[reader]
-                log.info("a reader works again", reader=reader)
+                log().info("a reader works again", reader=reader)
             self.signals.changed.set()
 
     def _announce(self) -> None:

@@ -4,14 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 
-import structlog
-
 from akash_ext.agent.lease import AgentLease
 from akash_ext.agent.observations import Observations
 from akash_ext.backoff import backoff
 from akash_ext.errors import InputError, Unavailable
-
-log = structlog.get_logger()
+from akash_ext.log import log
 
 _NEWS_GAP_SECONDS = 0.02
 _REPEAT_GAP_SECONDS = 1.0
@@ -66,10 +63,10 @@ def _persist(attempt: Callable[[], None], stop: threading.Event) -> bool:
         except (Unavailable, InputError) as error:
             failures += 1
             if str(error) != told:
-                log.warning("cannot report; will keep trying", error=(told := str(error)))
+                log().warning("cannot report; will keep trying", error=(told := str(error)))
             if stop.wait(backoff(failures, longest=_LONGEST_RETRY_SECONDS)):
                 return False
         else:
             if failures:
-                log.info("Kubernetes answers again")
+                log().info("Kubernetes answers again")
             return True

@@ -4,8 +4,6 @@ import threading
 import time
 from collections.abc import Callable
 
-import structlog
-
 from akash_ext.agent import clock
 from akash_ext.agent.lease import AgentLease
 from akash_ext.agent.log_follower import LogFollower
@@ -15,8 +13,7 @@ from akash_ext.agent.publisher import Publisher
 from akash_ext.agent.sysfs import ListedCard, PciBus
 from akash_ext.config.schema import Config
 from akash_ext.kube.client import Kube
-
-log = structlog.get_logger()
+from akash_ext.log import log
 
 _BOOT_CHECK_SECONDS = 0.5
 _LAST_WRITE_SECONDS = 0.7
@@ -60,7 +57,7 @@ class Agent:
             try:
                 part(self._ending)
             except Exception:
-                log.exception("the agent has crashed", part=part.__qualname__)
+                log().exception("the agent has crashed", part=part.__qualname__)
                 self._ending.set()
 
         thread = threading.Thread(target=guarded, name=part.__qualname__, daemon=True)

@@ -3,11 +3,11 @@
 import re
 
 import click
-import structlog
 
 from akash_ext.cli.common import config_option, set_up_logging, stop_on_signals
 from akash_ext.config.schema import Config
 from akash_ext.decode.agent_report import NAME_PREFIX
+from akash_ext.log import log
 
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _LONGEST_NODE_NAME = 253 - len(NAME_PREFIX)
@@ -39,6 +39,6 @@ def agent(config: Config, node: str) -> None:
     # `akash-ext --help` imports this module, and should not pay for the agent.
     from akash_ext.agent.service import Agent
 
-    structlog.get_logger().info("agent started", node=node, kernel_log=config.agent.kernel_log)
+    log().info("agent started", node=node, kernel_log=config.agent.kernel_log)
     if not Agent(config, node).run(stop):
         raise SystemExit(1)

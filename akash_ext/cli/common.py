@@ -5,8 +5,9 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, MutableMapping
+from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar, cast
 
 import click
 
@@ -16,6 +17,18 @@ from akash_ext.log import before_first_line
 from akash_ext.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Stderr:
+    """A full disk or a reader that has gone must not stop the work."""
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            sys.stderr.flush()
 
 
 def config_option(command: F) -> F:
@@ -50,7 +63,7 @@ def _configure_structlog(level: int) -> None:
     structlog.configure(
         processors=[*processors, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _Stderr())),
     )
 
 

@@ -14,7 +14,7 @@ from akash_ext.config.tables import suggestion
 from akash_ext.errors import InputError
 from akash_ext.kube.client import Kube
 from akash_ext.state.control import Control, Pause, change_control
-from akash_ext.state.leftovers import list_nodes
+from akash_ext.state.leftovers import list_nodes, running_leader
 from akash_ext.state.shelf import Shelf
 from akash_ext.text import clip, printable
 
@@ -34,6 +34,9 @@ def pause(config: Config, reason: str) -> None:
         state = change_control(shelf, paused).paused
         assert state
         click.echo(f"Paused since {whole_time(state.since)}. To go on: akash-ext resume")
+        if not running_leader(shelf.kube, shelf.namespace):
+            where = f"in namespace {shelf.namespace}; check state.namespace and the cluster"
+            click.echo(f"Warning: no akash-ext is running {where}.", err=True)
         if held := [node.name or "" for node in list_nodes(shelf.kube) if node.held]:
             click.echo(
                 f"Our cordon or taint stays on {', '.join(held)} meanwhile, even over a reboot. "

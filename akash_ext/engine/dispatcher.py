@@ -21,7 +21,7 @@ from akash_ext.sources.world import World
 from akash_ext.state.budgets import Deferred
 from akash_ext.state.records import Incident, Progress
 from akash_ext.tracking.agenda import Agenda, earliest
-from akash_ext.tracking.schedule import remedy_due, request_due, request_key
+from akash_ext.tracking.schedule import AFTER_FAILURES, remedy_due, request_due, request_key
 from akash_ext.tracking.tracker import Tracker
 
 _REMEDY = "remedy "
@@ -88,7 +88,8 @@ class Dispatcher:
                 return None
             due = remedy_due(remedy, incident.progress.get(key), now)
             if due is None:
-                tried.append(job.action)
+                failed = incident.progress[key].result == "failed"
+                tried.append(f"{job.action} (which failed)" if failed else job.action)
             elif due > now:
                 return due
             elif not (refusal := self._courier.refusal(job, [finding.id], now)):
@@ -98,6 +99,8 @@ class Dispatcher:
         if tried:
             names = ", ".join(dict.fromkeys(tried))
             self._tracker.escalate(incident, f"it is still there after {names}", now)
+            if any(progress.failures for progress in incident.progress.values()):
+                return now + AFTER_FAILURES
         return None
 
     def _offer(self, incident: Incident, key: str, job: Job, now: datetime) -> datetime | None:

@@ -47,6 +47,8 @@ class Judge:
         self._memories = memories
         self._timeout = timeout
         self._on_answer = on_answer
+        self._withheld: set[str] = set()
+        """Leases with a finding that could not open, because one of its sources was unknown."""
         self._orphans = set(tracker.origins())
         self.owe_everything()
 
@@ -92,7 +94,8 @@ class Judge:
             self._owe(NODE_HOOK, self._tracker.subjects(NODE_HOOK))
         if changes.sources:
             self._owe(NODE_HOOK, {*self._world.cluster.nodes, *self._tracker.subjects(NODE_HOOK)})
-            self._owe(LEASE_HOOK, self._tracker.subjects(LEASE_HOOK))
+            self._owe(LEASE_HOOK, self._tracker.subjects(LEASE_HOOK) | self._withheld)
+            self._withheld = set()
         if placing or changes.cluster or changes.sources:
             self._owe_cluster_hooks(CLUSTER_HOOKS)
 
@@ -192,6 +195,8 @@ class Judge:
         if answer.memories:
             self._memories.keep(origin, answer.memories, now)
         if origin.hook == LEASE_HOOK:
+            if any(unknown.intersection(finding.sources) for finding in answer.findings):
+                self._withheld.add(origin.subject)
             with self._world.lock:
                 self._world.leases.explain(origin.subject, origin.plugin, answer.diagnoses)
         changed, confirm_at = self._tracker.report(origin, answer.findings, unknown, now)

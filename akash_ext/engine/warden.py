@@ -153,6 +153,9 @@ class Warden:
             # After a restart, silence may only mean that the plugin has not been asked yet.
             plugins = {id.partition("|")[0] for id in node.hold.findings} if node.hold else set()
             is_known = watch.was_asked or all(map(self._has_judged, plugins))
+        if not self._world.cluster.knows("kubernetes"):
+            # The scheduler cannot place a pod while the API server is away.
+            watch.chances = Chances()
         stranded = watch.chances.owed_to(node, self._stranded(node, incidents, asks), now)
         self.next_due = earliest(self.next_due, watch.chances.next_end)
         return Case(

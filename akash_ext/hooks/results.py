@@ -1,5 +1,6 @@
 """Checking what a hook gave, while the blame can still be put on its plugin."""
 
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -55,6 +56,10 @@ def read_results(given: object, plugin: Plugin) -> Answer:
             answer.wake_at = min(result.at, answer.wake_at or result.at)
         else:
             raise TypeError(f"it gave a {type(result).__name__}, not a Finding, Remember or Wake")
+    # They share a ConfigMap with other plugins' state, which is stored compressed.
+    remembered = msgspec.json.encode(answer.memories)
+    if len(remembered) > MAX_MEMORY_BYTES and len(zlib.compress(remembered)) > MAX_MEMORY_BYTES:
+        raise ValueError(f"its memories are over {MAX_MEMORY_BYTES} bytes in all")
     return answer
 
 

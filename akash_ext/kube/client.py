@@ -36,6 +36,7 @@ class Kube:
         self._read_only = read_only
         self._lock = threading.Lock()
         self._connection: Connection | None = None
+        self._server: str | None = None
         self._streams: set[urllib3.BaseHTTPResponse] = set()
         self._closed = threading.Event()
         self._server_time: tuple[datetime, float] | None = None
@@ -106,7 +107,11 @@ class Kube:
     def _connect(self) -> Connection:
         with self._lock:
             if self._connection is None:
-                self._connection = connect(self.config)
+                found = connect(self.config)
+                self._server = self._server or found.server
+                if found.server != self._server:
+                    raise Unavailable("the kubeconfig now names another cluster; restart to use it")
+                self._connection = found
             return self._connection
 
     def _exchange(
@@ -161,11 +166,16 @@ class Kube:
         connection = self._connect()
         try:
             headers = {"User-Agent": FIELD_MANAGER, "Content-Type": f"application/{media}"}
+            headers |= connection.headers()
+            if not all(map(str.isprintable, headers.values())):
+                raise Unavailable(
+                    "the token for Kubernetes holds a line break or control character"
+                )
             response = connection.pool.request(
                 method,
                 connection.server + target,
                 body=payload,
-                headers=headers | connection.headers(),
+                headers=headers,
                 timeout=timeout,
                 retries=False,
                 preload_content=False,

@@ -18,6 +18,7 @@ from akash_ext.engine.engine import Engine
 from akash_ext.engine.journal import Journal
 from akash_ext.errors import Unavailable
 from akash_ext.facts.orders import Order
+from akash_ext.hooks.loader import HOST
 from akash_ext.hooks.notifier import Notifier
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.kube.client import Kube
@@ -27,6 +28,7 @@ from akash_ext.sources.live import LiveSources
 from akash_ext.sources.world import World
 from akash_ext.state.budgets import StoredBudgets
 from akash_ext.state.election import Election
+from akash_ext.state.records import INCIDENT
 from akash_ext.state.shelf import Damaged, NewerFormat, Shelf
 from akash_ext.state.store import Store
 
@@ -58,6 +60,7 @@ class Runtime:
         self._term: int | None = None
         self._load_error: str | None = None
         self._next_load = 0.0
+        self._told: set[str] = set()
         self._bids = Bids(plugins.values(), self.world)
         self._notifiers = [Notifier(p) for p in plugins.values() if p.implements("notify")]
         self._rights = RightsCheck(self.kube, config, self.woken.set)
@@ -142,6 +145,11 @@ class Runtime:
             if self.engine:
                 return
             store, term = Store(), None
+        # An alert that went out while we could not lead still needs its end.
+        unstored = self._told - store.read(INCIDENT).keys()
+        for incident in self.engine.open_incidents if self.engine else ():
+            if incident.finding.id in unstored and incident.finding.plugin == HOST:
+                store.put(INCIDENT, incident.finding.id, incident)
         self.engine, self._term = self._new_engine(store, term), term
 
     def _has_first_answers(self) -> bool:
@@ -193,7 +201,11 @@ class Runtime:
             yield gaps.unstored_finding(cause)
 
     def _notify(self, change: Change) -> None:
+        if change.kind == "closed":
+            self._told.discard(change.finding.id)
         # Cut off from Kubernetes we cannot lead, and that is the very thing to tell of.
         if not self.dry_run and not self.election.other_leader:
+            if change.kind == "opened":
+                self._told.add(change.finding.id)
             for notifier in self._notifiers:
                 notifier.tell(change)

@@ -80,6 +80,8 @@ class ProviderSource:
                 "inventory": self._inventory.error,
             }
             with self._world.lock:
+                for name in filter(errors.get, errors):
+                    self._world.set_source(name, "unknown", errors[name])
                 self._world.update(status=status, inventory=self._inventory.fact)
                 if status and not errors["provider"]:
                     bids = self._open_bids.settled(self._world.cluster, status, began)

@@ -40,6 +40,8 @@ class ProviderLogSource:
         self._ledger = Ledger(_ENDED_ORDERS)
         self._bookmark = _Bookmark()
         self._process: tuple[str, int] | None = None
+        if config.follow_log:
+            world.set_source(SOURCE, "unknown", WAITING)
 
     def read_once(self) -> None:
         """The log only adds to a check, so one that cannot be read is absent."""
@@ -69,10 +71,10 @@ class ProviderLogSource:
 
     def _provider_runs(self) -> bool:
         """Going by the pod watch, so that waiting costs no request."""
+        known = self._world.sources["kubernetes"].state == "ok"
         pod = self._notice_restart()
         if pod is None:
-            known = self._world.sources["kubernetes"].state == "ok"
-            if known or self._process is None:
+            if known:
                 self._world.set_source(SOURCE, "absent")
         elif pod.running_since is None:
             self._world.set_source(SOURCE, "unknown", f"the pod {pod.name} is not running")

@@ -66,6 +66,10 @@ class World:
                 if state != self.sources[name].state:
                     changes.sources.add(name)
                 self.sources = {**self.sources, name: source}
+                # At once, as `update` is: a hook must not take a failed source's facts for good.
+                if state == "unknown":
+                    seen = MappingProxyType({**self.cluster.sources, name: source})
+                    self.cluster = replace(self.cluster, sources=seen)
 
     def update(self, **facts: Any) -> None:
         """Set fields of `Cluster` that are nobody's sum: `status`, `orders` and the like."""

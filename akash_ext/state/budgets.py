@@ -69,6 +69,10 @@ class Budgets:
             now = self._clock()
             horizon = now - max(budget.window, budget.cooldown)
             recent = tuple(s for s in ledger.spends.get(budget.name, ()) if s.at > horizon)
+            # Trying the same cordon again, because the node had changed, is paid for already.
+            if slot and any(s.slot == slot.name and s.at > now - _SLOT_LASTS for s in recent):
+                _check_slot(slot, recent, now)
+                return ledger
             _check_amount(budget, recent, amount, now)
             if slot:
                 _check_slot(slot, recent, now)

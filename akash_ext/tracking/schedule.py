@@ -19,6 +19,7 @@ from akash_ext.state.records import Progress
 # Kubernetes drops an Event after an hour.
 RENEW_EVENT = timedelta(minutes=45)
 FAILURES_PER_REMEDY = 5
+AFTER_FAILURES = timedelta(minutes=5)
 _BETWEEN_BATCHES = timedelta(seconds=0.25)
 _LOOK_FOR_DEAD_PODS = timedelta(seconds=5)
 
@@ -66,8 +67,10 @@ def remedy_due(remedy: Remedy, progress: Progress | None, now: datetime) -> date
         return settled
     if progress.result == "unknown":
         return settled if settled > now else None
-    if progress.result == "no-effect" or progress.failures >= FAILURES_PER_REMEDY:
+    if progress.result == "no-effect":
         return None
+    if progress.failures >= FAILURES_PER_REMEDY:
+        return now if now >= progress.at + AFTER_FAILURES else None
     return _retry_at(progress)
 
 

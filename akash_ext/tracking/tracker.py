@@ -51,14 +51,15 @@ class Tracker:
 
         Gives each open finding that changed, before and after, and when to call again to confirm.
         """
-        reported = {f.id: f for f in findings if unknown.isdisjoint(f.sources)}
+        given = {f.id: f for f in findings}
+        reported = {id: f for id, f in given.items() if unknown.isdisjoint(f.sources)}
         changed: list[tuple[Finding | None, Finding | None]] = []
         for id in self._by_origin.get(origin, set()) - reported.keys():
             incident = self.incidents[id]
             self.current.discard(id)
             if not incident.opened_at:
                 self._remove(incident)
-            elif unknown.isdisjoint(incident.finding.sources):
+            elif id not in given and unknown.isdisjoint(incident.finding.sources):
                 self._close(incident, now)
                 changed.append((incident.finding, None))
         confirm_at = None

@@ -137,6 +137,8 @@ def test_a_file_last_written_before_this_boot_holds_nothing_of_it(follower):
     follower.write(xid(79))
     os.utime(follower.log, (0, clock.booted_at().timestamp() - 60))
     follower.start()
+    memory = lambda: msgspec.json.decode(follower.seen.snapshot()[1], type=Memory)  # noqa: E731
+    eventually(lambda: memory().cursor.place.offset, 10)
     follower.write(xid(13))
     follower.expect({13: 1})
 

@@ -1,6 +1,7 @@
 """A plugin that misbehaves is named, and costs the others nothing."""
 
 import json
+import secrets
 import threading
 from datetime import datetime, timedelta
 
@@ -82,6 +83,7 @@ def without_end():
         (lambda: [finding(remedies=(PluginAction(name="x"),))], "undeclared action"),
         (lambda: [finding(remedies=(RestartInventory(settle=timedelta.max),))], "a wait of"),
         (lambda: [Remember("key", {1, object()})], "bad Remember"),
+        (lambda: [Remember(str(n), secrets.token_hex(100_000)) for n in range(8)], "in all"),
         (lambda: [Wake(datetime(2030, 1, 1))], "time zone"),  # noqa: DTZ001
     ],
 )

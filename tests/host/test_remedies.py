@@ -6,6 +6,7 @@ import pytest
 
 from akash_ext import (
     Action,
+    Cordon,
     DeleteDeadPods,
     PluginAction,
     PublishEvent,
@@ -13,7 +14,8 @@ from akash_ext import (
     RestartInventory,
     hookimpl,
 )
-from akash_ext.testing import Replay, make_node, make_pod
+from akash_ext.state.budgets import Budget, Budgets, Deferred, Slot
+from akash_ext.testing import START, Replay, make_node, make_pod
 
 from .support import ALL_ACTIONS, Saying, finding, kinds, nudge, say
 
@@ -225,3 +227,38 @@ def test_an_own_action_that_answers_rubbish_has_failed():
     say(replay, plugin, poking(0))
     nudge(replay)
     assert [a.result for a in replay.actions] == ["failed"]
+
+
+def test_a_remedy_that_only_failed_is_tried_again_later():
+    def refuse(_):
+        raise OSError("no")
+
+    replay, plugin = started()
+    replay.on(RefreshInventory, refuse)
+    say(replay, plugin, finding(remedies=(REFRESH,)))
+    replay.advance(30)
+    assert replay.changes[-1].reason.endswith("refresh-inventory (which failed)")
+    replay.on(RefreshInventory, lambda _: "no-effect")
+    replay.advance(600)
+    assert replay.done(RefreshInventory) == [REFRESH]
+    assert kinds(replay) == ["opened", "escalated"]
+
+
+def test_an_outage_does_not_use_up_a_waiting_pods_chance():
+    replay, plugin = started()
+    replay.put(make_node("node2"))
+    say(replay, plugin, finding(node="node1", requests=(Cordon(reason="faulty"),)))
+    assert replay.cluster.nodes["node1"].unschedulable
+    replay.put(make_pod("web-1", node=None, phase="Pending", reason="Unschedulable"))
+    replay.set_source("kubernetes", "unknown")
+    replay.advance(600)
+    replay.set_source("kubernetes", "ok")
+    assert not replay.cluster.nodes["node1"].unschedulable
+
+
+def test_trying_one_cordon_again_spends_its_budget_once():
+    budgets, budget = Budgets(lambda: START), Budget(name="c", limit=2, window=timedelta(hours=1))
+    for node in ("node1", "node1", "node1", "node2"):
+        budgets.spend(budget, slot=Slot(name=node, limit=5, taken=frozenset()))
+    with pytest.raises(Deferred, match="budget of 2"):
+        budgets.spend(budget, slot=Slot(name="node3", limit=5, taken=frozenset()))

@@ -141,7 +141,8 @@ def test_pause_holds_every_action_across_a_restart_until_resume(rig):
     for name in ("node1", "node2"):
         rig.add_node(name, gpus=8)
     lease = rig.add_lease()
-    assert rig.command("pause", "--reason", "driver upgrade").returncode == 0
+    paused = rig.command("pause", "--reason", "driver upgrade")
+    assert (paused.returncode, "no akash-ext is running" in paused.stderr) == (0, True)
     product = start_labelled(rig)
     crash(rig, lease)
     ask(rig, "node2", "cordon")

@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from akash_ext import Remember, Wake, hookimpl
-from akash_ext.testing import START, Replay, make_node, make_pod
+from akash_ext import ProviderStatus, Remember, Wake, hookimpl
+from akash_ext.testing import START, Replay, make_inventory, make_node, make_pod, make_status
 
 from .support import Saying, finding, kinds, nudge, say
 
@@ -151,3 +151,50 @@ def test_the_findings_of_a_removed_node_close():
     replay.change_node("node2", ready=False)
     replay.remove(replay.cluster.nodes["node2"])
     assert kinds(replay, "down") == ["opened", "closed"]
+
+
+def test_a_finding_that_comes_to_rest_on_an_unknown_source_stays_open():
+    replay = Replay({"test": (plugin := Saying(finding()))})
+    replay.set_source("agents", "unknown")
+    say(replay, plugin, finding(sources=("kubernetes", "agents")))
+    assert kinds(replay) == ["opened"]
+
+
+def test_a_leases_finding_opens_when_its_source_returns():
+    class AboutLeases:
+        @hookimpl
+        def pod_status(self, lease):
+            yield finding(namespace=lease.namespace, sources=("agents",))
+
+    replay = Replay({"test": AboutLeases()})
+    replay.set_source("agents", "unknown")
+    replay.put(make_pod())
+    assert kinds(replay) == []
+    replay.set_source("agents", "ok")
+    assert kinds(replay) == ["opened"]
+
+
+def test_a_source_that_fails_in_mid_turn_closes_nothing():
+    class Interrupted:
+        meanwhile = None
+
+        @hookimpl
+        def gpu_health(self):
+            if work := self.meanwhile:
+                self.meanwhile = None
+                work()
+
+        @hookimpl
+        def inventory_gate(self, cluster):
+            if cluster.status and cluster.status.nodes:
+                yield finding(sources=("provider",))
+
+    def provider_goes_empty():
+        replay._world.set_source("provider", "unknown", "no nodes")
+        replay._world.update(status=ProviderStatus())
+
+    replay = Replay({"test": (plugin := Interrupted())})
+    replay.put(make_node(), status=make_status(make_inventory([make_node()])))
+    plugin.meanwhile = provider_goes_empty
+    replay.change_node("node1", boot_id="boot-2")
+    assert kinds(replay) == ["opened"]

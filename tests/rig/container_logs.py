@@ -38,14 +38,16 @@ class ContainerLogs:
     def _serve(self, exchange):
         match exchange.route.split("/"):
             case ["", "containerLogs", namespace, pod, _]:
-                chunks = self._read(self._logs[namespace, pod], exchange.query, self._generation)
+                log, query = self._logs[namespace, pod], exchange.query
+                # Before the headers go out, so that no line written after them is missed.
+                start = max(len(log) - int(query.get("tailLines", len(log))), 0)
+                chunks = self._read(log, start, query, self._generation)
                 exchange.stream(chunks, content_type="text/plain")
             case _:
                 exchange.reply(b"not found", 404, "text/plain")
 
-    def _read(self, log, query, generation):
+    def _read(self, log, position, query, generation):
         since = _since(query)
-        position = max(len(log) - int(query.get("tailLines", len(log))), 0)
         while generation == self._generation:
             fresh = log[position:]
             position += len(fresh)
