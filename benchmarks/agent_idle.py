@@ -9,9 +9,8 @@ report. Probes are off: their cost is the driver's, and is paid once in five min
 import os
 import time
 
-import psutil
-
 from benchmarks.figures import Figure
+from benchmarks.usage import cpu_seconds, resident_mb
 from tests.agent import machine
 from tests.rig import ControlPlane, Rig
 from tests.rig.waiting import eventually
@@ -25,12 +24,12 @@ def run(quick: bool) -> list[Figure]:
         os.mkfifo(on_pipe.kernel_log)
         with open(on_pipe.kernel_log, "r+b", buffering=0):
             agents = {"pipe": _start(rig, on_pipe, "pipe"), "file": _start(rig, on_file, "file")}
-            before = {name: _cpu_seconds(agent) for name, agent in agents.items()}
+            before = {name: cpu_seconds(agent) for name, agent in agents.items()}
             time.sleep(seconds)
             figures = []
             for name, agent in agents.items():
-                share = 100 * (_cpu_seconds(agent) - before[name]) / seconds
-                resident = agent.memory_info().rss / 1e6
+                share = 100 * (cpu_seconds(agent) - before[name]) / seconds
+                resident = resident_mb(agent)
                 figures += [
                     Figure(f"idle agent on a {name}: CPU", share, "% of a core", at_most=0.5),
                     Figure(f"idle agent on a {name}: memory", resident, "MB", at_most=80),
@@ -45,8 +44,4 @@ def _start(rig, agent, node):
     machine.write_checkpoint(agent.kubelet_checkpoint, {f"pod-{n}": [str(n)] for n in range(8)})
     agent.start("agent", "--node", node)
     eventually(lambda: "pod-7" in str(rig.api.get("leases", f"agent-{node}", "akash-ext")))
-    return psutil.Process(agent.process.pid)
-
-
-def _cpu_seconds(process):
-    return sum(process.cpu_times()[:4])
+    return agent.process.pid

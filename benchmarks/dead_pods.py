@@ -15,10 +15,10 @@ import queue
 import time
 import uuid
 
-import psutil
 import requests
 
 from benchmarks.figures import Figure, percentile
+from benchmarks.usage import resident_mb
 from tests.gpu_health import cluster
 from tests.rig import ControlPlane, Rig, eventually, objects, pod_states
 
@@ -43,7 +43,7 @@ def run(quick: bool) -> list[Figure]:
         began = time.monotonic()
         delays = list(_exits_until_cleared(rig, others, stormy, began + GIVE_UP_SECONDS))
         seconds = time.monotonic() - began
-        resident = psutil.Process(product.process.pid).memory_info().rss / 1e6
+        resident = resident_mb(product.process.pid)
         left = _pods_in(rig, stormy) - 1
     return [
         Figure(f"dead pods left of {count:,}", left, "", at_most=0),

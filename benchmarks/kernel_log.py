@@ -8,16 +8,15 @@ peak at a tenth. The dense figure reads, in this process, a log in which every l
 
 import json
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from akash_ext.decode.kernel_log import read_kernel_log
 from benchmarks.figures import Figure
+from benchmarks.usage import fastest, measure
+from tests.rig.product import EXECUTABLE
 
-EXECUTABLE = Path(sys.executable).with_name("akash-ext")
 XID = "NVRM: Xid (PCI:0000:3b:00): 79, pid={a}, name=trainer, GPU has fallen off the bus."
 ORDINARY = (
     "[UFW BLOCK] IN=eno1 OUT= SRC=192.0.2.{b} DST=198.51.100.7 LEN=40 TOS=0x00 TTL=242 ID={a} "
@@ -27,27 +26,21 @@ ORDINARY = (
     'audit: type=1400 audit(1772525702.{b}:{a}): apparmor="DENIED" operation="ptrace" pid={a}',
     "EXT4-fs (rbd{b}): mounted filesystem with ordered data mode. Quota mode: none.",
 )
-# A child's peak starts at its parent's size, so a small process in between takes the reading.
-MEASURE = """
-import os, subprocess, sys, time
-began = time.perf_counter()
-_, _, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
-print(time.perf_counter() - began, usage.ru_maxrss / 1000, file=sys.stderr)
-"""
 
 
 def run(quick: bool) -> list[Figure]:
     megabytes = 50 if quick else 500
     with tempfile.TemporaryDirectory() as folder:
-        log, config = Path(folder, "kern.log"), Path(folder, "config.toml")
+        log, config, output = (Path(folder, name) for name in ("kern.log", "config.toml", "out"))
         config.touch()
         check = [EXECUTABLE, "check", "--config", config, "--json", log]
         _write(log, megabytes // 10)
-        _, small_peak, _ = _measure(check)
+        small_peak = measure(check, output).peak_mb
         _write(log, megabytes)
-        grep_seconds = min(_measure(["grep", "-c", "NVRM", log])[0] for _ in range(3))
-        seconds, peak, output = min(_measure(check) for _ in range(3))
-    assert [finding["code"] for finding in json.loads(output)["findings"]] == ["gpu-fault"]
+        grep_seconds = fastest(["grep", "-c", "NVRM", log], output).seconds
+        _, seconds, _, peak = fastest(check, output)
+        findings = json.loads(output.read_bytes())["findings"]
+    assert [finding["code"] for finding in findings] == ["gpu-fault"]
     name = f"kernel log, {megabytes} MB"
     return [
         Figure(f"{name}: grep -c NVRM", grep_seconds, "s"),
@@ -73,15 +66,6 @@ def _write(log: Path, megabytes: int) -> None:
     with log.open("wb") as file:
         while file.tell() < megabytes * 10**6:
             file.write(part)
-
-
-def _measure(command: list[str | Path]) -> tuple[float, float, str]:
-    done = subprocess.run(
-        [sys.executable, "-S", "-c", MEASURE, *command], capture_output=True, text=True, check=True
-    )
-    assert done.stdout, done.stderr
-    seconds, peak = map(float, done.stderr.split()[-2:])
-    return seconds, peak, done.stdout
 
 
 def _dense_rate(blocks: int) -> float:

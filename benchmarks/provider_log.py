@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from benchmarks.usage import Usage, measure
+from benchmarks.usage import fastest, measure
 from tests.reservation_release.logs import busy_log
 from tests.rig.product import EXECUTABLE
 
@@ -40,8 +40,8 @@ def _figures(folder: Path, name: str, part: bytes, megabytes: int, target) -> li
     _write(log, part, megabytes // 5)
     small = measure(check, output)
     _write(log, part, megabytes)
-    grep = _best(["grep", "-c", "NVRM", log], output)
-    ours = _best(check, output)
+    grep = fastest(["grep", "-c", "NVRM", log], output)
+    ours = fastest(check, output)
     assert len(json.loads(output.read_bytes())["orders"]) >= 500
     name = f"{name}, {megabytes} MB"
     return [
@@ -51,10 +51,6 @@ def _figures(folder: Path, name: str, part: bytes, megabytes: int, target) -> li
         Figure(f"{name}: peak memory", ours.peak_mb, "MB"),
         Figure(f"{name}: growth in memory", max(0, ours.peak_mb - small.peak_mb), "MB", at_most=5),
     ]
-
-
-def _best(command: list[str | Path], output: Path) -> Usage:
-    return min((measure(command, output) for _ in range(3)), key=lambda usage: usage.seconds)
 
 
 def _part(options) -> bytes:

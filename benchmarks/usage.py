@@ -32,6 +32,11 @@ def measure(command, output, **options) -> Usage:
     return Usage(*json.loads(subprocess.check_output(meter, **options)))
 
 
+def fastest(command, output) -> Usage:
+    """The best of three runs."""
+    return min((measure(command, output) for _ in range(3)), key=lambda usage: usage.seconds)
+
+
 def cpu_seconds(pid) -> float:
     return sum(psutil.Process(pid).cpu_times()[:4])
 
