@@ -48,7 +48,7 @@ def test_the_log_is_followed_over_gaps_and_restarts(rig, following, version, mon
     def requests():
         return len(rig.audit.requests(subresource="log"))
 
-    eventually(lambda: world.sources["kubernetes"].state, equals="ok")
+    eventually(state, equals="absent")
     consistently(lambda: (state(), requests()), 0.6, equals=("absent", 0))
     rig.add_node("node1", gpus=8)
     provider = rig.start_provider(version)

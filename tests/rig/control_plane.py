@@ -36,7 +36,8 @@ QPS = 1000
 class ControlPlane:
     def __init__(self, *, scheduler=True, controllers=True):
         program("etcd")
-        self._with_controllers = controllers
+        self._with_scheduler, self._with_controllers = scheduler, controllers
+        self._clients_are_behind = False
         self._processes = {}
         self._tokens = {user: secrets.token_hex() for user in ("rig", audit.PRODUCT_USER)}
         with contextlib.ExitStack() as stack:
@@ -66,11 +67,19 @@ class ControlPlane:
         """Remove every object made since the start."""
         if "kube-apiserver" not in self._processes:
             self.start_api_server()
+        if self._clients_are_behind:
+            # After an outage their caches lag, and would bring one test's pods into the next.
+            for name in self._processes.keys() & {"kube-scheduler", "kube-controller-manager"}:
+                kill(self._processes.pop(name))
         self.etcd.delete_all_but(self._initial_keys)
+        if self._clients_are_behind:
+            self._start_clients(self._with_scheduler, self._with_controllers)
+            self._clients_are_behind = False
         self.audit.mark()
 
     def kill_api_server(self):
         kill(self._processes.pop("kube-apiserver"))
+        self._clients_are_behind = True
 
     def start_api_server(self):
         tokens = "".join(f"{t},{user},{user},system:masters\n" for user, t in self._tokens.items())
