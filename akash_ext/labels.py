@@ -6,6 +6,8 @@ ROLE = PREFIX + "role"
 """On every object that we create; `cleanup` finds them by it."""
 HOLD = PREFIX + "hold"
 """The node annotation that records our cordon or taint, and the key of that taint."""
+DELETING = PREFIX + "deleting-pods"
+"""A node's resource while we delete its dead pods."""
 FAULT_CONDITION = "AkashExtFault"
 FIELD_MANAGER = "akash-ext"
 

@@ -45,7 +45,10 @@ def client(rig):
 
 
 def test_a_lease_namespace_is_named_as_the_provider_names_it():
-    assert Lease(15732892).namespace == "6pgohd98lm7gs5rb2kv5bnc4c9920jtvfvmg4ikqvhn8a"
+    """The namespace is the one that provider v0.10.5 made for these throwaway accounts."""
+    owner = "akash1vkmjsqw78k2fpz0lzjqr0kavnhh8rwfqlf7nks"
+    lease = Lease(1002, owner, provider="akash1u4a6axwm040fphw07y44qgeqsxgw4ytf8eppax")
+    assert lease.namespace == "30d21qs97iqo53rnkimhd26mn2q4utcebl95n0qe674e0"
 
 
 def test_config_is_written_as_toml():
@@ -115,7 +118,7 @@ def test_an_old_operator_keeps_its_first_count_until_it_restarts(rig):
     assert provider.available("gpu") == 8
 
 
-@pytest.mark.parametrize(("version", "shown"), [("0.6.5", 2**64 - 1), ("0.10.6", 0)])
+@pytest.mark.parametrize(("version", "shown"), [("0.6.7", 2**64 - 1), ("0.10.6", 0)])
 def test_a_plugin_bounce_makes_the_count_negative(rig, version, shown):
     rig.add_node("node1", gpus=8)
     rig.add_lease(gpu=1)
@@ -145,9 +148,12 @@ def test_a_restart_mends_lost_info_and_a_missed_node_but_not_an_unknown_model(ri
     assert objects.model_label("b300") not in rig.node("node2")["metadata"]["labels"]
 
 
-def test_a_lost_card_makes_a_storm_that_a_cordon_stops_and_a_reboot_mends(rig):
+@pytest.mark.parametrize(("version", "forgets_rejected_pods"), [("0.6.6", False), ("0.6.7", True)])
+def test_a_lost_card_makes_a_storm_that_a_cordon_stops_and_a_reboot_mends(
+    rig, version, forgets_rejected_pods
+):
     rig.add_node("node1", gpus=8)
-    provider = rig.start_provider()
+    provider = rig.start_provider(version)
     rig.kubelet.lose_card("node1")
     lease = rig.add_lease(gpu=1, wait=False)
     eventually(lambda: len(rig.pods(lease, phase="Failed")) > 10)
@@ -163,7 +169,8 @@ def test_a_lost_card_makes_a_storm_that_a_cordon_stops_and_a_reboot_mends(rig):
 
     assert rig.pod(lease)
     eventually(provider.offered_nodes, equals=["node1"])
-    assert provider.available("gpu") == 0, "the dead pods are still counted"
+    provider.operator.settle()
+    assert (provider.available("gpu") == 7) == forgets_rejected_pods
 
 
 @pytest.mark.parametrize(("version", "mark"), [("0.5.4", "Z I["), ("0.10.0", "\x1b[32mINF")])

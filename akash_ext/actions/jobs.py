@@ -37,6 +37,8 @@ class Job:
     """As it was seen. The action does nothing if it has since changed in a way that matters."""
     pods: tuple[Pod, ...] = ()
     """The pods to delete, each by its uid."""
+    more_pods: bool = False
+    """Another batch is to follow."""
     change: HoldChange | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Making the inventory operator push, and reading from `/status` whether it did."""
+"""Making the inventory operator push, and seeing in the log or `/status` whether it did."""
 
 import time
 
@@ -9,27 +9,31 @@ from akash_ext.errors import Unavailable
 from akash_ext.facts.provider import ProviderStatus
 from akash_ext.facts.resources import NOTHING, Resources
 from akash_ext.kube.client import Kube
+from akash_ext.sources.live import LiveSources
 from akash_ext.sources.open_bids import amounts_on_nodes
-from akash_ext.sources.provider import ProviderSource
 from akash_ext.sources.world import World
 
-# Seconds between reads. A push has no timer on its way, so it usually shows in the first few.
-_PAUSES = (0, 0.01, 0.02, 0.04, 0.08, 0.1, 0.15, 0.2, 0.2)
+# Seconds before each read. A push has no timer on its way, so it usually shows in the first.
+_PAUSES = (0.05, 0.2, 0.55)
 
 
 class Refresher:
-    def __init__(self, kube: Kube, config: Config, world: World, provider: ProviderSource) -> None:
+    def __init__(self, kube: Kube, config: Config, world: World, sources: LiveSources) -> None:
         self._pod = RefreshPod(kube, config, world.clock)
         self._world = world
-        self._provider = provider
+        self._provider = sources.provider
+        self._pushed = sources.provider_log.pushed
 
     def refresh(self, request: RefreshInventory) -> Outcome:
-        before = self._provider.read_now()
-        if before is None:
+        cluster, orders = self._world.cluster, self._orders_taken()
+        if (before := cluster.status) is None or not cluster.knows("provider"):
             raise Unavailable("the provider's /status is unknown")
-        orders = self._orders_taken()
+        self._pushed.clear()
         touch = self._pod.annotate if request.method == "annotate" else self._pod.create_and_delete
         touch(self._inventoried(before))
+        # A log that has just told of a drop is not stalled, so its silence is an answer too.
+        if cluster.dropped:
+            return "worked" if self._pushed.wait(sum(_PAUSES)) else "no-effect"
         outcome = self._watch(before)
         # An order can take what the push gave back, and drop it again, between two reads.
         return "unknown" if outcome == "no-effect" and self._orders_taken() != orders else outcome
@@ -45,7 +49,7 @@ class Refresher:
             if after != before:
                 before, outcome = after, "unknown"
             # More reads would settle nothing, and a newer ghost is waiting for its refresh.
-            if outcome == "unknown" and pause >= 0.1:
+            if outcome == "unknown" and pause > _PAUSES[0]:
                 break
         return outcome
 

@@ -62,10 +62,10 @@ class RefreshPod:
         }
         spec = {
             "nodeName": node,
+            # No node has this label, so the kubelet rejects the pod before it builds a sandbox.
+            "nodeSelector": {PREFIX + "no-such-node": "true"},
             "containers": [container],
             "restartPolicy": "Never",
-            # Once it has ended it holds no address, and does not stop `kubectl drain`.
-            "activeDeadlineSeconds": 1,
             "terminationGracePeriodSeconds": 0,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,

@@ -7,6 +7,7 @@ import click
 
 from akash_ext.actions.holds import change_hold
 from akash_ext.actions.jobs import HoldChange
+from akash_ext.actions.recount import finish_deleting
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.clock import system_time
 from akash_ext.config.schema import Config
@@ -14,8 +15,9 @@ from akash_ext.errors import Unavailable
 from akash_ext.facts.nodes import Hold, Node
 from akash_ext.kube.api import EVENTS, PODS, tolerate
 from akash_ext.kube.client import Kube
+from akash_ext.labels import DELETING
 from akash_ext.state.budgets import Deferred
-from akash_ext.state.leftovers import Leftover, leftovers, list_nodes, running_leader
+from akash_ext.state.leftovers import Leftover, leftovers, list_nodes, marked_nodes, running_leader
 from akash_ext.text import printable
 
 
@@ -30,8 +32,9 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
     with closing(Kube(config.kubernetes, read_only=dry_run)) as kube:
         holds = [(node, node.hold) for node in list_nodes(kube) if node.hold]
         objects = list(leftovers(kube, namespace))
-        _show(holds, objects)
-        if dry_run or not (holds or objects):
+        marked = marked_nodes(kube)
+        _show(holds, marked, objects)
+        if dry_run or not (holds or marked or objects):
             return
         if leader := running_leader(kube, namespace):
             raise click.ClickException(
@@ -42,6 +45,8 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
             click.confirm("Remove all of this?", abort=True, err=True)
         for node, hold in holds:
             _lift(kube, node, hold)
+        for name in marked:
+            finish_deleting(kube, name)
         # Listed anew, since lifting makes an Event.
         for leftover in leftovers(kube, namespace):
             with tolerate(404):
@@ -49,16 +54,18 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
     click.echo(f"Removed. The namespace {namespace} stays, as it may hold things that are yours.")
 
 
-def _show(holds: list[tuple[Node, Hold]], objects: list[Leftover]) -> None:
+def _show(holds: list[tuple[Node, Hold]], marked: list[str], objects: list[Leftover]) -> None:
     for node, hold in holds:
         what = hold.kind if hold.in_force else f"record of a {hold.kind}"
         click.echo(f"{what} on node {node.name}: {printable(hold.reason)}")
+    for name in marked:
+        click.echo(f"resource {DELETING} on node {name}")
     for leftover in objects:
         if leftover.kind != EVENTS:
             click.echo(f"{leftover.kind.plural[:-1]} {leftover.namespace}/{leftover.name}")
     if events := [leftover for leftover in objects if leftover.kind == EVENTS]:
         click.echo(f"events: {len(events)}, in {len({e.namespace for e in events})} namespace(s)")
-    if not holds and not objects:
+    if not (holds or marked or objects):
         click.echo("akash-ext has left nothing in this cluster.")
 
 

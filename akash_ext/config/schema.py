@@ -32,6 +32,7 @@ class ProviderConfig(_Table, frozen=True, kw_only=True):
     inventory_url: str = ""
     verify_tls: bool = False
     ca_file: str = ""
+    status_seconds: _Interval = 30
     poll_seconds: _Interval = 0.5
     timeout_seconds: _Interval = 5
     follow_log: bool = True

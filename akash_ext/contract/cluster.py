@@ -1,6 +1,7 @@
 """The whole picture at one moment, as every hook gets it."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -11,14 +12,15 @@ from akash_ext.facts.leases import LeaseId
 from akash_ext.facts.nodes import Node
 from akash_ext.facts.orders import Bid, Order
 from akash_ext.facts.pods import Pod
-from akash_ext.facts.provider import Inventory, ProviderStatus
+from akash_ext.facts.provider import Inventory, LeaseTimeout, ProviderStatus
+from akash_ext.facts.resources import Resources
 
 SOURCES = (
     "kubernetes",  # namespaces, nodes and pods
     "provider",  # /status
     "inventory",  # /v1/inventory
     "provider-log",
-    "provider-workload",  # whether the provider is scaled to 0
+    "provider-workload",  # its StatefulSet
     "storage-classes",
     "agents",
     "state",  # our own stored objects
@@ -43,14 +45,19 @@ class Cluster(Struct, frozen=True, kw_only=True):
     pending_pods: tuple[Pod, ...] = ()
     """Tenants' pods that the scheduler has tried and failed to place."""
     status: ProviderStatus | None = None
+    status_read_at: datetime | None = None
+    """`/status` is read seldom, so it may predate a recent order or action."""
     inventory: Inventory | None = None
     inventory_operator: Pod | None = None
     provider_stopped: bool = False
     """Scaled to 0, as operators do for maintenance."""
+    lease_timeout: LeaseTimeout = LeaseTimeout()
     storage_classes: Mapping[str, bool] = {}
     """Whether each carries the label `akash.network=true`."""
     orders: tuple[Order, ...] = ()
     """From the provider's log: those still reserved, and the latest others."""
+    dropped: Resources | None = None
+    """What the log shows dropped since the operator's last push, as ordered; `None` without it."""
     bids: tuple[Bid, ...] = ()
     """Recent answers to the price script, oldest first."""
     actions: tuple[ActionRecord, ...] = ()

@@ -1,6 +1,6 @@
-"""The small Kubernetes objects: namespaces, storage classes and the provider's StatefulSet."""
+"""The small Kubernetes objects: namespaces and storage classes."""
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
 from akash_ext.decode.shapes import Metadata, Shape, decode_shape
 from akash_ext.facts.leases import LeaseId
@@ -13,13 +13,8 @@ class Namespace(Struct, frozen=True, kw_only=True):
     terminating: bool = False
 
 
-class _Scale(Shape):
-    replicas: int = 1
-
-
 class _Object(Shape):
     metadata: Metadata
-    spec: _Scale = field(default_factory=_Scale)
 
 
 def decode_namespace(data: bytes | Raw) -> Namespace:
@@ -48,9 +43,3 @@ def decode_storage_class(data: bytes | Raw) -> tuple[str, bool]:
     """Its name, and whether it is labelled for Akash."""
     metadata = decode_shape(data, _Object, "storage class").metadata
     return metadata.name, (metadata.labels or {}).get(AKASH) == "true"
-
-
-def decode_replicas(data: bytes | Raw) -> tuple[str, int]:
-    """A StatefulSet's name, and how many replicas it is meant to have."""
-    workload = decode_shape(data, _Object, "StatefulSet")
-    return workload.metadata.name, workload.spec.replicas

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from akash_ext.decode.provider_lines import Line
 from akash_ext.facts.orders import Order
+from akash_ext.facts.resources import NOTHING, Resources
 
 MOST_HELD, MOST_OTHERS = 5000, 1000
 
@@ -15,6 +16,8 @@ class Ledger:
 
     def __init__(self, most_others: int = MOST_OTHERS) -> None:
         self.held: dict[str, Order] = {}
+        self.dropped: Resources | None = None
+        """By bids, since the provider's latest snapshot. `None` until the log has shown one."""
         self._others: dict[str, Order] = {}
         self._most_others = most_others
 
@@ -26,12 +29,19 @@ class Ledger:
     def note(self, line: Line) -> None:
         if line.step == "restart":
             self.restart(line.at)
-            return
-        known = self.held.get(line.order) or self._others.get(line.order)
-        self._keep(_after(known or _new(line.order), line))
+        elif line.step == "snapshot":
+            self.dropped = NOTHING
+        else:
+            order = self.held.get(line.order) or self._others.get(line.order) or _new(line.order)
+            # A lease that ran was counted by its pods, and leaves nothing behind.
+            is_a_drop = line.step == "released" and order.held and order.outcome != "won"
+            if is_a_drop and self.dropped is not None:
+                self.dropped += order.total
+            self._keep(_after(order, line))
 
     def restart(self, at: datetime | None) -> None:
         """The provider's list went with its process. It reserves anew for what is still open."""
+        self.dropped = None
         for id in list(self.held):
             self.note(Line("released", id, at))
 

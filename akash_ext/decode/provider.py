@@ -1,10 +1,11 @@
 """The provider's `/status` and the inventory operator's `/v1/inventory`."""
 
 from decimal import Decimal
+from math import floor
 
 from msgspec import Raw, Struct, field
 
-from akash_ext.decode.quantity import Quantity, parse_quantity
+from akash_ext.decode.quantity import Quantity, exact_quantity
 from akash_ext.decode.shapes import decode_shape
 from akash_ext.errors import InputError
 from akash_ext.facts.provider import (
@@ -107,7 +108,8 @@ class _Pair(Struct):
     allocated: Quantity | None = None
 
     def amount(self, which: str, scale: int = 1) -> int:
-        return parse_quantity(getattr(self, which) or 0, scale)
+        # `0.1Gi` is no whole number of bytes. The provider rounds up what that leaves available.
+        return floor(exact_quantity(getattr(self, which) or 0) * scale)
 
 
 class _Counted(Struct):

@@ -17,12 +17,13 @@ from akash_ext.facts.resources import Resources
 
 Step = Literal[
     "seen", "reserved", "bid", "won", "lost", "closed", "timeout", "declined", "ended",
-    "released", "restart",
+    "released", "restart", "snapshot",
 ]  # fmt: skip
 
 MAX_LINE_BYTES = 2**18
 RESERVED, RELEASED = b"Reservation fulfilled", b"unreserve capacity complete"
 RESTART, REQUESTED = b"starting with existing reservations", b"reservation requested. order="
+SNAPSHOT = b"cluster resources dump="
 _STEPS: dict[bytes, Step] = {
     b"order detected": "seen",
     b"creating catchup order": "seen",
@@ -57,14 +58,14 @@ _STEP = re.compile(_HEAD + rb"(?P<message>%s)" % b"|".join(_STEPS) + _ORDER_FIEL
 _REQUEST = re.compile(
     _HEAD + re.escape(REQUESTED) + rb"(?P<id>%s), resources=(?P<units>\[.*\])?" % ORDER_ID
 )
-_RESTART = re.compile(_HEAD + RESTART)
+_RESTART, _SNAPSHOT = re.compile(_HEAD + RESTART), re.compile(_HEAD + SNAPSHOT)
 _ANY_LINE = re.compile(rb"^" + _HEAD + rb".* (?:module|cmp|order)=", re.MULTILINE)
 
 
 class Line(NamedTuple):
     step: Step
     order: str
-    """Empty for a restart."""
+    """Empty for a restart or a snapshot."""
     at: datetime | None
     units: tuple[OrderUnit, ...] = ()
 
@@ -84,6 +85,8 @@ def parse_line(line: bytes) -> Line | None:
         return Line("seen", found["id"].decode(), _time(found), _units(found["units"] or b"[]"))
     if found := _RESTART.match(line):
         return Line("restart", "", _time(found))
+    if found := _SNAPSHOT.match(line):
+        return Line("snapshot", "", _time(found))
     return None
 
 

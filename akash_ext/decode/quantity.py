@@ -28,12 +28,17 @@ _SCALES = {
 @lru_cache(maxsize=4096)
 def parse_quantity(quantity: Quantity, scale: int = 1) -> int:
     """The amount times `scale` (1000 for millicores), rounded away from 0 as Kubernetes does."""
+    exact = exact_quantity(quantity) * scale
+    return ceil(exact) if exact >= 0 else -ceil(-exact)
+
+
+@lru_cache(maxsize=4096)
+def exact_quantity(quantity: Quantity) -> Fraction:
     match = _FORM.fullmatch(str(quantity).strip())
     if not match:
         raise InputError(f"{clip(str(quantity), 40)!r} is not a Kubernetes quantity")
     number, exponent, suffix = match.groups()
-    exact = Fraction(number) * scale * Fraction(10) ** int(exponent or 0) * _SCALES[suffix or " "]
-    return ceil(exact) if exact >= 0 else -ceil(-exact)
+    return Fraction(number) * Fraction(10) ** int(exponent or 0) * _SCALES[suffix or " "]
 
 
 def parse_resources(amounts: Mapping[str, Quantity]) -> Resources:

@@ -151,7 +151,8 @@ class Dispatcher:
             return Job(request=request, plugin=plugin, pods=(pod,) if pod else ())
         if isinstance(request, DeleteDeadPods):
             with world.lock:
-                dead = world.pods.deletable(finding.node or "", world.leases.ids, self._batch)
+                dead = world.pods.deletable(finding.node or "", world.leases.ids, self._batch + 1)
             node = world.cluster.nodes.get(finding.node or "")
-            return Job(request=request, plugin=plugin, node=node, pods=dead)
+            pods, more = dead[: self._batch], len(dead) > self._batch
+            return Job(request=request, plugin=plugin, node=node, pods=pods, more_pods=more)
         return Job(request=request, plugin=plugin)

@@ -14,7 +14,8 @@ _ADVICE = {
     "kubernetes": "Check the kubeconfig, the API server and our permissions.",
     "provider": "Check that the provider runs and has nodes, and provider.status_url.",
     "inventory": "Check that the inventory operator runs, and provider.inventory_url.",
-    "provider-log": "Capacity is released by polling meanwhile; provider.follow_log turns it off.",
+    "provider-log": "A release can take provider.status_seconds meanwhile. "
+    "provider.follow_log turns the log off.",
 }
 
 

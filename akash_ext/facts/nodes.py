@@ -58,7 +58,7 @@ class Node(Struct, frozen=True, kw_only=True):
     other_pods: tuple[Pod, ...] = ()
     """All other pods that have not ended."""
     dead: Resources = NOTHING
-    """Requests of the ended pods, which the inventory operator goes on counting."""
+    """Requests of the ended pods, which the inventory operator counts; rejected ones for a time."""
     dead_pods: int = 0
     """How many ended pods `DeleteDeadPods` would delete."""
     rejections: tuple[Pod, ...] = ()

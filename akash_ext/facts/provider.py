@@ -44,6 +44,23 @@ class ProviderStatus(Struct, frozen=True, kw_only=True):
     """False until the provider has had a first snapshot from the inventory operator."""
 
 
+class LeaseTimeout(Struct, frozen=True, kw_only=True):
+    """How long a service may stay down, on average, before the provider closes its lease."""
+
+    seconds: float | None = None
+    assumed: bool = False
+    """It is the default of the provider's chart, which an operator may have changed."""
+
+    def __str__(self) -> str:
+        """As in "it closes the lease after about 2 hours"."""
+        if self.seconds is None:
+            return "after 8 minutes to 24 hours, depending on its settings"
+        units = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+        size, unit = next((each for each in units if self.seconds >= 1.5 * each[0]), units[-1])
+        caveat = ", unless its default was changed" if self.assumed else ""
+        return f"after about {round(self.seconds / size)} {unit}{caveat}"
+
+
 class InventoryNode(Struct, frozen=True, kw_only=True):
     name: str
     allocatable: Resources

@@ -50,8 +50,9 @@ def needed_rights(config: Config) -> Iterator[Right]:
         yield Right("delete", api.PODS, provider.namespace)
     if "cordon" in allow:
         yield from (Right(verb, api.NODES) for verb in ("get", "patch"))
-        yield Right("patch", api.NODES, subresource="status")
         yield Right("create", api.EVENTS, "default")
+    if "cordon" in allow or "delete-dead-pods" in allow:
+        yield Right("patch", api.NODES, subresource="status")
     if "delete-dead-pods" in allow:
         yield Right("delete", api.PODS)
 

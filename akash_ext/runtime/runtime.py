@@ -158,7 +158,7 @@ class Runtime:
         return not waiting and (self.dry_run or self.election.tried)
 
     def _new_engine(self, store: Store, term: int | None) -> Engine:
-        refresher = Refresher(self.kube, self.config, self.world, self.sources.provider)
+        refresher = Refresher(self.kube, self.config, self.world, self.sources)
         guard = Guard(
             self.config.actions,
             self.world,

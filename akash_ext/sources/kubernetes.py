@@ -10,15 +10,12 @@ from msgspec import Raw
 from akash_ext.config.schema import Config
 from akash_ext.decode.agent_report import ROLE_AGENT, Heartbeat, decode_heartbeat
 from akash_ext.decode.nodes import decode_node
-from akash_ext.decode.objects import (
-    Namespace,
-    decode_namespace,
-    decode_replicas,
-    decode_storage_class,
-)
+from akash_ext.decode.objects import Namespace, decode_namespace, decode_storage_class
 from akash_ext.decode.pods import decode_pod
+from akash_ext.decode.provider_workload import ProviderWorkload, decode_provider_workload
 from akash_ext.facts.nodes import Node
 from akash_ext.facts.pods import Pod
+from akash_ext.facts.provider import LeaseTimeout
 from akash_ext.kube import api
 from akash_ext.kube.client import Kube
 from akash_ext.kube.watch import Collection, Watch
@@ -68,8 +65,8 @@ class KubernetesSources:
         )
         workload = _table(
             api.STATEFUL_SETS.path(provider.namespace),
-            decode_replicas,
-            lambda found: world.update(provider_stopped=0 in found.values()),
+            decode_provider_workload,
+            self._set_workload,
             {"fieldSelector": f"metadata.name={provider.name}"},
         )
         orders = _table(
@@ -93,6 +90,13 @@ class KubernetesSources:
             self._world.put_lease(namespace)
         else:
             self._world.remove_lease(namespace.name)
+
+    def _set_workload(self, found: dict[str, ProviderWorkload]) -> None:
+        workload = next(iter(found.values()), None)
+        self._world.update(
+            provider_stopped=bool(workload and workload.replicas == 0),
+            lease_timeout=workload.lease_timeout if workload else LeaseTimeout(),
+        )
 
     def _set_documents(self, documents: dict[str, Document]) -> None:
         self.set_aside = tuple(sorted(n for n, d in documents.items() if d.role == DAMAGED))

@@ -1,8 +1,14 @@
-"""Polling `/status` and `/v1/inventory`, as a pair since plugins compare them."""
+"""Reading `/status` seldom and `/v1/inventory` often, and telling the world of them as a pair.
+
+The provider keeps every request to its gateway in memory for good (akash-network/support#658), so
+each read of `/status` comes out of one allowance. Its inventory operator keeps nothing.
+"""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Generic, TypeVar
 
 from akash_ext.backoff import backoff
@@ -19,11 +25,12 @@ from akash_ext.sources.provider_http import (
     inventory_endpoint,
     status_endpoint,
 )
+from akash_ext.sources.read_allowance import ReadAllowance
 from akash_ext.sources.world import World
 
 T = TypeVar("T")
 _READS_TO_AGREE = 3
-# Orders come from strangers, and a flood of them must not become a flood of reads.
+# Also the time that a change of the inventory gets to reach the provider.
 _SHORTEST_PAUSE_SECONDS = 0.05
 
 
@@ -54,9 +61,12 @@ class ProviderSource:
         self._http = ProviderHttp(config, kube)
         self._status = _Feed(status_endpoint(config), decode_status)
         self._inventory = _Feed(inventory_endpoint(config), decode_inventory)
+        self._allowance = ReadAllowance(config.status_seconds)
         self._open_bids = OpenBids()
+        self._status_due = 0.0
+        self._status_failures = 0
         self._reading = threading.Lock()
-        self._wanted = threading.Event()
+        self._woken = threading.Event()
         for name in ("provider", "inventory"):
             world.set_source(name, "unknown", WAITING)
 
@@ -66,48 +76,87 @@ class ProviderSource:
         return None if self._status.error else self._status.document
 
     def read_now(self) -> ProviderStatus | None:
-        """Read both and tell the world. Gives the status, or `None` if it is unknown."""
+        """Read both and tell the world. `None` if the status is unknown, or may not be read yet."""
         with self._reading:
+            if not self._allowance.take():
+                self._status_due = 0
+                return None
+            # Set first, so that a wish that comes during the read gets a read of its own.
+            self._status_due = time.monotonic() + self._config.status_seconds
             began = self._world.clock()
-            # A change that falls between the two reads would look like a disagreement.
-            for _ in range(_READS_TO_AGREE):
-                changed = [feed.read(self._http) for feed in (self._inventory, self._status)]
-                if not any(changed) or self._status.error or self._inventory.error:
-                    break
+            self._read_pair()
             status = self._status.fact
-            errors = {
-                "provider": self._status.error or _emptiness(status),
-                "inventory": self._inventory.error,
-            }
-            with self._world.lock:
-                for name in filter(errors.get, errors):
-                    self._world.set_source(name, "unknown", errors[name])
-                self._world.update(status=status, inventory=self._inventory.fact)
-                if status and not errors["provider"]:
-                    bids = self._open_bids.settled(self._world.cluster, status, began)
-                    self._world.update(bids=bids)
-                for name, error in errors.items():
-                    self._world.set_source(name, "unknown" if error else "ok", error)
-            return None if errors["provider"] else status
+            error = self._status.error or _emptiness(status)
+            self._status_failures = self._status_failures + 1 if error else 0
+            if error:
+                retry = backoff(self._status_failures, longest=self._config.status_seconds)
+                self._status_due = min(self._status_due, time.monotonic() + retry)
+            self._publish(error, began)
+            return None if error else status
 
     def read_soon(self) -> None:
-        """Have the polling thread read now instead of at its next turn."""
-        self._wanted.set()
+        """Have the polling thread read `/status` as soon as the allowance lets it."""
+        self._status_due = 0
+        self._woken.set()
 
     def follow(self, stop: threading.Event) -> None:
         failures = 0
         while not stop.is_set():
-            self._wanted.clear()
-            self.read_now()
-            failures = failures + 1 if self._status.error and self._inventory.error else 0
-            pause = self._config.poll_seconds
-            pause = max(pause, backoff(failures, longest=5)) if failures else pause
+            self._woken.clear()
+            if self._seconds_to_status() > 0:
+                self._poll_inventory()
+            else:
+                self.read_now()
+            failures = failures + 1 if self._inventory.error else 0
+            pause = max(self._config.poll_seconds, backoff(failures, longest=5) if failures else 0)
             stop.wait(_SHORTEST_PAUSE_SECONDS)
-            self._wanted.wait(pause - _SHORTEST_PAUSE_SECONDS)
+            self._woken.wait(min(pause - _SHORTEST_PAUSE_SECONDS, self._seconds_to_status()))
         self.close()
 
     def close(self) -> None:
         self._http.close()
+
+    def _seconds_to_status(self) -> float:
+        return max(self._status_due - time.monotonic(), self._allowance.seconds_to_next)
+
+    def _read_pair(self) -> None:
+        """A change of the inventory between the two reads would look like a disagreement."""
+        self._inventory.read(self._http)
+        for attempt in range(1, _READS_TO_AGREE + 1):
+            self._status.read(self._http)
+            if self._inventory.error or not self._inventory.read(self._http):
+                return
+            if attempt == _READS_TO_AGREE or not self._allowance.take():
+                break
+        self._status_due = 0
+
+    def _poll_inventory(self) -> None:
+        """A changed inventory waits for the `/status` to go with it, unless that is unknown."""
+        with self._reading:
+            if self._inventory.read(self._http):
+                self._status_due = 0
+            paired = self._inventory.fact == self._world.cluster.inventory
+            if paired or self._inventory.error or self._status_failures:
+                self._publish_inventory()
+
+    def _publish(self, error: str | None, began: datetime) -> None:
+        world, status = self._world, self._status.fact
+        with world.lock:
+            if error:
+                world.set_source("provider", "unknown", error)
+            self._publish_inventory()
+            world.update(status=status)
+            if status and not error:
+                bids = self._open_bids.settled(world.cluster, status, began)
+                world.update(bids=bids, status_read_at=began)
+                world.set_source("provider", "ok")
+
+    def _publish_inventory(self) -> None:
+        world, error = self._world, self._inventory.error
+        with world.lock:
+            world.set_source("inventory", "unknown" if error else "ok", error)
+            if not error:
+                world.update(inventory=self._inventory.fact)
 
 
 def _emptiness(status: ProviderStatus | None) -> str | None:

@@ -18,6 +18,15 @@ from akash_ext.kube.client import Kube
 from akash_ext.text import describe_error
 
 MAX_REPLY_BYTES = 16 * 2**20
+_SEE_TLS = "see provider.verify_tls and provider.ca_file"
+_PUBLIC_HOST_ONLY = (
+    "the provider's certificate names only its public host, so provider.verify_tls needs "
+    "provider.status_url = https://<that host>:8443"
+)
+_POLICY = (
+    "a NetworkPolicy may shut us out, as those of upstream's kustomize install do: "
+    "see kubectl -n {} get networkpolicy"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +68,8 @@ class ProviderHttp:
             return self._get(endpoint.url.rstrip("/") + endpoint.path if bare else endpoint.url)
         scheme, port, namespace = endpoint.scheme, endpoint.port, self._config.namespace
         if self._kube.in_cluster:
-            return self._get(f"{scheme}://{endpoint.service}.{namespace}.svc:{port}{endpoint.path}")
+            url = f"{scheme}://{endpoint.service}.{namespace}.svc:{port}{endpoint.path}"
+            return self._get(url, by_service=True)
         service = SERVICES.path(namespace, f"{scheme}:{endpoint.service}:{port}")
         try:
             path = f"{service}/proxy{endpoint.path}"
@@ -70,7 +80,7 @@ class ProviderHttp:
     def close(self) -> None:
         self._session.close()
 
-    def _get(self, url: str) -> bytes:
+    def _get(self, url: str, *, by_service: bool = False) -> bytes:
         seconds = self._config.timeout_seconds
         deadline = time.monotonic() + seconds
         parts = urlsplit(url)
@@ -91,10 +101,13 @@ class ProviderHttp:
                         raise Unavailable(f"{shown} took over {seconds:g} s")
                 return bytes(body)
         except requests.exceptions.SSLError as error:
-            hint = "see provider.verify_tls and provider.ca_file"
+            hint = _PUBLIC_HOST_ONLY if by_service and self._config.verify_tls else _SEE_TLS
             raise Unavailable(f"cannot trust {shown}: {describe_error(error)}; {hint}") from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise Unavailable(f"cannot read {shown}: {describe_error(error)}") from None
+            # A Service without a pod refuses at once. Silence is how a policy drops a connection.
+            dropped = by_service and isinstance(error, requests.exceptions.ConnectTimeout)
+            hint = f"; {_POLICY.format(self._config.namespace)}" if dropped else ""
+            raise Unavailable(f"cannot read {shown}: {describe_error(error)}{hint}") from None
 
 
 class _AcceptedConnection(HTTPSConnection):

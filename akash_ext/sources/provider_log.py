@@ -1,14 +1,18 @@
-"""Following the provider's log through the API server, for its orders and to hear of a drop."""
+"""Following the provider's log through the API server, for its orders, drops and snapshots.
+
+The log costs the provider nothing. With it, a release needs no read of `/status`.
+"""
 
 import threading
 import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Literal
 
 from akash_ext.backoff import backoff
 from akash_ext.config.schema import ProviderConfig
 from akash_ext.decode.order_ledger import Ledger
-from akash_ext.decode.provider_lines import RESTART, Line, parse_line
+from akash_ext.decode.provider_lines import RESTART, SNAPSHOT, Line, parse_line
 from akash_ext.errors import Unavailable
 from akash_ext.facts.pods import Pod
 from akash_ext.kube.api import PODS, ApiError
@@ -31,6 +35,8 @@ class ProviderLogSource:
     def __init__(
         self, config: ProviderConfig, kube: Kube, world: World, provider: ProviderSource
     ) -> None:
+        self.pushed = threading.Event()
+        """Set whenever the provider takes a snapshot from the inventory operator."""
         self._config = config
         self._kube = kube
         self._world = world
@@ -50,7 +56,7 @@ class ProviderLogSource:
         try:
             self._catch_up()
         except Unavailable as error:
-            self._world.set_source(SOURCE, "absent", str(error))
+            self._set_state("absent", str(error))
 
     def follow(self, stop: threading.Event) -> None:
         failures = 0
@@ -65,7 +71,7 @@ class ProviderLogSource:
                 self._listen()
             except Unavailable as error:
                 if time.monotonic() - began < _SILENCE_SECONDS and not stop.is_set():
-                    self._world.set_source(SOURCE, "unknown", str(error))
+                    self._set_state("unknown", str(error))
             failures = 1 if time.monotonic() - began > _STEADY_SECONDS else failures + 1
             stop.wait(backoff(failures, longest=30))
 
@@ -75,11 +81,11 @@ class ProviderLogSource:
         pod = self._notice_restart()
         if pod is None:
             if known:
-                self._world.set_source(SOURCE, "absent")
+                self._set_state("absent")
         elif pod.running_since is None:
-            self._world.set_source(SOURCE, "unknown", f"the pod {pod.name} is not running")
+            self._set_state("unknown", f"the pod {pod.name} is not running")
         elif self._world.sources[SOURCE].state == "absent":
-            self._world.set_source(SOURCE, "unknown", WAITING)
+            self._set_state("unknown", WAITING)
         return bool(pod and pod.running_since)
 
     def _notice_restart(self) -> Pod | None:
@@ -90,32 +96,50 @@ class ProviderLogSource:
         if process != self._process:
             self._process = process
             self._ledger.restart(self._world.clock())
-            self._world.update(orders=self._ledger.orders)
+            self._publish()
+            if self._world.sources["provider"].error != WAITING:
+                self._provider.read_soon()
         return pod
+
+    def _set_state(
+        self, state: Literal["ok", "unknown", "absent"], error: str | None = None
+    ) -> None:
+        with self._world.lock:
+            self._world.set_source(SOURCE, state, error)
+            self._publish()
+
+    def _publish(self) -> None:
+        current = self._world.sources[SOURCE].state == "ok"
+        dropped = self._ledger.dropped if current else None
+        self._world.update(orders=self._ledger.orders, dropped=dropped)
 
     def _catch_up(self) -> None:
         """Read to the end before telling anyone: halfway, orders long gone would look held."""
         for line in self._lines(follow=False):
             self._ledger.note(line)
-        with self._world.lock:
-            self._world.update(orders=self._ledger.orders)
-            self._world.set_source(SOURCE, "ok")
+        self._set_state("ok")
 
     def _listen(self) -> None:
         for line in self._lines(follow=True):
             self._notice_restart()
-            if line.step == "released":
-                self._provider.read_soon()
-            elif line.step == "seen" and line.at:
+            if line.step == "seen" and line.at:
                 self._forget_missed_releases(line.at)
+            dropped = self._ledger.dropped
             self._ledger.note(line)
-            self._world.update(orders=self._ledger.orders)
+            self._publish()
+            if line.step == "snapshot":
+                self.pushed.set()
+            elif line.step == "released" and self._ledger.dropped == dropped:
+                # The log cannot tell whether this one has left a ghost.
+                self._provider.read_soon()
 
     def _forget_missed_releases(self, now: datetime) -> None:
         """Lines are lost if the log rotates while we are cut off, but `/status` still knows."""
         cluster = self._world.cluster
         if not cluster.status or cluster.status.pending or not cluster.knows("provider"):
             return
+        if cluster.status_read_at:
+            now -= self._world.clock() - cluster.status_read_at
         for id, order in list(self._ledger.held.items()):
             aged = order.reserved_at and now - order.reserved_at > _SURELY_LISTED
             if aged and (order.outcome != "won" or not cluster.status.active):
@@ -138,8 +162,8 @@ class ProviderLogSource:
         path = PODS.path(self._config.namespace, self._pod_name) + "/log"
         with self._kube.lines(path, query, silence) as texts:
             for text in texts:
-                line = parse_line(text) if b"order=" in text or RESTART in text else None
-                if line and self._bookmark.passes(line):
+                may_matter = b"order=" in text or RESTART in text or SNAPSHOT in text
+                if may_matter and (line := parse_line(text)) and self._bookmark.passes(line):
                     yield line
 
 

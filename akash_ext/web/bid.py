@@ -41,7 +41,8 @@ def routes(runtime: Runtime) -> list[Route]:
         return _reply(403, reason)
 
     def refused(owner: str | None, reason: str) -> None:
-        runtime.sources.provider.read_soon()
+        if runtime.world.cluster.dropped is None:
+            runtime.sources.provider.read_soon()
         log().info("bid refused", owner=owner, reason=reason)
 
     return [Route("/bid", bid, methods=["POST"])]

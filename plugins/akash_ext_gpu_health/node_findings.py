@@ -10,6 +10,11 @@ from akash_ext_gpu_health.record import Storm, Verdict
 from akash_ext_gpu_health.tenants import PROVIDER_FAULT
 from akash_ext_gpu_health.wording import counted, moment, sentences
 
+_STILL_ON_SALE = (
+    "Until the node is cordoned the provider can sell its GPUs: it ignores taints, and from "
+    "v0.6.7 it soon stops counting the rejected pods."
+)
+
 
 def node_findings(case: Case) -> Iterator[Finding]:
     if storm := case.record.boot.storm:
@@ -28,6 +33,7 @@ def _storm(case: Case, storm: Storm) -> Finding:
         severity="critical",
         message=message,
         advice=sentences(
+            "" if case.node.unschedulable else _STILL_ON_SALE,
             "Look for Xid lines in the node's kernel log.",
             BUG_REPORT,
             f"The storm counts as over after a reboot, or {case.clear_command}.",

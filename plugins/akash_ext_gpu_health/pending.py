@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from akash_ext import Cluster, Diagnosis, Finding, Node, Pod, Resources
+from akash_ext import Cluster, Diagnosis, Finding, LeaseTimeout, Node, Pod, Resources
 from akash_ext_gpu_health.fitting import room_when_open
 from akash_ext_gpu_health.shortfalls import lacking, needs, shortfall
 from akash_ext_gpu_health.wording import counted, listed
@@ -16,7 +16,7 @@ Cause = Literal["taken-out", "node-closed", "fragmentation", "shortage", "no-suc
 # A pod waits a moment whenever its predecessor is still shutting down.
 _PASSING = timedelta(seconds=5)
 _NODES_SHOWN = 3
-_WAIT_OR_MOVE = "The provider may close the lease within minutes; be ready to deploy elsewhere."
+_WAIT_OR_MOVE = "If it stays so, the provider closes the lease {}. Be ready to deploy elsewhere."
 _ASK_FOR_LESS = f"Ask for less for each replica, if you can. {_WAIT_OR_MOVE}"
 _ADVICE: dict[Cause, str] = {
     "taken-out": "Mend that node's fault, which usually takes a reboot, or make room on another.",
@@ -44,14 +44,14 @@ def pending_findings(cluster: Cluster) -> Iterator[Finding]:
     for pod in services.values():
         if (shape := (pod.requests, pod.required_labels)) not in reasons:
             reasons[shape] = _explain(pod, nodes)
-        yield _finding(pod, reasons[shape])
+        yield _finding(pod, reasons[shape], cluster.lease_timeout)
 
 
 def _age(pod: Pod) -> tuple[float, str]:
     return pod.created_at.timestamp() if pod.created_at else 0, pod.name
 
 
-def _finding(pod: Pod, reason: _Reason) -> Finding:
+def _finding(pod: Pod, reason: _Reason, timeout: LeaseTimeout) -> Finding:
     wanted = f" ({needs(pod.requests)})" if pod.requests else ""
     scheduler = f"; the scheduler says: {pod.message}" if pod.message else ""
     roomless = reason.cause in ("fragmentation", "shortage")
@@ -68,7 +68,7 @@ def _finding(pod: Pod, reason: _Reason) -> Finding:
         for_tenant=Diagnosis(
             cause=f"The provider cannot place this pod{wanted}: {reason.text}.",
             side="unknown" if reason.cause == "other" else "provider",
-            next_step=_ASK_FOR_LESS if roomless else _WAIT_OR_MOVE,
+            next_step=(_ASK_FOR_LESS if roomless else _WAIT_OR_MOVE).format(timeout),
         ),
     )
 

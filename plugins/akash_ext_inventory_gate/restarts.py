@@ -12,6 +12,10 @@ from akash_ext_inventory_gate.scene import Scene
 from akash_ext_inventory_gate.views import View
 
 _AWAITED = "awaited-since"
+_CORDON_FIRST = (
+    "The inventory operator is not restarted, since that could put the broken GPUs of {0} back on "
+    "sale. Mend the fault, or run kubectl cordon {0}."
+)
 _LEAST_SETTLE = timedelta(seconds=10)
 
 
@@ -27,12 +31,14 @@ def govern(findings: list[Finding], views: list[View], scene: Scene) -> Iterator
     if scene.nodes and views[0].witness:
         yield from aftermath.remember_asking(asking, scene)
         yield from aftermath.remember_labels(views, scene, asking=bool(asking), lost=bool(damage))
-    held = bool(asking) and (bool(damage) or _is_a_bad_moment(awaited, scene))
+    broken = _kept_off_sale_by_dead_pods(views, scene)
+    held = bool(asking) and bool(damage or broken or _is_a_bad_moment(awaited, scene))
     restart = RestartInventory(settle=max(scene.grace, _LEAST_SETTLE))
     for finding in findings:
         if _asks(finding):
             waits = held or _is_left_to_the_probe(finding, scene)
-            finding = replace(finding, remedies=() if waits else (restart,))
+            advice = _CORDON_FIRST.format(" ".join(broken)) if broken else finding.advice
+            finding = replace(finding, advice=advice, remedies=() if waits else (restart,))
         yield finding
 
 
@@ -44,7 +50,24 @@ def _is_a_bad_moment(awaited: dict[str, str], scene: Scene) -> bool:
     """A restart while a device plugin is on its way would only swap one wrong count for another."""
     if scene.cluster.provider_stopped or scene.operator_starting:
         return True
+    # Going by `/status` alone, what was read before the wait began has confirmed nothing.
+    read_at = scene.cluster.status_read_at
+    if scene.inventory is None and read_at and scene.now - read_at > scene.confirm:
+        return True
     return any(scene.within(scene.grace, datetime.fromisoformat(at)) for at in awaited.values())
+
+
+def _kept_off_sale_by_dead_pods(views: list[View], scene: Scene) -> list[str]:
+    """From v0.6.7 an operator that starts does not count the pods that a kubelet has rejected."""
+    return [
+        view.title
+        for view in views
+        if view.name in scene.faulty_nodes
+        and (node := view.node)
+        and node.rejections
+        and view.counted
+        and view.counted.allocated.gpu > node.used.gpu
+    ]
 
 
 def _awaited_since(views: list[View], scene: Scene) -> dict[str, str]:

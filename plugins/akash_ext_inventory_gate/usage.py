@@ -11,7 +11,8 @@ from akash_ext_inventory_gate.wording import RESTART_BY_HAND, amount, pod_names
 
 DEAD_PODS_ADVICE = (
     "Allow delete-dead-pods, which saves the history of tenants' ended pods and then deletes "
-    "them. Delete other ended pods yourself. Restarting the inventory operator does not help."
+    "them. Delete other ended pods yourself. Restarting the inventory operator frees only what "
+    "rejected pods hold, and only from v0.6.7."
 )
 FOREIGN_ADVICE = (
     "Do not mix other GPU workloads with leases: they can take a GPU between a bid and its lease. "
@@ -33,11 +34,13 @@ def check_dead_pods(view: View, scene: Scene) -> Iterator[Result]:
     )
     if notable or (held and node.dead_pods):
         amounts = ", ".join(amount(resource, size) for resource, size in held.items())
+        # From v0.6.7 the operator forgets rejected pods whenever it lists a node's pods again.
+        keep = "keep" if view.counted or not node.rejections else "may keep"
         yield Finding(
             code="dead-pods-counted",
             severity="warning" if notable else "info",
             node=view.name,
-            message=f"Pods that have ended keep {amounts} on {view.title} from being sold.",
+            message=f"Pods that have ended {keep} {amounts} on {view.title} from being sold.",
             advice=DEAD_PODS_ADVICE,
             details=held,
             confirm_after=scene.confirm,
@@ -46,7 +49,7 @@ def check_dead_pods(view: View, scene: Scene) -> Iterator[Result]:
 
 
 def removal_of_dead_pods(node: Node, scene: Scene) -> tuple[Remedy, ...]:
-    """On a broken node the dead pods are all that keeps it from being sold."""
+    """Deleting them would put a broken node on sale at once, so that waits for its cordon."""
     if not node.dead_pods:
         return ()
     times = [pod.created_at for pod in node.rejections if pod.created_at]

@@ -82,13 +82,13 @@ class Teller(Struct, frozen=True):
         if waiting := service.overdue(self.now):
             opening = notes.cannot_start(service.name, waiting)
             why = notes.explanation(waiting.diagnosis)
-            return notes.sentences(opening, notes.LEASE_AT_RISK, why, self._past())
+            return notes.sentences(opening, notes.lease_at_risk(service), why, self._past())
         since, looping = service.running_since, service.is_looping(self.now)
         state = f"It has been running since {when(since)}." if since else ""
         if not service.failures:
             return notes.sentences(f"{service.name} is no longer kept from starting.", state)
         why = notes.explanation(service.failures[-1].diagnosis)
-        return notes.sentences(self._past(), notes.LOOPING if looping else state, why)
+        return notes.sentences(self._past(), notes.crash_loop(service) if looping else state, why)
 
     def _past(self) -> str:
         if not self.service.failures:
@@ -113,18 +113,18 @@ def _singles(
         # Counted from when it was seen, so that an exit that was passed over stays so.
         if sum(each.seen_at > seen_at - HOUR for each in singles) < quota:
             looping = failure is service.failures[-1] and service.is_looping(now)
-            singles.append(_single(failure, seen_at, looping))
+            singles.append(_single(service, failure, seen_at, looping))
     return tuple(singles)
 
 
-def _single(failure: Failure, seen_at: datetime, looping: bool) -> Single:
+def _single(service: Service, failure: Failure, seen_at: datetime, looping: bool) -> Single:
     exit = failure.exit
     return Single(
         exit=exit.id,
         seen_at=seen_at,
         pod=exit.pod,
         reason="ContainerExited" if is_containers_own(exit) else "PodEnded",
-        note=notes.exit_note(failure, looping),
+        note=notes.exit_note(service, failure, looping),
         cause=failure.diagnosis.cause,
         told_restart=exit.restarted_at is not None,
         told_loop=looping,

@@ -41,7 +41,9 @@ def _exited(teller: Teller, recent: timedelta) -> Finding | None:
         code="service-exited",
         severity="warning" if looping or service.is_down or now < exit.at + recent else "info",
         message=notes.sentences(
-            f"{tally}: {notes.outcome(exit)}.", said.cause, notes.LOOPING if looping else ""
+            f"{tally}: {notes.outcome(exit)}.",
+            said.cause,
+            notes.crash_loop(service) if looping else "",
         ),
         advice=_advice(said, exit.node),
         details={

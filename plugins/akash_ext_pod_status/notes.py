@@ -2,11 +2,16 @@
 
 from akash_ext import Diagnosis, Exit, format_amount
 from akash_ext_pod_status.diagnosis import is_containers_own
-from akash_ext_pod_status.services import Failure, Waiting
+from akash_ext_pod_status.services import Failure, Service, Waiting
 from akash_ext_pod_status.wording import times, when
 
-LEASE_AT_RISK = "The provider may close the lease if the service stays down."
-LOOPING = f"It is in a crash loop. {LEASE_AT_RISK}"
+
+def lease_at_risk(service: Service) -> str:
+    return f"The provider may close the lease if the service stays down: {service.lease_timeout}."
+
+
+def crash_loop(service: Service) -> str:
+    return f"It is in a crash loop. {lease_at_risk(service)}"
 
 
 def outcome(exit: Exit) -> str:
@@ -14,11 +19,11 @@ def outcome(exit: Exit) -> str:
     return reason if exit.exit_code is None else f"exit code {exit.exit_code} ({reason})"
 
 
-def exit_note(failure: Failure, looping: bool) -> str:
+def exit_note(service: Service, failure: Failure, looping: bool) -> str:
     exit = failure.exit
     return sentences(
         f"{exit.service} stopped: {exit_facts(exit)}.",
-        LOOPING if looping else "",
+        crash_loop(service) if looping else "",
         explanation(failure.diagnosis),
     )
 

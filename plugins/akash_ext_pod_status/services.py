@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from akash_ext import Cluster, Diagnosis, Exit, Explain, Lease, Pod
+from akash_ext import Cluster, Diagnosis, Exit, Explain, Lease, LeaseTimeout, Pod
 from akash_ext_pod_status.diagnosis import diagnose_exit, diagnose_waiting
 from akash_ext_pod_status.waiting_causes import is_unschedulable
 
@@ -39,6 +39,7 @@ class Service(Struct, frozen=True, kw_only=True):
     """Oldest first."""
     waiting: list[Waiting]
     exit_count: int
+    lease_timeout: LeaseTimeout
 
     @property
     def live_pods(self) -> list[Pod]:
@@ -104,5 +105,10 @@ def services_of(
         ]
         count = max(lease.exit_counts.get(name, 0), len(failures[name]))
         yield Service(
-            name=name, pods=pods[name], failures=failures[name], waiting=waiting, exit_count=count
+            name=name,
+            pods=pods[name],
+            failures=failures[name],
+            waiting=waiting,
+            exit_count=count,
+            lease_timeout=cluster.lease_timeout,
         )

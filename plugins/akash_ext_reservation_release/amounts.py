@@ -12,6 +12,16 @@ def total(amounts: Iterable[Resources]) -> Resources:
     return sum(amounts, NOTHING)
 
 
+def least(one: Resources, other: Resources) -> Resources:
+    """The smaller amount of each resource."""
+    return one - (one - other).floored()
+
+
+def most(one: Resources, other: Resources) -> Resources:
+    """The larger amount of each resource."""
+    return one + (other - one).floored()
+
+
 def unleased(inventory: Inventory) -> Resources:
     """What no pod takes, by the inventory operator's count."""
     return total((node.allocatable - node.allocated).floored() for node in inventory.nodes)

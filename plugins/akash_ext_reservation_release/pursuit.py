@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext import ActionRecord, Resources
+from akash_ext_reservation_release.amounts import least
 
 Method = Literal["annotate", "recreate"]
 
@@ -36,7 +37,7 @@ class Pursuit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What refreshing has been given up on. Anything beyond it is a new ghost."""
 
     def after(self, refreshes: Iterable[ActionRecord], size: Resources) -> "Pursuit":
-        pursuit = replace(self, size=size, residue=self.residue and _least(self.residue, size))
+        pursuit = replace(self, size=size, residue=self.residue and least(self.residue, size))
         for record in refreshes:
             if record.finished_at > pursuit.judged:
                 pursuit = pursuit._counting(record)
@@ -69,7 +70,3 @@ class Pursuit(Struct, frozen=True, kw_only=True, omit_defaults=True):
         misses = self.misses + 1
         residue = self.size if misses >= _MOST_MISSES and not tried._in_mid_pair else self.residue
         return replace(tried, misses=misses, tried_on=self.size, residue=residue)
-
-
-def _least(one: Resources, other: Resources) -> Resources:
-    return one - (one - other).floored()

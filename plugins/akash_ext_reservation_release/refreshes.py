@@ -31,6 +31,15 @@ def method_of(record: ActionRecord) -> Method:
     return record.request.method
 
 
+def begun_since(records: Sequence[ActionRecord], at: datetime) -> list[ActionRecord]:
+    return [record for record in records if record.started_at >= at]
+
+
+def are_enough(records: Sequence[ActionRecord]) -> bool:
+    """One has worked, or used the method that works wherever any does."""
+    return any(record.result == "worked" or method_of(record) == "recreate" for record in records)
+
+
 def method_just_proved(records: Sequence[ActionRecord], now: datetime) -> Method | None:
     """One that has worked on a ghost on which the other had just had no effect."""
     if len(records) < 2 or now - records[-1].finished_at > _LATELY:

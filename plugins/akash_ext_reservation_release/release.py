@@ -13,10 +13,12 @@ from akash_ext import (
     ProviderStatus,
     RefreshInventory,
     Remember,
+    Resources,
     Result,
     Wake,
 )
 from akash_ext_reservation_release import findings, refreshes
+from akash_ext_reservation_release.amounts import NOTHING, least, most
 from akash_ext_reservation_release.ghost import Gap, measure, on_offer, unexplained_gpus
 from akash_ext_reservation_release.pursuit import Method, Pursuit
 
@@ -41,14 +43,16 @@ def release(cluster: Cluster, memory: Memory, now: datetime) -> Iterator[Result]
     if proved := refreshes.method_just_proved(made, now):
         yield Remember("method", method := proved, _KEEP_METHOD)
 
-    pursuit = _pursuit(_recall(memory, "pursuit", Pursuit), gap, made, now)
+    before = _recall(memory, "pursuit", Pursuit)
+    ghost = _ghost(cluster, gap, made, (before and before.residue) or NOTHING)
+    pursuit = _pursuit(before, ghost, made, now)
     yield Remember("pursuit", pursuit)
     chasing = False
     if pursuit:
         due = pursuit.due()
         if pursuit.size.fits_in(on_offer(status)):
             due = max(due, refreshes.next_unhurried(made, now))
-        chasing = gap.ghost is not None and due <= now
+        chasing = ghost is not None and due <= now
         yield from _report(pursuit, _next_refresh(pursuit, method, made) if chasing else (), now)
         yield from [Wake(due)] if due > now else []
 
@@ -67,18 +71,28 @@ def _diagnose(cluster: Cluster, status: ProviderStatus, gap: Gap) -> Iterator[Re
         yield findings.ghost_suspected(gpus)
 
 
+def _ghost(
+    cluster: Cluster, gap: Gap, made: Sequence[ActionRecord], residue: Resources
+) -> Resources | None:
+    """What `/status` showed, brought up to date by the refreshes and the log since then."""
+    shown, read_at = gap.ghost, cluster.status_read_at
+    if shown and read_at and refreshes.are_enough(refreshes.begun_since(made, read_at)):
+        shown = least(shown, residue)
+    return shown if cluster.dropped is None else most(shown or NOTHING, cluster.dropped)
+
+
 def _pursuit(
-    before: Pursuit | None, gap: Gap, made: Sequence[ActionRecord], now: datetime
+    before: Pursuit | None, ghost: Resources | None, made: Sequence[ActionRecord], now: datetime
 ) -> Pursuit | None:
     if before and not refreshes.is_past(before.judged, now):
         before = None
-    if gap.ghost is None:
+    if ghost is None:
         # The ghost is neither gone nor there, unless a refresh has worked meanwhile.
         after = before and before.after(made, before.size)
         return None if before and after and after.since > before.since else after
-    if not gap.ghost:
+    if not ghost:
         return None
-    return (before or Pursuit(size=gap.ghost, since=now, judged=now)).after(made, gap.ghost)
+    return (before or Pursuit(size=ghost, since=now, judged=now)).after(made, ghost)
 
 
 def _next_refresh(
@@ -113,8 +127,7 @@ def _refresh_on_suspicion(
     times = [at for at in (dropped_at, refused_at) if at and refreshes.is_past(at, now)]
     if not times or (latest := max(times)) + _KEEP_DROP <= now:
         return
-    since = [record for record in made if record.started_at >= latest]
-    if any(r.result == "worked" or refreshes.method_of(r) == "recreate" for r in since):
+    if refreshes.are_enough(since := refreshes.begun_since(made, latest)):
         return
     request = RefreshInventory(method="recreate" if since else method, key=latest.isoformat())
     due = refreshes.next_unhurried(made, now)

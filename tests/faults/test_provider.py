@@ -17,7 +17,7 @@ def test_a_bad_answer_is_unknown_and_sets_off_nothing(scene):
     product = rig.start_product(
         {
             "actions": {"allow": ALL_ACTIONS},
-            "provider": {"timeout_seconds": 2, "poll_seconds": 0.1},
+            "provider": {"timeout_seconds": 2, "poll_seconds": 0.1, "status_seconds": 0.1},
         }
     )
     endpoints = (provider.endpoint, provider.operator.endpoint)

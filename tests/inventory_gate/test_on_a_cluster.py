@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
+
 from tests.rig import consistently, eventually, objects
+from tests.rig.product import merged
 
 ALLOW = {"actions": {"allow": ["restart-inventory", "delete-dead-pods"]}}
 GATE_ON = ALLOW | {"plugins": {"inventory-gate": {"confirm_seconds": 1}}}
@@ -51,7 +54,7 @@ def test_a_wrapped_count_is_decoded_corrected_and_mended_without_a_restart(rig):
     (finding,) = (each for each in report["findings"] if each["code"] == "count-impossible")
     assert (finding["details"]["cause"], finding["actions"]) == ("dead-pods", ["delete-dead-pods"])
 
-    product = rig.start_product(GATE_ON)
+    product = rig.start_product(GATE_ON | {"provider": {"status_seconds": 2}})
     eventually(lambda: provider.available("gpu"), equals=0)
     assert rig.pods(lease, phase="Failed") == []
     eventually(lambda: gate_findings(product), equals=[])
@@ -85,3 +88,53 @@ def test_a_restart_that_costs_the_labels_is_escalated(rig):
     assert objects.model_label("a100") not in rig.node("node1")["metadata"]["labels"]
     eventually(lambda: [each["code"] for each in gate_findings(product)], equals=["labels-lost"])
     assert provider.operator.restarts == 1
+
+
+@pytest.mark.parametrize("batch", [100, 4])
+def test_deleting_small_pods_leaves_the_cpu_count_right(rig, batch):
+    rig.add_node("node1")
+    provider = rig.start_provider("0.6.9")
+    rig.add_lease("large", cpu=20)
+    lease = rig.add_lease("small", cpu="100m")
+
+    def evict(times):
+        for _ in range(times):
+            rig.kubelet.evict(rig.pod(lease))
+        rig.pod(lease)
+        return rig.pods(lease, phase="Failed")
+
+    for pod in evict(10):
+        rig.api.delete(pod)
+    eventually(lambda: provider.available("cpu"), equals=20_000)
+
+    provider.operator.list_again("node1")
+    evict(10)
+    rig.start_product(merged(GATE_ON, {"actions": {"delete_batch": batch}}))
+
+    eventually(lambda: rig.pods(lease, phase="Failed"), equals=[])
+    eventually(lambda: "akash-ext.io/deleting-pods" not in rig.node("node1")["status"]["capacity"])
+    provider.operator.settle()
+    assert (provider.available("cpu"), provider.operator.restarts) == (11_900, 0)
+
+
+def test_nothing_is_deleted_where_the_count_could_not_be_put_right(rig):
+    rig.add_node("node1", gpus=8)
+    rig.start_provider()
+    lease = rig.add_lease(gpu=1)
+    rig.kubelet.evict(rig.pod(lease))
+    proxy = rig.start_proxy()
+    refusal = proxy.refuse(403, "PATCH", "/nodes/node1/status")
+
+    product = rig.start_product(GATE_ON, kubeconfig=proxy.kubeconfig())
+    eventually(lambda: product.logs("action failed", action="delete-dead-pods"))
+    assert len(rig.pods(lease, phase="Failed")) == 1
+
+    held = proxy.hold("DELETE", "/pods/")
+    refusal.release()
+    held.wait()
+    product.kill()
+    held.discard()
+    rig.api.delete(rig.api.get("leases", "akash-ext-leader", "akash-ext"))
+    assert "deleting-pods on node node1" in product.command("cleanup", "--yes").stdout
+    status = rig.node("node1")["status"]
+    assert "akash-ext" not in json.dumps(status)

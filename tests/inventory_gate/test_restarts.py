@@ -338,3 +338,34 @@ def test_labels_lost_in_a_restart_escalate_at_once_and_stop_further_restarts():
     site.after_restart = site.recount
     site.advance(1)
     assert (site.codes, site.restarts) == ([], 2)
+
+
+def test_no_restart_while_only_rejected_pods_keep_a_broken_node_off_sale():
+    site = two_nodes(plugins={"gpu-health": GpuHealth}, allow=["restart-inventory"])
+    rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "GPU is lost"}
+    site.put(*(make_pod(f"llm-{n}", gpus=2, created_at=site.now, **rejected) for n in range(4)))
+    site.recount()
+    site.miscount("node2", gpus=0)
+    site.advance(3600)
+    assert site.restarts == 0
+    assert "kubectl cordon node1" in site.only("gpu-count-stale").advice
+    assert "Until the node is cordoned" in site.only("pod-storm").advice
+
+    site.change_node("node1", unschedulable=True)
+    site.unlist("node1")
+    site.advance(5)
+    assert site.restarts == 1
+    assert "Until the node is cordoned" not in site.only("pod-storm").advice
+
+
+def test_a_status_that_was_read_before_the_change_restarts_nothing():
+    site = Site()
+    site.put(status_read_at=site.now)
+    site.set_source("inventory", "unknown")
+    site.advance(1)
+    site.advertise(16, capacity=16)
+    site.advance(600)
+    assert site.restarts == 0
+
+    site.put(status_read_at=site.now)
+    assert site.restarts == 1

@@ -166,3 +166,14 @@ def test_each_example_in_the_guide_renders_a_config_that_loads():
     assert len(examples) >= 5
     for example in examples:
         Host(config_from(tomllib.loads(config_text(render(yaml.safe_load(example)))), example))
+
+
+@pytest.mark.parametrize("runtime_class", ["", "nvidia"])
+def test_an_agent_that_probes_asks_for_the_cards_by_a_mount_too(runtime_class):
+    manifests = render({"agent": {"runtimeClassName": runtime_class}})
+    pod = the(manifests, "DaemonSet")["spec"]["template"]["spec"]
+    on_host = {each["name"]: each.get("hostPath", {}).get("path") for each in pod["volumes"]}
+    mounted = {m["mountPath"]: on_host[m["name"]] for m in pod["containers"][0]["volumeMounts"]}
+
+    source = mounted.get("/var/run/nvidia-container-devices/all")
+    assert source == ("/dev/null" if runtime_class else None)

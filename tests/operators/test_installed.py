@@ -157,7 +157,8 @@ def test_the_admission_policy_narrows_what_rbac_cannot(rig):
     assert "may delete only" in refusal("DELETE", providers)
     assert "may create only" in refusal("POST", f"/api/v1/namespaces/{NAMESPACE}/pods", other_pod)
     node = "/api/v1/nodes/node1"
-    assert "may not relabel" in refusal("PATCH", node, {"metadata": {"labels": {"a": "b"}}})
+    for path in (node, f"{node}/status"):
+        assert "may not relabel" in refusal("PATCH", path, {"metadata": {"labels": {"a": "b"}}})
     assert "may not relabel" in refusal("PATCH", node, evicting)
     evicting["spec"]["taints"][0]["effect"] = "NoSchedule"
     assert refusal("PATCH", node, evicting) == ""

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from starlette.applications import Starlette
 
-from akash_ext import Order, hookimpl
+from akash_ext import Cluster, Order, hookimpl
 from akash_ext.testing import Replay
 from akash_ext.web import bid
 from akash_ext.web.listener import Listener
@@ -22,6 +22,7 @@ def endpoint():
     read_soon = threading.Event()
     runtime = SimpleNamespace(
         screen=lambda order: {"akash1alice": None, "akash1bob": "no"}[order.owner],
+        world=SimpleNamespace(cluster=Cluster()),
         sources=SimpleNamespace(provider=SimpleNamespace(read_soon=read_soon.set)),
     )
     address = f"127.0.0.1:{free_port()}"

@@ -104,6 +104,7 @@ def test_a_bad_answer_makes_the_source_unknown_until_a_good_one(reply):
 @responses.activate
 def test_a_change_between_the_two_reads_is_read_again():
     source, world = polling()
+    responses.get(INVENTORY_URL, json={"nodes": []})
     responses.get(INVENTORY_URL, json=INVENTORY)
     responses.get(STATUS_URL, json=status(0))
     responses.get(STATUS_URL, json=status(8))
@@ -113,7 +114,26 @@ def test_a_change_between_the_two_reads_is_read_again():
 
     responses.calls.reset()
     source.read_now()
-    assert len(responses.calls) == 2
+    assert [call.request.url for call in responses.calls].count(STATUS_URL) == 1
+
+
+@responses.activate
+@pytest.mark.parametrize(
+    ("failure", "settings", "hint"),
+    [
+        (requests.ConnectTimeout(), {}, "kubectl -n akash-services get networkpolicy"),
+        (requests.exceptions.SSLError(), {"verify_tls": True}, "needs provider.status_url"),
+    ],
+)
+def test_what_goes_wrong_only_by_the_service_is_named(failure, settings, hint):
+    for url in (STATUS_URL, "https://akash-provider.akash-services.svc:8443/status"):
+        responses.get(url, body=failure)
+
+    with pytest.raises(Unavailable, match=hint):
+        fetch(**settings)
+    with pytest.raises(Unavailable) as by_url:
+        fetch(status_url=STATUS_URL, **settings)
+    assert hint not in str(by_url.value)
 
 
 def test_a_self_signed_certificate_is_a_matter_of_settings(tmp_path):

@@ -309,3 +309,38 @@ def test_a_dropped_order_of_the_size_of_sidecars_is_still_released():
     provider.show()
     provider.wait(1)
     assert (provider.refreshes, provider.ghosts) == (["annotate"], [])
+
+
+def test_a_drop_that_only_the_log_shows_is_released():
+    provider = Provider()
+    replay = provider.replay
+    replay.on(RefreshInventory, lambda _: replay.put(dropped=Resources()) or "worked")
+
+    replay.put(dropped=gpus(8))
+    provider.wait(600)
+
+    opened, closed = replay.changes
+    assert (opened.finding.details, closed.kind) == (gpus(8).as_dict(), "closed")
+    assert provider.refreshes == ["annotate"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "methods"), [("worked", ["annotate"]), ("unknown", ["annotate", "recreate"])]
+)
+def test_a_ghost_in_an_old_status_is_not_chased_until_it_is_read_again(answer, methods):
+    provider = Provider()
+    replay = provider.replay
+
+    def refresh(request):
+        replay.now += timedelta(milliseconds=20)
+        return answer
+
+    replay.on(RefreshInventory, refresh)
+    replay.put(status_read_at=replay.now)
+    provider.drop(8)
+    provider.wait(600)
+    assert (provider.refreshes, replay.findings()) == (methods, [])
+
+    replay.put(status_read_at=replay.now)
+    provider.wait(600)
+    assert (provider.refreshes, provider.alarms) == (methods * 2, [])

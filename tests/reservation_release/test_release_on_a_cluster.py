@@ -8,7 +8,7 @@ import pytest
 from tests.rig import consistently, eventually, objects
 
 OFF = {"plugins": {"reservation-release": {"enabled": False}}}
-POLLING = {"provider": {"follow_log": False}}
+POLLING = {"provider": {"follow_log": False, "status_seconds": 0.5}}
 
 
 def refreshes(product, **fields):
@@ -59,7 +59,7 @@ def test_dropped_reservations_come_back_and_live_ones_stay(rig):
 
     provider.order(gpu=6).close()
     offers(provider, 14)
-    eventually(lambda: our_pods(rig)[0]["status"]["containerStatuses"])
+    eventually(lambda: our_pods(rig)[0]["status"]["reason"], equals="NodeAffinity")
     provider.operator.settle()
     provider.price_script = lambda owner, request: None
     assert provider.order(gpu=8).state == "declined"

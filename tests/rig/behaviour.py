@@ -24,13 +24,15 @@ class Behaviour:
     # Before, a node's allocatable was read once, when the operator started.
     follows_allocatable: bool = _since(0, 6, 5)
     pushes_on_pod_change: bool = _since(0, 6, 7)
-    # Only newer operators report it. The exact version is a guess.
-    reports_capacity: bool = _since(0, 6, 5)
+    reports_capacity: bool = _since(0, 6, 7)
+    # A pod that was counted stays so, but a rejected one is not when the pods are listed again.
+    counts_only_scheduled_pods: bool = _since(0, 6, 7)
+    # A deleted pod takes whole cores off the count, and what is left is rounded up.
+    rounds_deleted_pods: bool = _since(0, 6, 9)
     # Before, log lines were in Tendermint's format.
     logs_in_colour: bool = _since(0, 10, 0)
     # Before, a negative count wrapped around to nearly 2**64.
     clamps_available: bool = _since(0, 10, 6)
-    counts_dead_pods: bool = _since(0, 0, 0)
 
     @classmethod
     def of(cls, version=LATEST, **overrides):

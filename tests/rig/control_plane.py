@@ -34,9 +34,10 @@ QPS = 1000
 
 
 class ControlPlane:
-    def __init__(self, *, scheduler=True, controllers=True):
+    def __init__(self, *, scheduler=True, controllers=CONTROLLERS, watch_cache=True):
         program("etcd")
         self._with_scheduler, self._with_controllers = scheduler, controllers
+        self._watch_cache = watch_cache
         self._clients_are_behind = False
         self._processes = {}
         self._tokens = {user: secrets.token_hex() for user in ("rig", audit.PRODUCT_USER)}
@@ -100,6 +101,7 @@ class ControlPlane:
             endpoint_reconciler_type="none",
             kubelet_preferred_address_types="InternalIP",
             allow_privileged="true",
+            watch_cache=str(self._watch_cache).lower(),
             # Without their controllers, these would taint nodes and refuse pods for ever.
             disable_admission_plugins="TaintNodesByCondition"
             + ("" if self._with_controllers else ",ServiceAccount"),
@@ -175,7 +177,7 @@ class ControlPlane:
             self._start(
                 "kube-controller-manager",
                 kubeconfig=kubeconfig,
-                controllers=CONTROLLERS,
+                controllers=controllers,
                 leader_elect="false",
                 secure_port=0,
                 kube_api_qps=QPS,

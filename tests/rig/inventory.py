@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import math
 
 from .quantities import amount, bytes_text, cpu_text, millicores
 
@@ -66,7 +67,7 @@ class Snapshot:
         """`cluster.inventory.available` of the provider's `/status`."""
 
         def unsigned(value):
-            return max(value, 0) if clamp else value % 2**64
+            return max(math.ceil(value), 0) if clamp else math.ceil(value) % 2**64
 
         nodes = [
             {

@@ -9,11 +9,13 @@ operator.forget_model("a100")        # the registry lacks it, and no restart hel
 operator.unknown_models.add("a100")  # the same, but only from the next restart on
 operator.exclude("node1")            # as `exclude.nodes` in its config
 operator.set_storage("beta3", "900Gi", allocated="100Gi")
+operator.list_again("node1")         # as when its watch of the node's pods ends
 operator.settle()                    # wait until it has seen every change so far
 """
 
 import collections
 import copy
+import math
 import re
 import threading
 
@@ -21,7 +23,7 @@ from . import objects
 from .api import NotFoundError
 from .endpoint import Endpoint
 from .inventory import NodeCount, Snapshot, figures
-from .pod_states import has_ended, is_running
+from .pod_states import is_running
 from .quantities import amount
 from .waiting import eventually
 
@@ -38,10 +40,11 @@ class InventoryOperator:
         self._lock = threading.RLock()
         self._nodes, self._counts, self._storage = {}, {}, {}
         self._allocated = collections.defaultdict(collections.Counter)
+        self._pods, self._counted = {}, set()
         self._written_labels = {}
         self._excluded, self._missed = [], set()
         self._container = self._pod_uid = self._starting = None
-        self.endpoint = Endpoint("/v1/inventory", self._document)
+        self.endpoint = Endpoint("/v1/inventory", self.document)
         self.url = self.endpoint.url
         self._watches = [api.watch("nodes", self._on_node), api.watch("pods", self._on_pod)]
 
@@ -85,6 +88,11 @@ class InventoryOperator:
             }
             self._publish()
 
+    def list_again(self, node):
+        with self._lock:
+            self._list_pods(node)
+            self._publish()
+
     def push(self):
         """Send a snapshot now, as background churn does on a real cluster."""
         with self._lock:
@@ -95,7 +103,7 @@ class InventoryOperator:
             self.pushes += 1
             self._on_push(self.snapshot)
 
-    def _document(self, with_nodes):
+    def document(self, with_nodes=True):
         if snapshot := self.snapshot:
             shown = snapshot if with_nodes else Snapshot()
             return shown.for_operator(self.behaviour.reports_capacity)
@@ -111,7 +119,8 @@ class InventoryOperator:
                     known.pop(name, None)
             if self.snapshot is None:
                 return
-            recounted = node and self._count(name)
+            changed = node and (not old or _allocatable(old) != _allocatable(node))
+            recounted = changed and self._count(name)
             if recounted or self._offers(name) != (name in self.snapshot.nodes):
                 self._publish()
 
@@ -122,10 +131,11 @@ class InventoryOperator:
             ).items() >= objects.OPERATOR_LABELS.items():
                 self._follow_own_pod(old, pod)
             before, after = _node_of(old), _node_of(pod)
-            if before:
-                self._allocated[before].subtract(self._requests(old))
             if after:
-                self._allocated[after].update(self._requests(pod))
+                self._pods[pod["metadata"]["uid"]] = pod
+                self._add(pod)
+            elif before:
+                self._subtract(self._pods.pop(old["metadata"]["uid"]))
             # The real operator watches each node's pods, so being bound is what creates a pod.
             if before and after:
                 pushes = self.behaviour.pushes_on_pod_change
@@ -134,12 +144,34 @@ class InventoryOperator:
             if pushes and self.snapshot and (after or before) in self.snapshot.nodes:
                 self.push()
 
-    def _requests(self, pod):
-        total = collections.Counter()
-        if self.behaviour.counts_dead_pods or not has_ended(pod):
-            for container in pod["spec"]["containers"]:
-                total.update(figures(container["resources"].get("requests", {})))
-        return total
+    def _add(self, pod):
+        uid = pod["metadata"]["uid"]
+        counts = _is_scheduled(pod) or not self.behaviour.counts_only_scheduled_pods
+        if counts and uid not in self._counted:
+            self._counted.add(uid)
+            for requests in _requests(pod):
+                self._allocated[_node_of(pod)].update(requests)
+
+    def _subtract(self, pod):
+        if pod["metadata"]["uid"] not in self._counted:
+            return
+        self._counted.remove(pod["metadata"]["uid"])
+        allocated = self._allocated[_node_of(pod)]
+        for requests in _requests(pod):
+            if not self.behaviour.rounds_deleted_pods:
+                allocated.subtract(requests)
+                continue
+            for resource in filter(requests.get, requests):
+                unit = 1000 if resource == "cpu" else 1
+                had, taken = (math.ceil(each[resource] / unit) for each in (allocated, requests))
+                allocated[resource] = max(0, had - taken) * unit
+
+    def _list_pods(self, node):
+        self._allocated[node].clear()
+        for uid, pod in self._pods.items():
+            if _node_of(pod) == node:
+                self._counted.discard(uid)
+                self._add(pod)
 
     def _follow_own_pod(self, old, pod):
         uid = (pod or old)["metadata"]["uid"]
@@ -170,7 +202,7 @@ class InventoryOperator:
         self._on_push(Snapshot())
 
     def _count(self, name):
-        """Discover the node, or read its allocatable again. Says whether anything changed."""
+        """Discover the node, or count it again. Says whether it did."""
         status = self._nodes[name]["status"]
         capacity, allocatable = figures(status["capacity"]), figures(status["allocatable"])
         count = self._counts.get(name)
@@ -179,11 +211,12 @@ class InventoryOperator:
             known = machine and machine.model not in self.unknown_models
             cards = [(machine.vendor, machine.model)] * machine.gpus if known else []
             self._counts[name] = NodeCount(capacity, allocatable, cards, self._allocated[name])
-            return True
-        if self.behaviour.follows_allocatable and allocatable != count.allocatable:
+        elif self.behaviour.follows_allocatable:
             count.capacity, count.allocatable = capacity, allocatable
-            return True
-        return False
+        else:
+            return False
+        self._list_pods(name)
+        return True
 
     def _offers(self, name):
         node = self._nodes.get(name)
@@ -219,6 +252,24 @@ class InventoryOperator:
         except (NotFoundError, ConnectionError):
             return  # the node is gone, or the next change tries again
         self._written_labels[name] = wanted
+
+
+def _allocatable(node):
+    return node["status"]["allocatable"]
+
+
+def _is_scheduled(pod):
+    conditions = pod["status"].get("conditions", ())
+    return any((each["type"], each["status"]) == ("PodScheduled", "True") for each in conditions)
+
+
+def _requests(pod):
+    """For each container. RAM volumes count as memory."""
+    volumes = (volume.get("emptyDir", {}) for volume in pod["spec"].get("volumes", ()))
+    in_ram = sum(amount(v.get("sizeLimit", 0)) for v in volumes if v.get("medium") == "Memory")
+    for container in pod["spec"]["containers"]:
+        requests = figures(container["resources"].get("requests", {}))
+        yield requests | {"memory": requests["memory"] + in_ram}
 
 
 def _node_of(pod):

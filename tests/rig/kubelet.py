@@ -39,6 +39,8 @@ class Kubelet:
         self.api = api
         self.machines = {}
         self.stuck_images = {}
+        # An iterator. Without one pods get no address, since none could be reached.
+        self.pod_addresses = None
         self.logs = ContainerLogs(key_pair)
         self._watch = api.watch("pods", self._on_pod)
 
@@ -148,12 +150,17 @@ class Kubelet:
 
     def _admit(self, pod, machine):
         containers = pod["spec"]["containers"]
+        if selector := pod["spec"].get("nodeSelector"):
+            labels = self.api.get("nodes", pod["spec"]["nodeName"])["metadata"]["labels"]
+            if not selector.items() <= labels.items():
+                return pod_states.on_the_wrong_node()
         limits = [name for each in containers for name in each["resources"].get("limits", {})]
         if machine.rejects_gpu_pods_with and f"{machine.vendor}.com/gpu" in limits:
             return pod_states.rejected(machine.rejects_gpu_pods_with)
         if reason := self.stuck_images.get(containers[0]["image"]):
             return pod_states.waiting_to_start(pod, reason)
-        return pod_states.started(pod)
+        address = {"podIP": str(next(self.pod_addresses))} if self.pod_addresses else {}
+        return pod_states.started(pod) | address
 
     def _finish_deletion(self, pod):
         if pod["status"]["phase"] == "Running":

@@ -4,8 +4,9 @@ import base64
 import dataclasses
 import hashlib
 
-OWNER = "akash1rpcl7spcemj9w0qyd4sweqa9chh9j3y622e2lp"
-PROVIDER = "akash1t0sk5nhc8n3xply5ft60x9det0s7jwplzzycnv"
+# Made up: hashes of a few words, to which nobody has a key.
+OWNER = "akash1ws4mva6agtrpsezsnqs0j93xjukeaq7cr3u9ng"
+PROVIDER = "akash1gwjzpacmugqg5djn9upraffa2406ll5uet6f6w"
 # In every lease pod's environment and arguments. It must never show up in the product's output.
 CANARY = "tenant-secret-canary"
 SERVICE_LABEL = "akash.network/manifest-service"
@@ -164,17 +165,20 @@ def nvidia_runtime_class():
     return manifest("RuntimeClass", "nvidia", version="node.k8s.io/v1", handler="nvidia")
 
 
-def akash_services(prefer=None):
+def akash_services(prefer=None, inventory_grpc_port=8081, provider_environment=None):
     """What the provider's charts install. The pods request nothing, to keep figures round."""
     affinity = {"nodeAffinity": _preference(prefer)}
     provider = ("akash-provider", SERVICES_NAMESPACE, PROVIDER_LABELS)
     operator = ("operator-inventory", SERVICES_NAMESPACE, OPERATOR_LABELS)
+    providers_pod = _pod_spec("provider", affinity=affinity)
+    variables = (provider_environment or {}).items()
+    providers_pod["containers"][0]["env"] = [{"name": k, "value": v} for k, v in variables]
     return [
         namespace(SERVICES_NAMESPACE, {"akash.network": "true"}),
-        workload("StatefulSet", *provider, _pod_spec("provider", affinity=affinity), replicas=1),
+        workload("StatefulSet", *provider, providers_pod, replicas=1),
         workload("Deployment", *operator, _pod_spec(operator[0], affinity=affinity), replicas=1),
         _service(*provider, api=8443, grpc=8444),
-        _service(*operator, rest=8080, grpc=8081),
+        _service(*operator, rest=8080, grpc=inventory_grpc_port),
     ]
 
 

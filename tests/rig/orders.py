@@ -203,6 +203,7 @@ class Order:
         self._provider.unreserve(self)
         if self.state == "open":
             self._log("D", "closing bid")
+            self._log("I", "bid closed")
         self.state = state
 
     def _log(self, level, message, **fields):

@@ -40,12 +40,13 @@ def waiting_to_start(pod, reason):
 
 
 def rejected(cause):
-    return {
-        "phase": "Failed",
-        "reason": "UnexpectedAdmissionError",
-        "message": f"Pod was rejected: Allocate failed due to {cause}, which is unexpected",
-        "startTime": timestamp(),
-    }
+    message = f"Allocate failed due to {cause}, which is unexpected"
+    return _not_admitted("UnexpectedAdmissionError", message)
+
+
+def on_the_wrong_node():
+    message = "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector"
+    return _not_admitted("NodeAffinity", message)
 
 
 def exited(pod, code, reason, message=None, ran_for=None):
@@ -70,6 +71,17 @@ def restarted(pod):
 def ended(pod, code, reason):
     containers = [_terminated(each, code, reason) for each in _containers(pod)]
     return _status(pod, "Failed" if code else "Succeeded", containers)
+
+
+def _not_admitted(reason, message):
+    """The kubelet writes this status whole, so the scheduler's `PodScheduled` goes too."""
+    return {
+        "phase": "Failed",
+        "reason": reason,
+        "message": f"Pod was rejected: {message}",
+        "conditions": None,
+        "startTime": timestamp(),
+    }
 
 
 def _containers(pod):

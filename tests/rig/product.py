@@ -53,6 +53,7 @@ class Product:
             "KUBECONFIG": str(kubeconfig or self.folder / "no-kubeconfig"),
             **(env or {}),
         }
+        self.executable = EXECUTABLE
         self.process = None
         self._arguments = ("run",)
         self._stdout, self._stderr = self.folder / "stdout", self.folder / "stderr"
@@ -155,7 +156,7 @@ class Product:
         draft.replace(self.boot_id_file)
 
     def _spawn(self, arguments, **options):
-        command = [EXECUTABLE, arguments[0], "--config", self.config_file, *arguments[1:]]
+        command = [self.executable, arguments[0], "--config", self.config_file, *arguments[1:]]
         return spawn(command, cwd=self.folder, env=self.env, **options)
 
 

@@ -6,6 +6,7 @@
     provider.available("gpu")            # as `/status` has it; also for one node
     provider.price_script = path         # or a function (owner, request) -> price or None
     provider.endpoint.fault = "html"     # see endpoint.py
+    provider.leaked_requests             # each request to the gateway stays in its memory
     provider.operator                    # see inventory_operator.py
 
 Like the real one it keeps a list of reservations and a working copy of the operator's last
@@ -51,6 +52,10 @@ class Provider:
         self.operator.close()
         self.endpoint.close()
 
+    @property
+    def leaked_requests(self):
+        return self.endpoint.requests
+
     def wait_ready(self):
         eventually(lambda: self.is_running)
         self.operator.settle()
@@ -88,7 +93,7 @@ class Provider:
         return {
             "cluster": {"leases": leases, "inventory": inventory},
             "bidengine": {"orders": len(orders) - leases},
-            "manifest": {"deployments": 0},
+            "manifest": {"deployments": leases},
             "cluster_public_hostname": "provider.invalid",
             "address": objects.PROVIDER,
         }
@@ -119,6 +124,7 @@ class Provider:
         self.operator.settle()
         with self._lock:
             order.is_active = True
+            self.log("D", "reservation status update", _INVENTORY, order=order.id, allocated="true")
             if self.behaviour.replays_snapshot_for_leases:
                 self._on_snapshot(self._snapshot)
 

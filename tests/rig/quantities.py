@@ -11,8 +11,9 @@ _SUFFIXES |= {f"{suffix}i": 1024**power for power, suffix in enumerate("KMGTP", 
 
 
 def amount(quantity):
-    """Bytes or a count, from a number or from text such as "16Gi"."""
-    return int(_exact(quantity))
+    """Bytes or a count, from a number or from text such as "16Gi". "0.1Gi" gives a fraction."""
+    exact = _exact(quantity)
+    return int(exact) if exact.denominator == 1 else exact
 
 
 def millicores(quantity):
@@ -25,10 +26,7 @@ def cpu_text(milli):
 
 
 def bytes_text(count):
-    for suffix in ("Ti", "Gi", "Mi", "Ki"):
-        if count and count % _SUFFIXES[suffix] == 0:
-            return f"{count // _SUFFIXES[suffix]}{suffix}"
-    return str(count)
+    return f"{count * 1000}m" if count % 1 else str(count)
 
 
 def timestamp(seconds_ago=0):

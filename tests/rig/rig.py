@@ -43,6 +43,11 @@ class Rig:
     def __exit__(self, *_):
         self._stack.close()
 
+    def enter(self, part):
+        """Have something closed with the rig."""
+        self._stack.callback(part.close)
+        return part
+
     def add_node(self, name, **options):
         """See `Kubelet.add_node`."""
         return self.kubelet.add_node(name, **options)
@@ -115,9 +120,7 @@ class Rig:
         return self.provider
 
     def start_proxy(self):
-        proxy = Proxy(self.control_plane, self._find_service)
-        self._stack.callback(proxy.close)
-        return proxy
+        return self.enter(Proxy(self.control_plane, self._find_service))
 
     def product(self, config=None, *, kubeconfig=None, env=None):
         """A configured `Product` that is not started. It knows the provider, if one is running."""

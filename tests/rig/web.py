@@ -51,7 +51,7 @@ class Exchange(BaseHTTPRequestHandler):
 class Server:
     """Calls `handle(exchange)` on a thread per connection. With a key pair, it speaks TLS."""
 
-    def __init__(self, handle, key_pair=None):
+    def __init__(self, handle, key_pair=None, address=("127.0.0.1", 0)):
         self.handle = handle
         self.closed = threading.Event()
         self._connections = set()
@@ -60,7 +60,7 @@ class Server:
             self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             self._tls.minimum_version = ssl.TLSVersion.TLSv1_3
             self._tls.load_cert_chain(*key_pair)
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(address)
         self.port = self._listener.getsockname()[1]
         self.url = f"{'https' if key_pair else 'http'}://127.0.0.1:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()

@@ -27,6 +27,8 @@ subjects:
 {{- end }}
 {{- if has "cordon" .allow }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+{{- end }}
+{{- if or (has "cordon" .allow) (has "delete-dead-pods" .allow) }}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 {{- end }}
 {{- if has "delete-dead-pods" .allow }}

@@ -69,7 +69,15 @@ spec:
             {{- with $settings.checkpoint }}
             - {name: checkpoint, mountPath: {{ dir . | quote }}, readOnly: true}
             {{- end }}
+            {{- if .Values.agent.runtimeClassName }}
+            # Akash's guide has the NVIDIA runtime ignore the variable in unprivileged containers.
+            - {name: all-gpus, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if .Values.agent.runtimeClassName }}
+        - name: all-gpus
+          hostPath: {path: /dev/null}
+        {{- end }}
         - name: config
           configMap: {name: {{ print .Release.Name (include "akash-ext.configSuffix" .) | quote }}}
         - name: kernel-log
