@@ -19,14 +19,16 @@ BENCHMARKS = (
     "kernel_log",
     "provider_log",
 )
+# It needs upstream's programs, so it runs only when it is named.
+NAMES = (*BENCHMARKS, "real_provider")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that they run")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(BENCHMARKS):
+    if unknown := set(options.names) - set(NAMES):
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
 
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

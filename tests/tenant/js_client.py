@@ -15,18 +15,18 @@ _FOLDER = CACHE / re.sub(r"[^\w.-]+", "-", "_".join(PACKAGES)).strip("-")
 _ENVIRONMENT = dict(os.environ)
 
 
-def mint(*claims):
-    """A new wallet's address, and one token for each set of claims."""
-    _install()
+def mint(*claims, mnemonic=""):
+    """A wallet's address, by default a new one's, and one token for each set of claims."""
+    install()
     script = Path(__file__).with_name("mint.mjs").read_text()
-    command = [program("node"), "--input-type=module", "-", json.dumps(claims)]
+    command = [program("node"), "--input-type=module", "-", json.dumps(claims), mnemonic]
     done = subprocess.run(command, input=script, cwd=_FOLDER, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     minted = json.loads(done.stdout)
     return minted["address"], minted["tokens"]
 
 
-def _install():
+def install():
     npm = program("npm")
     _FOLDER.mkdir(exist_ok=True)
     with (_FOLDER / ".lock").open("w") as lock:

@@ -1,8 +1,9 @@
-// Prints the address of a new wallet, and a token for each set of claims in the JSON argument.
+// Prints the address of a wallet, and a token for each set of claims in the JSON argument.
 import { JwtTokenManager } from "@akashnetwork/chain-sdk";
 import { Secp256k1HdWallet } from "@cosmjs/amino";
 
-const wallet = await Secp256k1HdWallet.generate(12, { prefix: "akash" });
+const mnemonic = process.argv[3] || (await Secp256k1HdWallet.generate(12)).mnemonic;
+const wallet = await Secp256k1HdWallet.fromMnemonic(mnemonic, { prefix: "akash" });
 const [{ address }] = await wallet.getAccounts();
 const manager = new JwtTokenManager(wallet);
 const tokens = await Promise.all(
