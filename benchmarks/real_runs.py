@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 
-from akash_ext.actions.recount import finish_deleting, mark_deleting
+from akash_ext.actions.recount import mark, unmark
 from akash_ext.config.schema import KubernetesConfig, ProviderConfig
 from akash_ext.kube.client import Kube
 from akash_ext.sources.provider_http import ProviderHttp, inventory_endpoint, status_endpoint
@@ -22,6 +22,7 @@ from tests.real.releases import releases
 from tests.rig import eventually
 
 _DAY = 86400
+_STATUS_ANSWERS = 'provider_inventory_requests{action="status",result="success"}'
 _SPAM_SECONDS, _SAMPLE_SECONDS = 2, 10
 
 
@@ -68,13 +69,13 @@ def leaks(rig, start, reads):
         return resident_mb(provider.operator.process.pid) * 1e6
 
     def recount():
-        mark_deleting(kube, "node1")
+        mark(kube, "node1")
         time.sleep(0.1)
-        finish_deleting(kube, "node1")
+        unmark(kube, "node1")
         time.sleep(0.1)
 
     def kept(do, times, size):
-        for _ in range(times // 10):
+        for _ in range(times // 2):
             do()
         before = size()
         for _ in range(times):
@@ -89,9 +90,8 @@ def leaks(rig, start, reads):
         ),
     }
     rig.add_lease(count=30, cpu="100m")
-    return found | {
-        "a recount of 30 pods, resident": kept(recount, reads // 100, operators_memory),
-    }
+    found["a recount of 30 pods, resident"] = kept(recount, reads // 100, operators_memory)
+    return found
 
 
 def growth(rig, start, seconds, spam, program):
@@ -115,7 +115,7 @@ def growth(rig, start, seconds, spam, program):
     spammer.start()
     time.sleep(seconds / 6)
     pid, began, samples = provider.container.process.pid, time.monotonic(), []
-    cpu, sent = cpu_seconds(pid), len(orders)
+    cpu, sent, answered = cpu_seconds(pid), len(orders), _metric(provider, _STATUS_ANSWERS)
     while (elapsed := time.monotonic() - began) < seconds:
         samples.append((elapsed, _heap(provider) / 1e6, resident_mb(pid)))
         time.sleep(_SAMPLE_SECONDS)
@@ -124,6 +124,9 @@ def growth(rig, start, seconds, spam, program):
         "CPU": (100 * (cpu_seconds(pid) - cpu) / elapsed, "% of a core"),
         "orders": (len(orders) - sent, ""),
     }
+    # Under spam the count also has the provider's requests to itself, one for each snapshot.
+    if not spam:
+        result["reads of /status"] = (_metric(provider, _STATUS_ANSWERS) - answered, "")
     stop.set()
     spammer.join()
     times, *sizes = zip(*samples, strict=True)
@@ -133,10 +136,12 @@ def growth(rig, start, seconds, spam, program):
 
 
 def _heap(provider, gogc=100):
+    return _metric(provider, "go_memstats_next_gc_bytes") / (1 + gogc / 100)
+
+
+def _metric(provider, name):
     metrics = provider.get(METRICS_URL).data.decode()
-    return float(re.search(r"^go_memstats_next_gc_bytes (\S+)", metrics, re.M)[1]) / (
-        1 + gogc / 100
-    )
+    return float(re.search(rf"^{re.escape(name)} (\S+)", metrics, re.M)[1])
 
 
 def main(name, version, options):

@@ -7,6 +7,7 @@ from datetime import timedelta
 from math import ceil
 
 from akash_ext.actions.jobs import Job, Performer
+from akash_ext.actions.recount import RECOUNTS, upsets_the_count
 from akash_ext.config.schema import ActionsConfig
 from akash_ext.contract.requests import (
     Cordon,
@@ -107,6 +108,8 @@ class Guard:
         if budget := self._budget(job):
             budgets = self._budgets if is_disruptive(job) else self._refresh_budgets
             budgets.spend(budget, max(1, len(job.pods)), job.change.slot if job.change else None)
+            if job.node and not job.node.awaits_recount and upsets_the_count(job.pods):
+                budgets.spend(RECOUNTS)
             self._recheck(job, sources)
         outcome = self._perform(job, sources)
         if job.change and job.change.step == "lift":
@@ -181,4 +184,4 @@ class Guard:
 def is_disruptive(job: Job) -> bool:
     if job.change:
         return job.change.step == "set"
-    return not isinstance(job.request, PublishEvent | RefreshInventory)
+    return not (job.is_recount or isinstance(job.request, PublishEvent | RefreshInventory))

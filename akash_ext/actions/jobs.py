@@ -37,13 +37,16 @@ class Job:
     """As it was seen. The action does nothing if it has since changed in a way that matters."""
     pods: tuple[Pod, ...] = ()
     """The pods to delete, each by its uid."""
-    more_pods: bool = False
-    """Another batch is to follow."""
     change: HoldChange | None = None
 
     @property
     def action(self) -> str:
         return action_name(self.request, self.plugin)
+
+    @property
+    def is_recount(self) -> bool:
+        """The end of deleting a node's dead pods is a batch without any."""
+        return isinstance(self.request, DeleteDeadPods) and not self.pods
 
     @property
     def key(self) -> str:
@@ -69,6 +72,8 @@ class Job:
             return f"{verb[step]} {node}: {request.reason}"
         if isinstance(request, RefreshInventory):
             return f"refresh the inventory ({request.method} our pod)"
+        if self.is_recount:
+            return f"have the inventory operator count the pods of {node} anew"
         if isinstance(request, DeleteDeadPods):
             return f"delete {len(self.pods)} dead pod{'s' * (len(self.pods) != 1)} on {node}"
         if isinstance(request, PluginAction):

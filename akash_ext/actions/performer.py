@@ -5,7 +5,7 @@ from collections.abc import Callable
 from akash_ext.actions.events import publish_event
 from akash_ext.actions.holds import change_hold
 from akash_ext.actions.jobs import Job
-from akash_ext.actions.recount import finish_deleting, mark_deleting
+from akash_ext.actions.recount import mark, unmark, upsets_the_count
 from akash_ext.actions.refresh import Refresher
 from akash_ext.clock import Clock
 from akash_ext.contract.requests import (
@@ -34,20 +34,18 @@ class ClusterPerformer:
             return change_hold(self._kube, job.node, job.change, request.reason, now)
         if isinstance(request, RefreshInventory):
             return self._refresher.refresh(request)
-        if isinstance(request, DeleteDeadPods) and job.node and job.node.name:
-            mark_deleting(self._kube, job.node.name)
-            self._delete(job.pods, still_allowed)
-            # Each recount costs the operator a list and a watch, and a cordoned node sells nothing.
-            if not (job.more_pods and job.node.unschedulable):
-                finish_deleting(self._kube, job.node.name)
-            return "worked"
-        self._delete(job.pods, still_allowed)
-        # Whether a restart helped shows only in the finding going away.
-        return "unknown"
-
-    def _delete(self, pods: tuple[Pod, ...], still_allowed: Callable[[], None]) -> None:
-        for pod in pods:
+        if node := job.node and job.node.name:
+            if job.is_recount:
+                unmark(self._kube, node)
+            elif upsets_the_count(job.pods):
+                mark(self._kube, node)
+        for pod in job.pods:
             still_allowed()
-            # A pod that has ended never starts again, so its uid is all there is to check.
-            with tolerate(404, 409):
-                self._kube.delete(PODS.path(pod.namespace, pod.name), uid=pod.uid)
+            self._delete(pod)
+        # Whether a restart helped shows only in the finding going away.
+        return "worked" if isinstance(request, DeleteDeadPods) else "unknown"
+
+    def _delete(self, pod: Pod) -> None:
+        # A pod that has ended never starts again, so its uid is all there is to check.
+        with tolerate(404, 409):
+            self._kube.delete(PODS.path(pod.namespace, pod.name), uid=pod.uid)

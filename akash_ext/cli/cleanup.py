@@ -7,7 +7,7 @@ import click
 
 from akash_ext.actions.holds import change_hold
 from akash_ext.actions.jobs import HoldChange
-from akash_ext.actions.recount import finish_deleting
+from akash_ext.actions.recount import unmark
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.clock import system_time
 from akash_ext.config.schema import Config
@@ -15,9 +15,9 @@ from akash_ext.errors import Unavailable
 from akash_ext.facts.nodes import Hold, Node
 from akash_ext.kube.api import EVENTS, PODS, tolerate
 from akash_ext.kube.client import Kube
-from akash_ext.labels import DELETING
+from akash_ext.labels import RECOUNT
 from akash_ext.state.budgets import Deferred
-from akash_ext.state.leftovers import Leftover, leftovers, list_nodes, marked_nodes, running_leader
+from akash_ext.state.leftovers import Leftover, leftovers, list_nodes, running_leader
 from akash_ext.text import printable
 
 
@@ -30,9 +30,10 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
     set_up_logging()
     namespace = config.state.namespace
     with closing(Kube(config.kubernetes, read_only=dry_run)) as kube:
-        holds = [(node, node.hold) for node in list_nodes(kube) if node.hold]
+        nodes = list_nodes(kube)
+        holds = [(node, node.hold) for node in nodes if node.hold]
+        marked = [node.name or "" for node in nodes if node.awaits_recount]
         objects = list(leftovers(kube, namespace))
-        marked = marked_nodes(kube)
         _show(holds, marked, objects)
         if dry_run or not (holds or marked or objects):
             return
@@ -46,7 +47,7 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
         for node, hold in holds:
             _lift(kube, node, hold)
         for name in marked:
-            finish_deleting(kube, name)
+            unmark(kube, name)
         # Listed anew, since lifting makes an Event.
         for leftover in leftovers(kube, namespace):
             with tolerate(404):
@@ -59,7 +60,7 @@ def _show(holds: list[tuple[Node, Hold]], marked: list[str], objects: list[Lefto
         what = hold.kind if hold.in_force else f"record of a {hold.kind}"
         click.echo(f"{what} on node {node.name}: {printable(hold.reason)}")
     for name in marked:
-        click.echo(f"resource {DELETING} on node {name}")
+        click.echo(f"resource {RECOUNT} on node {name}")
     for leftover in objects:
         if leftover.kind != EVENTS:
             click.echo(f"{leftover.kind.plural[:-1]} {leftover.namespace}/{leftover.name}")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from akash_ext.decode.quantity import Quantity, parse_quantity, parse_resources
 from akash_ext.decode.shapes import Condition, Shape, decode_shape
 from akash_ext.facts.nodes import Hold, Node
-from akash_ext.labels import FIELD_MANAGER, HOLD
+from akash_ext.labels import FIELD_MANAGER, HOLD, RECOUNT
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 # Shared cards, MIG slices, cards passed to virtual machines by model name, and AMD partitions.
@@ -78,6 +78,7 @@ def decode_node(data: bytes | Raw) -> Node:
         conditions={condition.type: condition.status for condition in status.conditions},
         capacity=None if status.capacity is None else parse_resources(status.capacity),
         allocatable=None if status.allocatable is None else parse_resources(status.allocatable),
+        awaits_recount=RECOUNT in (status.capacity or {}),
         other_gpus={
             name: parse_quantity(amount)
             for name, amount in (status.allocatable or {}).items()

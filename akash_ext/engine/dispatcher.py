@@ -151,8 +151,7 @@ class Dispatcher:
             return Job(request=request, plugin=plugin, pods=(pod,) if pod else ())
         if isinstance(request, DeleteDeadPods):
             with world.lock:
-                dead = world.pods.deletable(finding.node or "", world.leases.ids, self._batch + 1)
+                dead = world.pods.deletable(finding.node or "", world.leases.ids, self._batch)
             node = world.cluster.nodes.get(finding.node or "")
-            pods, more = dead[: self._batch], len(dead) > self._batch
-            return Job(request=request, plugin=plugin, node=node, pods=pods, more_pods=more)
+            return Job(request=request, plugin=plugin, node=node, pods=dead)
         return Job(request=request, plugin=plugin)

@@ -12,6 +12,7 @@ from akash_ext.engine.dispatcher import Dispatcher
 from akash_ext.engine.gaps import failed_plugin_findings, unknown_source_findings
 from akash_ext.engine.journal import Journal
 from akash_ext.engine.judge import CLUSTER_HOOKS, NODE_HOOK, Judge, unknown_sources
+from akash_ext.engine.recounts import Recounts
 from akash_ext.engine.warden import Warden
 from akash_ext.hooks.loader import HOST
 from akash_ext.hooks.plugin import Plugin
@@ -52,6 +53,7 @@ class Engine:
         self._courier = Courier(guard, Workers(guard, world.clock, wake), journal)
         self._dispatcher = Dispatcher(config.actions, world, self.tracker, self._courier)
         self._warden = Warden(config.actions, world, self.tracker, self._courier, self._has_judged)
+        self._recounts = Recounts(world, self._courier)
         self._circumstances: object = None
         self._gaps_due: datetime | None = None
 
@@ -116,6 +118,7 @@ class Engine:
             self._circumstances = circumstances
             touched |= self.tracker.current
         self._dispatcher.dispatch(touched, now)
+        self._recounts.reconcile(now)
 
     def _has_judged(self, plugin: str) -> bool:
         seat = self.judge.seats.get(plugin)

@@ -61,6 +61,8 @@ class Node(Struct, frozen=True, kw_only=True):
     """Requests of the ended pods, which the inventory operator counts; rejected ones for a time."""
     dead_pods: int = 0
     """How many ended pods `DeleteDeadPods` would delete."""
+    awaits_recount: bool = False
+    """We are deleting its dead pods, and the inventory operator's CPU count may be too low."""
     rejections: tuple[Pod, ...] = ()
     """The newest tenant pods that the kubelet refused with `UnexpectedAdmissionError`."""
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from msgspec import Raw, field
-
 from akash_ext.decode.nodes import decode_node
 from akash_ext.decode.shapes import Metadata, Shape, decode_shape
 from akash_ext.facts.nodes import Node
@@ -13,7 +11,7 @@ from akash_ext.kube import api
 from akash_ext.kube.api import Kind
 from akash_ext.kube.client import Kube
 from akash_ext.kube.watch import list_all
-from akash_ext.labels import DELETING, ROLE
+from akash_ext.labels import ROLE
 from akash_ext.state import election
 
 
@@ -30,20 +28,6 @@ class Leftover:
 
 class _Object(Shape):
     metadata: Metadata
-
-
-class _NodeStatus(Shape):
-    capacity: dict[str, Raw] = {}
-
-
-class _Node(_Object):
-    status: _NodeStatus = field(default_factory=_NodeStatus)
-
-
-def marked_nodes(kube: Kube) -> list[str]:
-    """Those on which a deletion of dead pods was cut short."""
-    nodes = (decode_shape(raw, _Node, "node") for raw in list_all(kube, api.NODES.path()))
-    return [node.metadata.name for node in nodes if DELETING in node.status.capacity]
 
 
 def list_nodes(kube: Kube) -> list[Node]:

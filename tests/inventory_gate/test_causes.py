@@ -277,3 +277,16 @@ def test_a_ram_volume_that_the_operator_counts_is_no_miscount(counted, codes):
     site.miscount(allocated=site.count().nodes[0].allocated + Resources(memory=counted * GI))
     site.advance(DAY)
     assert site.codes == codes
+
+
+@pytest.mark.parametrize(("millicores", "deleted"), [(100, 24), (1000, 30)])
+def test_a_tenant_whose_small_pods_keep_dying_costs_24_recounts_a_day(millicores, deleted):
+    site = Site()
+    for number in range(30):
+        size = Resources(cpu=millicores, gpu=1)
+        site.put(make_pod(f"web-{number}", phase="Failed", requests=size))
+        site.recount()
+        site.advance(120)
+        site.recount()
+
+    assert site.cluster.nodes["node1"].dead_pods == 30 - deleted

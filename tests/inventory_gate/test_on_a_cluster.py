@@ -112,7 +112,7 @@ def test_deleting_small_pods_leaves_the_cpu_count_right(rig, batch):
     rig.start_product(merged(GATE_ON, {"actions": {"delete_batch": batch}}))
 
     eventually(lambda: rig.pods(lease, phase="Failed"), equals=[])
-    eventually(lambda: "akash-ext.io/deleting-pods" not in rig.node("node1")["status"]["capacity"])
+    eventually(lambda: "akash-ext.io/recount" not in rig.node("node1")["status"]["capacity"])
     provider.operator.settle()
     assert (provider.available("cpu"), provider.operator.restarts) == (11_900, 0)
 
@@ -120,7 +120,7 @@ def test_deleting_small_pods_leaves_the_cpu_count_right(rig, batch):
 def test_nothing_is_deleted_where_the_count_could_not_be_put_right(rig):
     rig.add_node("node1", gpus=8)
     rig.start_provider()
-    lease = rig.add_lease(gpu=1)
+    lease = rig.add_lease(gpu=1, cpu="100m")
     rig.kubelet.evict(rig.pod(lease))
     proxy = rig.start_proxy()
     refusal = proxy.refuse(403, "PATCH", "/nodes/node1/status")
@@ -135,6 +135,16 @@ def test_nothing_is_deleted_where_the_count_could_not_be_put_right(rig):
     product.kill()
     held.discard()
     rig.api.delete(rig.api.get("leases", "akash-ext-leader", "akash-ext"))
-    assert "deleting-pods on node node1" in product.command("cleanup", "--yes").stdout
+    assert "recount on node node1" in product.command("cleanup", "--yes").stdout
     status = rig.node("node1")["status"]
     assert "akash-ext" not in json.dumps(status)
+
+
+def test_a_recount_that_a_crash_left_undone_is_made_by_the_next_leader(rig):
+    mark = {"akash-ext.io/recount": "1"}
+    for name in ("node1", "node2"):
+        rig.api.patch_status(rig.add_node(name), {"capacity": mark, "allocatable": mark})
+
+    rig.start_product(GATE_ON)
+
+    eventually(lambda: "recount" not in json.dumps([n["status"] for n in rig.api.list("nodes")]))
