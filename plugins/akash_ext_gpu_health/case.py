@@ -54,7 +54,7 @@ class Case:
             return f"{on_it} There is room for all of them on other nodes."
         return (
             f"{on_it} With nowhere else to go: {listed(stuck)}. Keep the downtime short, "
-            f"since the provider closes a lease whose pods stay down {self.cluster.lease_timeout}."
+            f"since the provider closes such a lease {self.cluster.lease_timeout}."
         )
 
     @property

@@ -7,7 +7,7 @@ from akash_ext_pod_status.wording import times, when
 
 
 def lease_at_risk(service: Service) -> str:
-    return f"The provider may close the lease if the service stays down: {service.lease_timeout}."
+    return f"The provider may close the lease {service.lease_timeout}, if the service stays down."
 
 
 def crash_loop(service: Service) -> str:

@@ -44,12 +44,12 @@ class Chain:
     def close(self):
         kill(self._process)
 
-    def run(self, program, *arguments, stdin=""):
+    def run(self, program, *arguments):
         """The output of one of upstream's commands."""
         done = subprocess.run(
             [self._release.folder / program, *map(str, arguments)],
             env=self.environment,
-            input=stdin,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             timeout=120,

@@ -17,12 +17,13 @@ def rig():
 
 @pytest.fixture
 def start_provider(rig, release):
-    def start(*, wait=True, **options):
-        provider = rig.enter(RealProvider(rig, release, **options))
-        return provider.wait_ready() if wait else provider
-
     started = []
-    yield lambda **options: started.append(start(**options)) or started[-1]
+
+    def start(**options):
+        started.append(rig.enter(RealProvider(rig, release, **options)))
+        return started[-1].wait_ready()
+
+    yield start
     # Shown only if the test fails.
     for provider in started:
         print(*(line[:300] for line in provider.container.lines[-60:]), sep="\n")

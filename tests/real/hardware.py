@@ -36,8 +36,7 @@ class Hardware:
             exchange.reply(b"", 500)
 
     def _list_models(self, exchange):
-        # The operator loses an answer that comes before it watches a node, and asks in vain for
-        # the same bytes again. The real registry is slow enough.
+        # The operator loses an answer that comes before it watches its nodes.
         self._registry.closed.wait(1)
         devices = {
             product: {"name": model, "interface": "SXM4", "memory_size": "80Gi"}

@@ -264,12 +264,7 @@ def _is_scheduled(pod):
 
 
 def _requests(pod):
-    """For each container. RAM volumes count as memory."""
-    volumes = (volume.get("emptyDir", {}) for volume in pod["spec"].get("volumes", ()))
-    in_ram = sum(amount(v.get("sizeLimit", 0)) for v in volumes if v.get("medium") == "Memory")
-    for container in pod["spec"]["containers"]:
-        requests = figures(container["resources"].get("requests", {}))
-        yield requests | {"memory": requests["memory"] + in_ram}
+    return [figures(each["resources"].get("requests", {})) for each in pod["spec"]["containers"]]
 
 
 def _node_of(pod):
