@@ -1,7 +1,7 @@
 """Reading `/status` seldom and `/v1/inventory` often, and telling the world of them as a pair.
 
 The provider keeps every request to its gateway in memory for good (akash-network/support#658), so
-each read of `/status` comes out of one allowance. Its inventory operator keeps nothing.
+each read of `/status` comes out of one allowance. The inventory operator has no such gateway.
 """
 
 import threading
