@@ -14,7 +14,7 @@ import queue
 import time
 
 from benchmarks.figures import Figure, percentile
-from tests.gpu_health import cluster
+from tests.plugins.gpu_health import cluster
 from tests.rig import ControlPlane, Rig, eventually
 
 CONFIG = {

@@ -19,7 +19,7 @@ import requests
 
 from benchmarks.figures import Figure, percentile
 from benchmarks.usage import resident_mb
-from tests.gpu_health import cluster
+from tests.plugins.gpu_health import cluster
 from tests.rig import ControlPlane, Rig, eventually, objects, pod_states
 
 CONFIG = {"actions": {**cluster.ALLOW["actions"], "deletes_per_minute": 1_000_000}}

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.usage import fastest, measure
-from tests.reservation_release.logs import busy_log
 from tests.rig.product import EXECUTABLE
+from tests.sources.provider_logs import busy_log
 
 LOGS = {
     "provider log to v0.8": {"colour": False},

@@ -16,7 +16,7 @@ from benchmarks.exit_to_event import add_running_lease
 from benchmarks.figures import Figure, percentile
 from tests.rig import ControlPlane, Rig, eventually, free_port, objects
 from tests.rig.certificates import self_signed
-from tests.tenant.wallet import Wallet, bearer
+from tests.web.tenant.wallet import Wallet, bearer
 
 RATE, CONNECTIONS, PODS, EXITS = 200, 8, 3, 10
 PATH = "/lease/1000/1/1/pods"

@@ -1,11 +1,14 @@
 """The rig's fixtures, isolation from this machine's own settings, and loud skips."""
 
+import itertools
 import os
 
 import pytest
 
 from tests.rig import ControlPlane, Rig
 from tests.rig.programs import CACHE, ProgramUnavailableError
+from tests.rig.webhook import Webhook
+from tests.web.desk import Desk
 
 NO_SKIPS = os.environ.get("AKASH_EXT_NO_SKIPS") == "1"
 
@@ -22,9 +25,41 @@ def rig(control_plane):
         yield rig
 
 
+@pytest.fixture
+def new_webhook(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    made = []
+    yield lambda: made.append(Webhook()) or made[-1]
+    for webhook in made:
+        webhook.server.close()
+
+
+@pytest.fixture
+def webhook(new_webhook):
+    return new_webhook()
+
+
+@pytest.fixture
+def desk():
+    with Desk() as desk:
+        yield desk
+
+
+@pytest.fixture
+def save(tmp_path):
+    numbers = itertools.count(1)
+
+    def save(content):
+        path = tmp_path / f"saved-{next(numbers)}"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
 @pytest.fixture(autouse=True)
 def _away_from_this_machine(monkeypatch, tmp_path_factory):
-    """No test may find the developer's own cluster or config."""
+    """No test may find the developer's own cluster, config or chat."""
     home = tmp_path_factory.mktemp("home")
     (home / "empty.toml").touch()
     monkeypatch.setenv("HOME", str(home))
@@ -34,6 +69,7 @@ def _away_from_this_machine(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(CACHE.parent))
     for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "NODE_NAME"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("AKASH_EXT_NOTIFY_URLS", raising=False)
 
 
 @pytest.hookimpl(tryfirst=True)

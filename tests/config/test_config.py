@@ -10,7 +10,7 @@ from akash_ext_gpu_health import GpuHealth
 from akash_ext_inventory_gate import InventoryGate
 from akash_ext_pod_status import PodStatus
 from akash_ext_reservation_release import ReservationRelease
-from tests.check.command import akash_ext
+from tests.cli.command import akash_ext
 
 CLEAN = '# R\u00e9glages\n[provider]\nname = "mine"\n\n[actions]\nallow = [\n  "cordon",\n]\n'
 

@@ -9,10 +9,10 @@ import pytest
 import requests
 
 from akash_ext import Finding, Host, hookimpl, load_config
-from tests.check.inputs import KERNEL_LOG, QUIET_LINE, SAMPLES
 from tests.rig import eventually
 from tests.rig.processes import spawn
 from tests.rig.product import EXECUTABLE, Product
+from tests.sources.files.inputs import KERNEL_LOG, QUIET_LINE, SAMPLES
 
 from .conftest import run
 from .guides import EXAMPLES, write_files_of

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from tests.check.inputs import KERNEL_LOG, PODS_YAML, STATUS
+from tests.sources.files.inputs import KERNEL_LOG, PODS_YAML, STATUS
 
 from .guides import ROOT
 

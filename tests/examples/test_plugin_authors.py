@@ -4,8 +4,8 @@ import json
 import os
 import sys
 
-from tests.check.inputs import XID_79, listed, node
 from tests.rig import consistently, eventually
+from tests.sources.files.inputs import XID_79, listed, node
 
 from .conftest import run
 from .guides import EXAMPLES, write_files_of

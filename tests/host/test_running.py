@@ -13,10 +13,9 @@ from akash_ext.config.schema import KubernetesConfig
 from akash_ext.kube import watch
 from akash_ext.kube.api import PODS
 from akash_ext.kube.client import Kube
+from tests.host.support import ask, crash, source, start_labelled, wait_until_stored
 from tests.rig import CANARY, Product, consistently, eventually, free_port, objects
 from tests.rig.product import EXECUTABLE
-
-from .support import ask, crash, source, start_labelled, wait_until_stored
 
 
 @pytest.fixture

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from akash_ext import Cordon, DeleteDeadPods, PublishEvent, RestartInventory, hookimpl
 from akash_ext.engine.chances import TO_BE_PLACED
 from akash_ext.testing import Replay, make_node, make_pod
-
-from .support import ALL_ACTIONS, finding
+from tests.host.support import ALL_ACTIONS, finding
 
 NODES = [f"node{n}" for n in range(5)]
 CORDON_CAP, RESTARTS_PER_DAY, COOLDOWN = 2, 3, timedelta(minutes=15)

@@ -17,7 +17,7 @@ from pathlib import Path
 from tests.real.releases import ReleaseError, releases
 from tests.rig import program
 from tests.rig.programs import ProgramUnavailableError
-from tests.tenant import js_client
+from tests.web.tenant import js_client
 
 POD_NETWORK = ipaddress.ip_network("10.244.0.0/16")
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -4,7 +4,7 @@ import json
 import shutil
 import ssl
 
-from tests.operators.chart import ALL_ACTIONS, NAMESPACE, RELEASE, Release
+from tests.deploy.chart import ALL_ACTIONS, NAMESPACE, RELEASE, Release
 from tests.real.confinement import PUBLIC_HOST, SERVICE_ACCOUNT
 from tests.real.test_incidents import offers
 from tests.rig import eventually

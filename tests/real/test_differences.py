@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.gpu_health.cluster import dead_pods
+from tests.plugins.gpu_health.cluster import dead_pods
 from tests.real.test_incidents import MEND, offers, stays_at
 from tests.rig import consistently, eventually, objects
 

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from tests.gpu_health import cluster
-from tests.operators.chart import ALL_ACTIONS
-from tests.reservation_release.test_wrapper import WRAPPER
+from tests.deploy.chart import ALL_ACTIONS
+from tests.plugins.gpu_health import cluster
+from tests.plugins.reservation_release.test_wrapper import WRAPPER
 from tests.rig import consistently, eventually, free_port
-from tests.tenant.js_client import mint
-from tests.tenant.served import fetch
-from tests.tenant.wallet import bearer
+from tests.web.tenant.js_client import mint
+from tests.web.tenant.served import fetch
+from tests.web.tenant.wallet import bearer
 
 MEND = {"actions": {"allow": ALL_ACTIONS}, "plugins": {"inventory-gate": {"confirm_seconds": 3}}}
 WRAPPED = 2**64 - 1

@@ -7,7 +7,7 @@ import pytest
 from akash_ext import Resources
 from akash_ext.decode.order_ledger import Ledger
 from akash_ext.decode.provider_lines import parse_line
-from tests.check.command import akash_ext
+from tests.cli.command import akash_ext
 from tests.records import story
 
 GI = 2**30
