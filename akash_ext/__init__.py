@@ -4,42 +4,58 @@ Plugins and wrapper scripts import from here, and tests also from `akash_ext.tes
 Every other module is private.
 """
 
-from akash_ext.config.loader import load_config
-from akash_ext.config.schema import Config, Seconds
-from akash_ext.contract.cluster import Cluster, Source
-from akash_ext.contract.findings import Change, Explain, Finding, Remember, Result, Severity, Wake
-from akash_ext.contract.hookspecs import Memory, hookimpl
-from akash_ext.contract.requests import (
+from akash_ext.config import Config, Seconds
+from akash_ext.config_reader import load_config
+from akash_ext.errors import ConfigError, InputError, Unavailable
+from akash_ext.facts import (
+    AgentReport,
+    Bid,
+    Cluster,
+    Exit,
+    GpuCard,
+    GpuEvent,
+    Hold,
+    Inventory,
+    InventoryNode,
+    InventoryStorage,
+    Lease,
+    LeaseId,
+    LeaseTimeout,
+    Node,
+    OfferedNode,
+    Order,
+    OrderUnit,
+    Pod,
+    ProviderStatus,
+    Reservation,
+    Resources,
+    Source,
+    format_amount,
+)
+from akash_ext.findings import (
     Action,
     ActionRecord,
+    Change,
     Cordon,
     DeleteDeadPods,
+    Diagnosis,
+    Explain,
+    Finding,
     Outcome,
     PluginAction,
     PublishEvent,
     RefreshInventory,
     Remedy,
+    Remember,
     Request,
     RestartInventory,
+    Result,
+    Severity,
+    Wake,
 )
-from akash_ext.engine.report import Report
-from akash_ext.errors import ConfigError, InputError, Unavailable
-from akash_ext.facts.gpus import AgentReport, GpuCard, GpuEvent
-from akash_ext.facts.leases import Lease, LeaseId
-from akash_ext.facts.nodes import Hold, Node
-from akash_ext.facts.orders import Bid, Order, OrderUnit
-from akash_ext.facts.pods import Diagnosis, Exit, Pod
-from akash_ext.facts.provider import (
-    Inventory,
-    InventoryNode,
-    InventoryStorage,
-    LeaseTimeout,
-    OfferedNode,
-    ProviderStatus,
-    Reservation,
-)
-from akash_ext.facts.resources import Resources, format_amount
+from akash_ext.hookspecs import Memory, hookimpl
 from akash_ext.host import Host
+from akash_ext.report import Report
 
 __all__ = [
     "Action",

@@ -1,7 +1,10 @@
-"""Time, as everything but the outermost layer receives it."""
+"""Time: where it comes from, how Kubernetes writes it, and what falls due."""
 
-from collections.abc import Callable
+import heapq
+from collections.abc import Callable, Hashable
 from datetime import UTC, datetime
+from itertools import count
+from typing import Generic, TypeVar
 
 Clock = Callable[[], datetime]
 
@@ -17,3 +20,43 @@ def micro_time(time: datetime) -> str:
 
 def whole_time(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Timers(Generic[K]):
+    """At most one time for each key, kept in order so that the loop never scans for them."""
+
+    def __init__(self) -> None:
+        self._times: dict[K, datetime] = {}
+        self._heap: list[tuple[datetime, int, K]] = []
+        self._order = count()
+
+    def set(self, key: K, at: datetime | None) -> None:
+        if at is None:
+            self._times.pop(key, None)
+        elif self._times.get(key) != at:
+            self._times[key] = at
+            heapq.heappush(self._heap, (at, next(self._order), key))
+            # Replaced entries stay in the heap until they come up, which may be days away.
+            if len(self._heap) > 2 * len(self._times) + 64:
+                self._heap = sorted((t, next(self._order), k) for k, t in self._times.items())
+
+    @property
+    def next(self) -> datetime | None:
+        while self._heap and self._times.get(self._heap[0][2]) != self._heap[0][0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def take_due(self, now: datetime) -> list[K]:
+        due = []
+        while (at := self.next) and at <= now:
+            key = heapq.heappop(self._heap)[2]
+            del self._times[key]
+            due.append(key)
+        return due
+
+
+def earliest(*times: datetime | None) -> datetime | None:
+    return min(filter(None, times), default=None)

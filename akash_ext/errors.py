@@ -11,3 +11,10 @@ class InputError(ValueError):
 
 class Unavailable(Exception):
     """Kubernetes or the provider did not give the answer that was needed."""
+
+
+class Waiting(Unavailable):
+    """No answer has come yet, good or bad."""
+
+    def __init__(self) -> None:
+        super().__init__("waiting for a first answer")

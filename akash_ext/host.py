@@ -3,20 +3,25 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
 from akash_ext.clock import Clock, system_time
-from akash_ext.config.schema import Config
-from akash_ext.engine.one_pass import judge_once
-from akash_ext.engine.report import Report
+from akash_ext.config import Config
 from akash_ext.hooks.loader import load_plugins
-from akash_ext.sources.files import load_files
+from akash_ext.kube.configmaps import ConfigMaps
+from akash_ext.kube.store import Store
+from akash_ext.loop import SHAPES, judge_once
+from akash_ext.report import Report
+from akash_ext.sources.files.reading import load_files
+from akash_ext.sources.readers import READERS, SOURCES
+from akash_ext.sources.state import StoreReader
 from akash_ext.sources.world import World
-from akash_ext.state.store import Store
+from akash_ext.threads import side_by_side
 
 if TYPE_CHECKING:
-    from akash_ext.service import Service
+    from akash_ext.daemon import Daemon
 
 
 class Host:
@@ -34,10 +39,10 @@ class Host:
         dry_run: bool = False,
     ) -> None:
         self._config = config
-        self._plugins = {plugin.name: plugin for plugin in load_plugins(config, plugins or {})}
+        self._plugins = load_plugins(config, plugins or {})
         self._dry_run = dry_run
         self._clock: Clock = system_time
-        self._service: Service | None = None
+        self._daemon: Daemon | None = None
 
     def check(
         self, files: Iterable[str | os.PathLike[str]] = (), *, now: datetime | None = None
@@ -49,16 +54,13 @@ class Host:
         if now and now.tzinfo is None:
             raise ValueError("now needs a time zone")
         moment = now or self._clock()
-        world, store = World(self._config, lambda: moment), Store()
+        world, store = World(self._config, lambda: moment, SOURCES), Store(SHAPES)
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
         if paths:
             load_files(world, paths)
         else:
-            # Here and below: a plugin's import of this package should not pay for HTTP libraries.
-            from akash_ext.runtime.live_check import read_live
-
             store = read_live(self._config, world)
-        return judge_once(self._config, self._plugins.values(), world, store)
+        return judge_once(self._config, self._plugins, world, store)
 
     def run(self, stop: threading.Event | None = None) -> None:
         """Run until `stop` is set, or until an exception such as Ctrl-C's interrupts the wait."""
@@ -70,14 +72,30 @@ class Host:
 
     def __enter__(self) -> Self:
         """Run in the background. Raises `ConfigError` if a listener's address cannot be had."""
-        from akash_ext.service import Service
+        from akash_ext.daemon import Daemon
 
-        if self._service:
+        if self._daemon:
             raise RuntimeError("this host is running already")
-        self._service = Service(self._config, self._plugins, self._clock, dry_run=self._dry_run)
+        daemon = Daemon(self._config, self._plugins, self._clock, dry_run=self._dry_run)
+        daemon.start()
+        self._daemon = daemon
         return self
 
     def __exit__(self, *exception: object) -> None:
-        service, self._service = self._service, None
-        if service:
-            service.stop()
+        daemon, self._daemon = self._daemon, None
+        if daemon:
+            daemon.stop()
+
+
+def read_live(config: Config, world: World) -> Store:
+    """Fill the world once, and give the stored memory and history. What fails is unknown."""
+    # Here and above: a plugin's import of this package should not pay for HTTP libraries.
+    from akash_ext.kube.client import Kube
+
+    with closing(Kube(config.kubernetes, read_only=True)) as kube:
+        store = Store(SHAPES, ConfigMaps(kube, config.state.namespace))
+        readers = [reader(kube, config, world) for reader in READERS]
+        readers.append(StoreReader(kube, config, world, store))
+        # So that a cluster that does not answer costs one time-out, and not one for each reader.
+        side_by_side("read", [reader.read_once for reader in readers])
+    return store

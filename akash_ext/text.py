@@ -1,4 +1,7 @@
-"""Making text from outside safe to show."""
+"""Making text from outside safe to show, and helpful."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 def printable(text: str) -> str:
@@ -36,3 +39,8 @@ def describe_crash(error: BaseException) -> str:
     except Exception:
         said = ""
     return clip(printable(f"{type(error).__name__}: {said}" if said else type(error).__name__), 300)
+
+
+def suggestion(wrong: str, valid: Iterable[str]) -> str:
+    nearest = get_close_matches(wrong[:200].lower(), list(valid), n=1, cutoff=0)
+    return f"the nearest valid name is {nearest[0]!r}" if nearest else "there are no valid names"

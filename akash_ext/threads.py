@@ -1,11 +1,16 @@
 """Threads that cannot keep the process alive, since neither plugins nor sockets can be stopped."""
 
+import random
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
 
-T = TypeVar("T")
+from akash_ext.errors import InputError, Unavailable
+from akash_ext.log import log
+
+Worker = Callable[[threading.Event], None]
+"""Runs until the event is set."""
 
 
 def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
@@ -14,15 +19,64 @@ def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def attempt(name: str, work: Callable[[], T]) -> Future[T]:
-    """Run `work` aside. The future holds whatever it raises, `SystemExit` included."""
-    future: Future[T] = Future()
+def side_by_side(name: str, works: Iterable[Callable[[], object]]) -> None:
+    """Run each on a thread and wait for all. Raises what the first that failed has raised."""
+    errors: list[BaseException] = []
+
+    def run(work: Callable[[], object]) -> None:
+        try:
+            work()
+        except BaseException as error:
+            errors.append(error)
+
+    for thread in [spawn(name, partial(run, work)) for work in works]:
+        thread.join()
+    if errors:
+        raise errors[0]
+
+
+def spawn_worker(name: str, worker: Worker, stop: threading.Event) -> threading.Thread:
+    """It starts again after a crash, or the rest would run on facts that have stopped."""
 
     def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
+        while not stop.is_set():
+            try:
+                return worker(stop)
+            except Exception:
+                log().exception("internal error; this is a bug in akash-ext")
+                stop.wait(5)
 
-    spawn(name, run)
-    return future
+    return spawn(name, run)
+
+
+def keep_trying(
+    stop: threading.Event,
+    attempt: Callable[[], float | None],
+    on_error: Callable[[Exception], None] = lambda error: None,
+    *,
+    longest: float = 10,
+    steady: float = 30,
+) -> bool:
+    """Make `attempt`, and repeat it until stopped. Gives whether it got done first.
+
+    It gives the seconds to the next, or `None` when done. Failures in a row wait longer and
+    longer, unless the attempt had lasted `steady` seconds.
+    """
+    failures = 0
+    while True:
+        began = time.monotonic()
+        try:
+            pause, failures = attempt(), 0
+        except (Unavailable, InputError) as error:
+            if stop.is_set():
+                return False
+            on_error(error)
+            failures = 1 if time.monotonic() - began > steady else failures + 1
+            pause = backoff(failures, longest=longest)
+        if pause is None or stop.wait(pause):
+            return pause is None
+
+
+def backoff(failures: int, *, first: float = 0.25, longest: float = 10) -> float:
+    """Seconds to wait, jittered so that clients do not all return at once."""
+    return min(longest, first * 2.0 ** min(failures - 1, 30)) * random.uniform(0.8, 1)

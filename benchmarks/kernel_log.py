@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from akash_ext.decode.kernel_log import read_kernel_log
+from akash_ext.sources.gpus.events import read_kernel_log
 from benchmarks.figures import Figure
 from benchmarks.usage import fastest, measure
 from tests.rig.product import EXECUTABLE

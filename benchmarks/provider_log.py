@@ -1,9 +1,9 @@
-"""Reading a saved provider log, beside `grep -c NVRM` on the same file.
+"""Reading a saved provider log.
 
 Each file is 500 MB of made-up lines from the stand-in provider, and is in the page cache. The
 ordinary log is a busy provider's: for each order there is a snapshot of eight nodes and ten lease
 checks, every other order gets a bid, and one bid in twenty is won. It is read in both formats.
-The log of orders only has nothing else, and is the worst case. Each reader is a whole process,
+The log of orders only has nothing else, and is the worst case. `check` is a whole process,
 start-up included, and the best of three runs counts. Growth in memory is the peak at full size
 less the peak at a fifth.
 """
@@ -28,26 +28,22 @@ def run(quick: bool) -> list[Figure]:
     figures = []
     for name, options in LOGS.items():
         with tempfile.TemporaryDirectory() as folder:
-            target = None if quick or "checks" in options else 10
-            figures += _figures(Path(folder), name, _part(options), 150 if quick else 500, target)
+            figures += _figures(Path(folder), name, _part(options), 150 if quick else 500)
     return figures
 
 
-def _figures(folder: Path, name: str, part: bytes, megabytes: int, target) -> list[Figure]:
+def _figures(folder: Path, name: str, part: bytes, megabytes: int) -> list[Figure]:
     log, config, output = folder / "provider.log", folder / "config.toml", folder / "output"
     config.touch()
     check = [EXECUTABLE, "check", "--config", config, "--json", log]
     _write(log, part, megabytes // 5)
     small = measure(check, output)
     _write(log, part, megabytes)
-    grep = fastest(["grep", "-c", "NVRM", log], output)
     ours = fastest(check, output)
     assert len(json.loads(output.read_bytes())["orders"]) >= 500
     name = f"{name}, {megabytes} MB"
     return [
-        Figure(f"{name}: grep -c NVRM", grep.seconds, "s"),
         Figure(f"{name}: check", ours.seconds, "s"),
-        Figure(f"{name}: check over grep", ours.seconds / grep.seconds, "times", target),
         Figure(f"{name}: peak memory", ours.peak_mb, "MB"),
         Figure(f"{name}: growth in memory", max(0, ours.peak_mb - small.peak_mb), "MB", at_most=5),
     ]

@@ -13,9 +13,9 @@ import threading
 import time
 
 from akash_ext.actions.recount import mark, unmark
-from akash_ext.config.schema import KubernetesConfig, ProviderConfig
+from akash_ext.config import KubernetesConfig, ProviderConfig
 from akash_ext.kube.client import Kube
-from akash_ext.sources.provider_http import ProviderHttp, inventory_endpoint, status_endpoint
+from akash_ext.sources.provider.http import ProviderHttp, inventory_endpoint, status_endpoint
 from benchmarks.usage import cpu_seconds, resident_mb
 from tests.real.provider import INVENTORY_URL, METRICS_URL, STATUS_URL, RealProvider, real_rig
 from tests.real.releases import releases

@@ -21,6 +21,7 @@ from tests.rig import ControlPlane, Rig, eventually, objects, pod_states, progra
 from tests.rig.product import EXECUTABLE
 
 PODS_PER_LEASE, PODS_PER_NODE, CRASHING_PODS = 5, 100, 20
+SHARES = {"CPU": 1 / 8, "memory": 1 / 10}
 PEERS = Path(__file__).with_name("peers.py")
 
 
@@ -113,9 +114,11 @@ def _readers(rig, size, runs, with_targets):
     report = json.loads(output.read_text())
     assert len(report["pods"]) == size
     assert not [source for source in report["sources"] if source["state"] == "unknown"]
-    for what, ours, theirs in zip(("CPU", "memory"), medians[-1], medians[-2], strict=True):
+    for what, ours, theirs in zip(SHARES, medians[-1], medians[-2], strict=True):
         name = f"`check` over `SharedInformer`, {size:,} pods: {what}"
-        figures.append(Figure(name, ours / theirs, "x", at_most=0.25 if with_targets else None))
+        figures.append(
+            Figure(name, ours / theirs, "x", at_most=SHARES[what] if with_targets else None)
+        )
     return figures
 
 

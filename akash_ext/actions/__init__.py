@@ -1,1 +1,1 @@
-"""The guard, and the actions behind it."""
+"""Turning requests into guarded writes, with one module for each action."""

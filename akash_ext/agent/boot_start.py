@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from akash_ext.agent import clock
-from akash_ext.decode.kernel_lines import MAX_LINE_BYTES, Record, parse_line
+from akash_ext.sources.gpus.kernel_log import MAX_LINE_BYTES, Record, parse_line
 
 _BLOCK_BYTES = 2**18
 # Lines of different CPUs are stamped slightly out of order.

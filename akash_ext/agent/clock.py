@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from akash_ext.decode.kernel_lines import Record
+from akash_ext.sources.gpus.kernel_log import Record
 
 # A date without a zone is in the host's local time, which a container does not know.
 ZONE_DOUBT = timedelta(hours=14)

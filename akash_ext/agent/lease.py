@@ -8,7 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from akash_ext.agent.memory import MEMORY, MEMORY_FORMAT, Memory
-from akash_ext.decode.agent_report import (
+from akash_ext.facts import AgentReport
+from akash_ext.kube.api import LEASES, ApiError
+from akash_ext.kube.client import Kube
+from akash_ext.labels import ROLE
+from akash_ext.log import log
+from akash_ext.sources.gpus.agent_report import (
     FORMAT,
     NAME_PREFIX,
     REPORT,
@@ -16,11 +21,6 @@ from akash_ext.decode.agent_report import (
     StoredReport,
     decode_heartbeat,
 )
-from akash_ext.facts.gpus import AgentReport
-from akash_ext.kube.api import LEASES, ApiError
-from akash_ext.kube.client import Kube
-from akash_ext.labels import ROLE
-from akash_ext.log import log
 
 _HEARTBEATS_TO_MISS = 3
 

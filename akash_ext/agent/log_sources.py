@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from akash_ext.agent import clock
 from akash_ext.agent.boot_start import start_of_boot
 from akash_ext.agent.memory import FilePlace
-from akash_ext.decode.kernel_lines import MAX_LINE_BYTES
+from akash_ext.sources.gpus.kernel_log import MAX_LINE_BYTES
 
 _POLL_SECONDS = 0.05
 _WAIT_SECONDS = 0.5

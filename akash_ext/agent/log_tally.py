@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from akash_ext.agent import clock
 from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.memory import Cursor
-from akash_ext.decode.kernel_events import EventFold
-from akash_ext.decode.kernel_lines import Record, parse_line
-from akash_ext.decode.kernel_messages import Identity, MessageReader
-from akash_ext.facts.gpus import AgentReport, GpuEvent
+from akash_ext.facts import AgentReport, GpuEvent
+from akash_ext.sources.gpus.driver_messages import Identity, MessageReader
+from akash_ext.sources.gpus.events import EventFold
+from akash_ext.sources.gpus.kernel_log import Record, parse_line
 
 # A line that comes sooner is dated on arrival, since its own date may be cut to the second.
 _LATE = timedelta(seconds=5)

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from akash_ext.decode.shapes import Time
 from akash_ext.labels import PREFIX
+from akash_ext.sources.decoding import Time
 
 MEMORY = PREFIX + "agent-memory"
 MEMORY_FORMAT = 1

@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from akash_ext.agent.child import Child, Output
-from akash_ext.config.schema import AgentConfig
-from akash_ext.decode.nvidia_smi import read_nvidia_smi
-from akash_ext.facts.gpus import GpuCard
+from akash_ext.config import AgentConfig
+from akash_ext.facts import GpuCard
+from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.text import describe_error
 
 _NVML_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("nvml_child.py"))]

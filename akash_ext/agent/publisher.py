@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 from akash_ext.agent.lease import AgentLease
 from akash_ext.agent.observations import Observations
-from akash_ext.backoff import backoff
-from akash_ext.errors import InputError, Unavailable
 from akash_ext.log import log
+from akash_ext.threads import keep_trying
 
 _NEWS_GAP_SECONDS = 0.02
 _REPEAT_GAP_SECONDS = 1.0
@@ -55,18 +54,15 @@ class Publisher:
 
 
 def _persist(attempt: Callable[[], None], stop: threading.Event) -> bool:
-    """Try until it works. False if told to stop first."""
-    failures, told = 0, ""
-    while True:
-        try:
-            attempt()
-        except (Unavailable, InputError) as error:
-            failures += 1
-            if str(error) != told:
-                log().warning("cannot report; will keep trying", error=(told := str(error)))
-            if stop.wait(backoff(failures, longest=_LONGEST_RETRY_SECONDS)):
-                return False
-        else:
-            if failures:
-                log().info("Kubernetes answers again")
-            return True
+    """Try until it works, and once even if `stop` is set. False if told to stop first."""
+    told = ""
+
+    def tell(error: Exception) -> None:
+        nonlocal told
+        if str(error) != told:
+            log().warning("cannot report; will keep trying", error=(told := str(error)))
+
+    worked = keep_trying(stop, attempt, tell, longest=_LONGEST_RETRY_SECONDS)
+    if worked and told:
+        log().info("Kubernetes answers again")
+    return worked

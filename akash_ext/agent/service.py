@@ -11,7 +11,7 @@ from akash_ext.agent.observations import Observations, cannot_read
 from akash_ext.agent.probes import Probes
 from akash_ext.agent.publisher import Publisher
 from akash_ext.agent.sysfs import ListedCard, PciBus
-from akash_ext.config.schema import Config
+from akash_ext.config import Config
 from akash_ext.kube.client import Kube
 from akash_ext.log import log
 

@@ -5,9 +5,9 @@ import re
 import click
 
 from akash_ext.cli.common import config_option, set_up_logging, stop_on_signals
-from akash_ext.config.schema import Config
-from akash_ext.decode.agent_report import NAME_PREFIX
+from akash_ext.config import Config
 from akash_ext.log import log
+from akash_ext.sources.gpus.agent_report import NAME_PREFIX
 
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _LONGEST_NODE_NAME = 253 - len(NAME_PREFIX)

@@ -11,9 +11,9 @@ import msgspec
 from akash_ext.cli import tables, verdict
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections
-from akash_ext.config.schema import Config
-from akash_ext.engine.report import Report
+from akash_ext.config import Config
 from akash_ext.host import Host
+from akash_ext.report import Report
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:

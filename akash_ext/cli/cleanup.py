@@ -1,24 +1,46 @@
 """`akash-ext cleanup`."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 
 import click
 
-from akash_ext.actions.holds import change_hold
-from akash_ext.actions.jobs import HoldChange
+from akash_ext.actions.budgets import Deferred
+from akash_ext.actions.cordon.patch import HoldChange, change_hold
+from akash_ext.actions.cordon.rules import hold_on
 from akash_ext.actions.recount import unmark
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.clock import system_time
-from akash_ext.config.schema import Config
+from akash_ext.config import Config
 from akash_ext.errors import Unavailable
-from akash_ext.facts.nodes import Hold, Node
-from akash_ext.kube.api import EVENTS, PODS, tolerate
+from akash_ext.facts import Hold, Node
+from akash_ext.kube import api
+from akash_ext.kube.api import EVENTS, PODS, Kind, tolerate
 from akash_ext.kube.client import Kube
-from akash_ext.labels import RECOUNT
-from akash_ext.state.budgets import Deferred
-from akash_ext.state.leftovers import Leftover, leftovers, list_nodes, running_leader
+from akash_ext.kube.election import running_leader
+from akash_ext.kube.watch import list_all
+from akash_ext.labels import RECOUNT, ROLE
+from akash_ext.sources.decoding import Shape, decode_shape
+from akash_ext.sources.kubernetes.readers import list_nodes
+from akash_ext.sources.kubernetes.shapes import Metadata
 from akash_ext.text import printable
+
+
+@dataclass(frozen=True)
+class Leftover:
+    kind: Kind
+    namespace: str
+    name: str
+
+    @property
+    def path(self) -> str:
+        return self.kind.path(self.namespace, self.name)
+
+
+class _Object(Shape):
+    metadata: Metadata
 
 
 @click.command()
@@ -31,9 +53,9 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
     namespace = config.state.namespace
     with closing(Kube(config.kubernetes, read_only=dry_run)) as kube:
         nodes = list_nodes(kube)
-        holds = [(node, node.hold) for node in nodes if node.hold]
+        holds = [(node, hold) for node in nodes if (hold := hold_on(node, system_time()))]
         marked = [node.name or "" for node in nodes if node.awaits_recount]
-        objects = list(leftovers(kube, namespace))
+        objects = list(_leftovers(kube, namespace))
         _show(holds, marked, objects)
         if dry_run or not (holds or marked or objects):
             return
@@ -49,7 +71,7 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
         for name in marked:
             unmark(kube, name)
         # Listed anew, since lifting makes an Event.
-        for leftover in leftovers(kube, namespace):
+        for leftover in _leftovers(kube, namespace):
             with tolerate(404):
                 kube.delete(leftover.path, at_once=leftover.kind == PODS)
     click.echo(f"Removed. The namespace {namespace} stays, as it may hold things that are yours.")
@@ -71,8 +93,15 @@ def _show(holds: list[tuple[Node, Hold]], marked: list[str], objects: list[Lefto
 
 
 def _lift(kube: Kube, node: Node, hold: Hold) -> None:
-    change = HoldChange(step="lift", hold=hold)
     try:
-        change_hold(kube, node, change, "akash-ext cleanup", system_time())
+        change_hold(kube, node, HoldChange("lift", hold, "akash-ext cleanup"), system_time())
     except Deferred as error:
         raise Unavailable(f"{node.name}: {error}; run the command again") from None
+
+
+def _leftovers(kube: Kube, namespace: str) -> Iterator[Leftover]:
+    places = [(kind, namespace) for kind in (api.PODS, api.CONFIG_MAPS, api.LEASES)]
+    for kind, where in (*places, (api.EVENTS, None)):
+        for raw in list_all(kube, kind.path(where), {"labelSelector": ROLE}):
+            metadata = decode_shape(raw, _Object, kind.plural).metadata
+            yield Leftover(kind, metadata.namespace, metadata.name)

@@ -11,8 +11,8 @@ from typing import Any, TextIO, TypeVar, cast
 
 import click
 
-from akash_ext.config.loader import load_config
-from akash_ext.config.schema import Config
+from akash_ext.config import Config
+from akash_ext.config_reader import load_config
 from akash_ext.log import before_first_line
 from akash_ext.text import printable
 

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.clock import system_time, whole_time
-from akash_ext.config.schema import Config
-from akash_ext.config.tables import suggestion
+from akash_ext.config import Config
 from akash_ext.errors import InputError
 from akash_ext.kube.client import Kube
-from akash_ext.state.control import Control, Pause, change_control
-from akash_ext.state.leftovers import list_nodes, running_leader
-from akash_ext.state.shelf import Shelf
-from akash_ext.text import clip, printable
+from akash_ext.kube.configmaps import ConfigMaps
+from akash_ext.kube.control import Control, Pause, change_control
+from akash_ext.kube.election import running_leader
+from akash_ext.sources.kubernetes.readers import list_nodes
+from akash_ext.text import clip, printable, suggestion
 
 
 @click.command()
@@ -30,14 +30,14 @@ def pause(config: Config, reason: str) -> None:
         said = clip(printable(reason), 500) or (control.paused.reason if control.paused else "")
         return replace(control, paused=Pause(since=since, reason=said))
 
-    with _shelf(config) as shelf:
-        state = change_control(shelf, paused).paused
+    with _configmaps(config) as configmaps:
+        state = change_control(configmaps, paused).paused
         assert state
         click.echo(f"Paused since {whole_time(state.since)}. To go on: akash-ext resume")
-        if not running_leader(shelf.kube, shelf.namespace):
-            where = f"in namespace {shelf.namespace}; check state.namespace and the cluster"
+        if not running_leader(configmaps.kube, configmaps.namespace):
+            where = f"in namespace {configmaps.namespace}; check state.namespace and the cluster"
             click.echo(f"Warning: no akash-ext is running {where}.", err=True)
-        if held := [node.name or "" for node in list_nodes(shelf.kube) if node.held]:
+        if held := [node.name or "" for node in list_nodes(configmaps.kube) if node.held]:
             click.echo(
                 f"Our cordon or taint stays on {', '.join(held)} meanwhile, even over a reboot. "
                 "Lift it yourself if a lease needs the node."
@@ -48,8 +48,8 @@ def pause(config: Config, reason: str) -> None:
 @config_option
 def resume(config: Config) -> None:
     """Let actions run again."""
-    with _shelf(config) as shelf:
-        change_control(shelf, lambda control: replace(control, paused=None))
+    with _configmaps(config) as configmaps:
+        change_control(configmaps, lambda control: replace(control, paused=None))
     click.echo("Resumed.")
 
 
@@ -58,27 +58,27 @@ def resume(config: Config) -> None:
 @click.argument("node")
 def clear_fault(config: Config, node: str) -> None:
     """Say that NODE has been repaired: forget its faults so far, and lift our cordon."""
-    with _shelf(config) as shelf:
-        names = [found.name or "" for found in list_nodes(shelf.kube)]
+    with _configmaps(config) as configmaps:
+        names = [found.name or "" for found in list_nodes(configmaps.kube)]
         if node not in names:
             raise InputError(f"there is no node {node!r}; {suggestion(node, names)}")
-        now = _cluster_time(shelf.kube)
+        now = _cluster_time(configmaps.kube)
 
         def cleared(control: Control) -> Control:
             still_there = {name: at for name, at in control.cleared.items() if name in names}
             return replace(control, cleared=still_there | {node: now})
 
-        is_paused = change_control(shelf, cleared).paused is not None
+        is_paused = change_control(configmaps, cleared).paused is not None
     click.echo(f"The faults of {node} up to {whole_time(now)} are cleared.")
     if is_paused:
         click.echo("akash-ext is paused, so a cordon stays until: akash-ext resume")
 
 
 @contextmanager
-def _shelf(config: Config) -> Iterator[Shelf]:
+def _configmaps(config: Config) -> Iterator[ConfigMaps]:
     set_up_logging()
     with closing(Kube(config.kubernetes)) as kube:
-        yield Shelf(kube, config.state.namespace)
+        yield ConfigMaps(kube, config.state.namespace)
 
 
 def _cluster_time(kube: Kube) -> datetime:

@@ -12,12 +12,13 @@ from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import counted, echo_sections, heading, paragraph, table
 from akash_ext.cli.tables import span
 from akash_ext.clock import system_time, whole_time
-from akash_ext.config.schema import Config
-from akash_ext.engine.lease_view import LeaseView, lease_ids
-from akash_ext.engine.one_pass import judge_once
-from akash_ext.engine.rows import FORMAT, Row, time_or_null
+from akash_ext.config import Config
 from akash_ext.errors import InputError, Unavailable
 from akash_ext.hooks.loader import load_plugins
+from akash_ext.host import read_live
+from akash_ext.loop import judge_once
+from akash_ext.report import FORMAT, LeaseView, Row, time_or_null
+from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World
 
 
@@ -36,8 +37,10 @@ def lease(config: Config, as_json: bool, dseq: int) -> None:
     set_up_logging(logging.WARNING)
     now = system_time()
     world = _read_world(config, now)
-    named = sorted((str(id), name) for name, id in lease_ids(world).items() if id.dseq == dseq)
-    views = [view for _, name in named if (view := LeaseView.of(world, name))]
+    named = sorted(
+        (str(id), name) for name, id in world.lease_ids().items() if id and id.dseq == dseq
+    )
+    views = [view for _, name in named if (view := world.lease_view(name))]
     if views and as_json:
         click.echo(json.dumps(_document(views, now), indent=2))
     elif views:
@@ -49,10 +52,8 @@ def lease(config: Config, as_json: bool, dseq: int) -> None:
 
 
 def _read_world(config: Config, now: datetime) -> World:
-    from akash_ext.runtime.live_check import read_live
-
     plugins = load_plugins(config, {})
-    world = World(config, lambda: now)
+    world = World(config, lambda: now, SOURCES)
     store = read_live(config, world)
     if (kubernetes := world.sources["kubernetes"]).state != "ok":
         raise Unavailable(kubernetes.error or "Kubernetes did not answer")

@@ -12,10 +12,9 @@ import msgspec
 
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections, heading, paragraph
-from akash_ext.config.schema import Config
-from akash_ext.engine.rows import FORMAT, Row
-from akash_ext.hooks.loader import load_plugins
-from akash_ext.hooks.plugin import Plugin
+from akash_ext.config import Config
+from akash_ext.hooks.loader import Plugin, load_plugins
+from akash_ext.report import FORMAT, Row
 
 HIDDEN = "(hidden)"
 # A command line or a URL often carries a password, whatever its setting is called.

@@ -5,7 +5,7 @@ import sys
 import click
 
 from akash_ext.cli.common import config_option, set_up_logging, stop_on_signals
-from akash_ext.config.schema import Config
+from akash_ext.config import Config
 from akash_ext.host import Host
 
 

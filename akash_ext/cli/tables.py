@@ -6,12 +6,8 @@ from datetime import datetime, timedelta
 from itertools import groupby, islice
 
 from akash_ext.cli.layout import counted, heading, paragraph, table
-from akash_ext.contract.cluster import Cluster
-from akash_ext.engine.report import Report
-from akash_ext.engine.rows import order_row
-from akash_ext.facts.pods import Pod
-from akash_ext.facts.provider import OfferedNode, ProviderStatus
-from akash_ext.facts.resources import Resources
+from akash_ext.facts import Cluster, OfferedNode, Pod, ProviderStatus, Resources
+from akash_ext.report import Report, order_row
 from akash_ext.text import printable
 
 _UNITS = {"cpu": 1000, "gpu": 1, "memory": 2**30, "storage": 2**30}

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from akash_ext.cli.layout import counted, heading, paragraph
-from akash_ext.contract.cluster import Source
-from akash_ext.contract.findings import Finding
-from akash_ext.engine.report import Report
+from akash_ext.facts import Source
+from akash_ext.findings import Finding
+from akash_ext.report import Report
 
 COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
 _SHOWN_PER_CODE = 20

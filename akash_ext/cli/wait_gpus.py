@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 import click
 
 from akash_ext.cli.common import config_option, set_up_logging, stop_on_signals
-from akash_ext.config.schema import Config
-from akash_ext.contract.findings import Finding
-from akash_ext.engine.report import Report
+from akash_ext.config import Config
 from akash_ext.errors import ConfigError, Unavailable
+from akash_ext.findings import Finding
+from akash_ext.report import Report
 from akash_ext.text import describe_crash, printable
 
 if TYPE_CHECKING:
-    from akash_ext.runtime.gpu_watch import GpuWatch
+    from akash_ext.cli.gpu_watch import GpuWatch
 
+_ROLE = "wait_gpus"
+"""The detail by which a finding asks us to `wait`, to `hold` the operator too, or for a `note`."""
 _TIMEOUT, _INIT_TIMEOUT = 300, 60
 _REMIND_SECONDS = 15
 _BETWEEN_LOOKS = 0.1
@@ -77,7 +79,7 @@ def wait_gpus(config: Config, timeout: float | None, init_container: bool) -> No
 
 def _wait(config: Config, timeout: float, *, holding: bool) -> int:
     began, stop = time.monotonic(), stop_on_signals()
-    from akash_ext.runtime.gpu_watch import GpuWatch
+    from akash_ext.cli.gpu_watch import GpuWatch
 
     # Even the shortest wait needs a first answer, but the operator is never held for one.
     patience = timeout if holding and timeout else max(timeout, config.kubernetes.timeout_seconds)
@@ -123,22 +125,16 @@ class _Progress:
 
 def _look(watch: "GpuWatch", progress: _Progress) -> Report:
     report = watch.judge()
-    for name in sorted(watch.forbidden):
+    for name in watch.forbidden:
         progress.note(f"going without {name}, which this account may not read")
     for finding in report.findings:
-        if finding.code == "configured-node-unknown":
+        if finding.details.get(_ROLE) == "note":
             progress.note(finding.message)
     return report
 
 
 def _is_awaited(finding: Finding, holding: bool) -> bool:
-    if finding.code != "gpus-not-allocatable":
-        return False
-    # Without NFD the device plugin is scheduled by a label that the held operator writes.
-    # And a plugin that has registered some of its cards will not find more by our waiting.
-    details = finding.details
-    on_its_way = details["device_plugin"] or {"nfd", "config"} & {*details["evidence"]}
-    return not holding or bool(on_its_way and not details["allocatable"])
+    return finding.details.get(_ROLE) in (("hold",) if holding else ("hold", "wait"))
 
 
 def _conclude(report: Report, lacking: list[Finding], timeout: float) -> int:

@@ -1,28 +1,73 @@
 """Choosing plugins by the tables of `config.toml`, and building each from its settings."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from concurrent.futures import wait
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
+import pluggy
 from msgspec import Struct
 
-from akash_ext.config.schema import Config
-from akash_ext.config.tables import convert_table, suggestion
-from akash_ext.contract.hookspecs import PROJECT
-from akash_ext.contract.requests import BUILT_IN_ACTIONS
+from akash_ext import hookspecs
+from akash_ext.config import Config
+from akash_ext.config_reader import convert_table
 from akash_ext.errors import ConfigError
-from akash_ext.hooks.plugin import Plugin
+from akash_ext.findings import BUILT_IN_ACTIONS, HOST, Action
+from akash_ext.hooks.timed_calls import Late, TimedCalls
+from akash_ext.hookspecs import HOOKS, PROJECT
 from akash_ext.log import log
-from akash_ext.text import describe_crash
-from akash_ext.threads import attempt
+from akash_ext.text import describe_crash, suggestion
 
-HOST = "host"
-"""The plugin name on the host's own findings."""
 _DISTRIBUTION = "akash-ext"
 # A first import on a small, busy node can take far longer than a hook may.
 _IMPORT_TIMEOUTS = 3
+
+
+@dataclass
+class Plugin:
+    """One plugin, in a pluggy manager of its own so that results and errors have a name."""
+
+    name: str
+    version: str | None = None
+    built_in: bool = False
+    enabled: bool = True
+    error: str | None = None
+    """Why it could not be loaded."""
+    implementation: object = None
+    hooks: tuple[str, ...] = ()
+    actions: Mapping[str, Action] = field(default_factory=dict)
+    _manager: pluggy.PluginManager = field(
+        default_factory=lambda: pluggy.PluginManager(hookspecs.PROJECT), repr=False
+    )
+
+    def implements(self, hook: str) -> bool:
+        return self.enabled and self.error is None and hook in self.hooks
+
+    def register(self, implementation: object) -> None:
+        """Raises if a hook or one of its parameters is misspelt, or there is no hook at all."""
+        self._manager.add_hookspecs(hookspecs)
+        self._manager.register(implementation, name=self.name)
+        self._manager.check_pending()
+        found = {caller.name for caller in self._manager.get_hookcallers(implementation) or ()}
+        if not found:
+            raise TypeError("it has no hook; is @hookimpl missing?")
+        self.implementation = implementation
+        self.hooks = tuple(hook for hook in HOOKS if hook in found)
+        self.actions = _by_name(self.call("declare_actions") or ())
+
+    def call(self, hook: str, **arguments: object) -> Any:
+        results = getattr(self._manager.hook, hook)(**arguments)
+        return results[0] if results else None
+
+
+def _by_name(actions: Iterable[object]) -> dict[str, Action]:
+    declared = {}
+    for action in actions:
+        if not isinstance(action, Action) or not callable(action.run):
+            raise TypeError(f"declare_actions gave a {type(action).__name__}, not an Action")
+        declared[action.name] = action
+    return declared
 
 
 class _NoSettings(Struct):
@@ -98,12 +143,16 @@ def _build(config: Config, plugin: Plugin, find: Callable[[], object]) -> None:
     if plugin.name == HOST or "/" in plugin.name or "|" in plugin.name:
         _fail(plugin, f"a plugin's name must not be {HOST!r} or contain '/' or '|'")
         return
-    loading = attempt(plugin.name, lambda: plugin.register(_configured(config, plugin, find())))
+
+    def load() -> None:
+        plugin.register(_configured(config, plugin, find()))
+
     seconds = _IMPORT_TIMEOUTS * max(config.hooks.timeout_seconds, 5 if plugin.built_in else 0)
-    if not wait([loading], seconds).done:
-        _fail(plugin, f"it did not finish loading within {seconds:g} s")
-    elif isinstance(error := loading.exception(), ConfigError):
+    error = TimedCalls(plugin.name, [load], seconds).reply()
+    if isinstance(error, ConfigError):
         raise error
+    if isinstance(error, Late):
+        _fail(plugin, f"it did not finish loading within {seconds:g} s")
     elif error:
         _fail(plugin, describe_crash(error))
 

@@ -1,7 +1,7 @@
 """Checking what a hook gave, while the blame can still be put on its plugin."""
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
@@ -10,11 +10,17 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from akash_ext.contract.cluster import SOURCES
-from akash_ext.contract.findings import Explain, Finding, Remember, Wake
-from akash_ext.contract.requests import Cordon, DeleteDeadPods, PluginAction, PublishEvent
-from akash_ext.facts.pods import Diagnosis
-from akash_ext.hooks.plugin import Plugin
+from akash_ext.findings import (
+    ACTS_ON,
+    Diagnosis,
+    Explain,
+    Finding,
+    PluginAction,
+    Remember,
+    Wake,
+)
+from akash_ext.hooks.loader import Plugin
+from akash_ext.incidents.tracker import Origin
 
 T = TypeVar("T")
 MAX_RESULTS = 10_000
@@ -25,13 +31,18 @@ _LONGEST = timedelta(days=36_500)
 
 @dataclass
 class Answer:
+    """What one call gave."""
+
+    origin: Origin
+    unknown: frozenset[str] = frozenset()
+    """The sources that were unknown at any time between the call and now."""
     findings: list[Finding] = field(default_factory=list)
     memories: list[Remember] = field(default_factory=list)
     wake_at: datetime | None = None
     diagnoses: dict[str, Diagnosis] = field(default_factory=dict)
 
 
-def read_results(given: object, plugin: Plugin) -> Answer:
+def read_results(given: object, origin: Origin, plugin: Plugin, sources: Collection[str]) -> Answer:
     """Raises `TypeError` or `ValueError` on rubbish."""
     if given is None or isinstance(given, Finding | Remember | Wake | Explain):
         given = [] if given is None else [given]
@@ -40,10 +51,10 @@ def read_results(given: object, plugin: Plugin) -> Answer:
     results = list(islice(given, MAX_RESULTS + 1))
     if len(results) > MAX_RESULTS:
         raise ValueError(f"it gave more than {MAX_RESULTS} results")
-    answer = Answer()
+    answer = Answer(origin)
     for result in results:
         if isinstance(result, Finding):
-            answer.findings.append(_checked_finding(result, plugin))
+            answer.findings.append(_checked_finding(result, plugin, sources))
         elif isinstance(result, Remember):
             memory = _checked(result, Remember, MAX_MEMORY_BYTES)
             answer.memories.append(replace(memory, keep_for=_bounded(memory.keep_for)))
@@ -78,18 +89,18 @@ def _bounded(duration: timedelta) -> timedelta:
     return max(timedelta(0), min(duration, _LONGEST))
 
 
-def _checked_finding(given: Finding, plugin: Plugin) -> Finding:
+def _checked_finding(given: Finding, plugin: Plugin, sources: Collection[str]) -> Finding:
     finding = _checked(given, Finding, MAX_FINDING_BYTES)
     if not finding.code:
         raise ValueError("a finding has an empty code")
-    if strange := set(finding.sources).difference(SOURCES):
-        raise ValueError(f"{finding.code} rests on {sorted(strange)}; the sources are {SOURCES}")
+    if strange := set(finding.sources).difference(sources):
+        raise ValueError(
+            f"{finding.code} rests on {sorted(strange)}; the sources are {tuple(sources)}"
+        )
     for request in (*finding.requests, *finding.remedies):
         name = type(request).__name__
-        if isinstance(request, Cordon | DeleteDeadPods) and not finding.node:
-            raise ValueError(f"{finding.code} asks for {name} but names no node")
-        if isinstance(request, PublishEvent) and not finding.namespace:
-            raise ValueError(f"{finding.code} asks for {name} but names no namespace")
+        if (subject := ACTS_ON.get(type(request))) and not getattr(finding, subject):
+            raise ValueError(f"{finding.code} asks for {name} but names no {subject}")
         if isinstance(request, PluginAction) and request.name not in plugin.actions:
             raise ValueError(f"{finding.code} asks for the undeclared action {request.name!r}")
         for wait in (getattr(request, key, timedelta(0)) for key in ("settle", "min_interval")):

@@ -1,1 +1,1 @@
-"""Talking to the Kubernetes API server in raw bytes."""
+"""The Kubernetes API server in raw bytes, and our own objects on it."""

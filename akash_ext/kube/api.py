@@ -16,6 +16,10 @@ class ApiError(Unavailable):
         self.status = status
 
 
+def is_forbidden(error: Exception | None) -> bool:
+    return isinstance(error, ApiError) and error.status == 403
+
+
 @contextmanager
 def tolerate(*statuses: int) -> Iterator[None]:
     """Pass over the answers that mean that the work is done already, such as 404 on a delete."""

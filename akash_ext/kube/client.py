@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import msgspec
 import urllib3
 
-from akash_ext.config.schema import KubernetesConfig
+from akash_ext.config import KubernetesConfig
 from akash_ext.errors import Unavailable
 from akash_ext.kube.api import ApiError, tolerate
 from akash_ext.kube.credentials import Connection, connect

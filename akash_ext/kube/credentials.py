@@ -7,7 +7,7 @@ from pathlib import Path
 
 import urllib3
 
-from akash_ext.config.schema import KubernetesConfig
+from akash_ext.config import KubernetesConfig
 from akash_ext.errors import Unavailable
 from akash_ext.text import describe_error
 

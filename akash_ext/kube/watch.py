@@ -4,15 +4,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from akash_ext.backoff import backoff
 from akash_ext.errors import InputError, Unavailable
 from akash_ext.kube.api import ApiError
-from akash_ext.kube.client import Kube
+from akash_ext.threads import keep_trying
+
+if TYPE_CHECKING:
+    from akash_ext.kube.client import Kube
 
 T = TypeVar("T")
 PAGE_SIZE = 500
@@ -57,7 +59,7 @@ class Watch(Generic[T]):
     """`report` gets `None` whenever the copy is current, and the cause whenever it is not."""
 
     def __init__(
-        self, kube: Kube, collection: Collection[T], report: Callable[[str | None], None]
+        self, kube: "Kube", collection: Collection[T], report: Callable[[Exception | None], None]
     ) -> None:
         self._kube = kube
         self._collection = collection
@@ -68,32 +70,27 @@ class Watch(Generic[T]):
         try:
             self._list()
         except (Unavailable, InputError) as error:
-            self._report(str(error))
+            self._report(error)
         else:
             self._report(None)
 
     def follow(self, stop: threading.Event) -> None:
-        failures = 0
-        while not stop.is_set():
-            began = time.monotonic()
-            try:
-                if self._version is None:
-                    self._list()
-                self._watch()
-            except (Unavailable, InputError) as error:
-                if stop.is_set():
-                    return
-                # Whatever was missed, a fresh list has it; a watch could resume in the past
-                # and be taken for current while it caught up.
-                self._version = None
-                expired = isinstance(error, ApiError) and error.status == 410
-                self._report("the watch expired; listing anew" if expired else str(error))
-                failures = 1 if time.monotonic() - began > 30 else failures + 1
-                stop.wait(backoff(failures))
-            else:
-                failures = 0
-                # A server that ends each watch at once must not set us spinning.
-                stop.wait(began + 0.5 - time.monotonic())
+        keep_trying(stop, self._list_and_watch, self._start_over)
+
+    def _list_and_watch(self) -> float:
+        began = time.monotonic()
+        if self._version is None:
+            self._list()
+        self._watch()
+        # A server that ends each watch at once must not set us spinning.
+        return began + 0.5 - time.monotonic()
+
+    def _start_over(self, error: Exception) -> None:
+        # Whatever was missed, a fresh list has it; a watch could resume in the past and be taken
+        # for current while it caught up.
+        self._version = None
+        expired = isinstance(error, ApiError) and error.status == 410
+        self._report(Unavailable("the watch expired; listing anew") if expired else error)
 
     def _list(self) -> None:
         items: list[T] = []
@@ -129,12 +126,12 @@ class Watch(Generic[T]):
         self._version = header.metadata.version
 
 
-def list_all(kube: Kube, path: str, selectors: Mapping[str, str] | None = None) -> Iterator[Raw]:
+def list_all(kube: "Kube", path: str, selectors: Mapping[str, str] | None = None) -> Iterator[Raw]:
     for page in _pages(kube, path, selectors or {}):
         yield from page.items or ()
 
 
-def _pages(kube: Kube, path: str, selectors: Mapping[str, str]) -> Iterator[_Page]:
+def _pages(kube: "Kube", path: str, selectors: Mapping[str, str]) -> Iterator[_Page]:
     query: dict[str, str | int] = {**selectors, "limit": PAGE_SIZE}
     while True:
         page = _parse(kube.read(path, query), _Page)

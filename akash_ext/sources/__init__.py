@@ -1,1 +1,1 @@
-"""Where facts come from, and the one place that holds them all."""
+"""Bytes to facts, with one folder for each origin."""

@@ -4,15 +4,26 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext.config.schema import HistoryConfig
-from akash_ext.facts.leases import LeaseId
-from akash_ext.facts.pods import Diagnosis, Exit
-from akash_ext.state.records import LeaseHistory
+from akash_ext.config import HistoryConfig
+from akash_ext.facts import Exit, LeaseId
+from akash_ext.findings import Diagnosis
 
+HISTORY = "history"
+"""The prefix in the store."""
 # A StatefulSet's next pod has the same name, and may be evicted with the same words.
 _SAME_EVICTION = timedelta(minutes=1)
+
+
+class LeaseHistory(Struct, kw_only=True, omit_defaults=True):
+    id: LeaseId | None = None
+    exits: tuple[Exit, ...] = ()
+    counts: dict[str, int] = {}
+    dropped_until: dict[str, datetime] = {}
+    """By service, the time of the newest exit that was dropped, so that it is not counted again."""
+    ended_at: datetime | None = None
 
 
 class History:

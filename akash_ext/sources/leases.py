@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from akash_ext.clock import Clock
-from akash_ext.config.schema import HistoryConfig
-from akash_ext.decode.objects import Namespace
-from akash_ext.facts.leases import Lease, LeaseId
-from akash_ext.facts.pods import Diagnosis, Pod
-from akash_ext.sources.history import History
+from akash_ext.config import HistoryConfig
+from akash_ext.facts import Lease, LeaseId, Pod
+from akash_ext.findings import Diagnosis
+from akash_ext.sources.history import History, LeaseHistory
+from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.pod_index import PodIndex
-from akash_ext.state.records import LeaseHistory
 
 
 class Leases:

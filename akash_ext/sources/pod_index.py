@@ -8,9 +8,7 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from akash_ext.facts.nodes import Node
-from akash_ext.facts.pods import Pod
-from akash_ext.facts.resources import NOTHING
+from akash_ext.facts import NOTHING, Node, Pod
 
 ENDED_PODS_PER_SERVICE = 20
 REJECTIONS_PER_NODE = 100

@@ -1,28 +1,32 @@
-"""All current facts. Sources write to it from their threads; the loop takes what has changed."""
+"""All current facts. Readers write to it from their threads; the loop takes what has changed."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from types import MappingProxyType
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from akash_ext.clock import Clock
-from akash_ext.config.schema import Config
-from akash_ext.contract.cluster import SOURCES, Cluster, Source
-from akash_ext.decode.agent_report import Heartbeat
-from akash_ext.decode.objects import Namespace
-from akash_ext.facts.gpus import AgentReport
-from akash_ext.facts.leases import Lease
-from akash_ext.facts.nodes import Node
-from akash_ext.facts.orders import Bid
-from akash_ext.facts.pods import Pod
-from akash_ext.sources.agents import Agents
+from akash_ext.config import Config
+from akash_ext.errors import Waiting
+from akash_ext.facts import AgentReport, Bid, Cluster, Lease, LeaseId, Node, Order, Pod, Source
+from akash_ext.findings import Diagnosis
+from akash_ext.kube.control import Control
+from akash_ext.kube.store import Store
+from akash_ext.report import LeaseView
+from akash_ext.sources.gpus.agent_report import Agents, Heartbeat
+from akash_ext.sources.history import HISTORY
+from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.leases import Leases
 from akash_ext.sources.pod_index import PodIndex
-from akash_ext.state.control import Control
+from akash_ext.sources.provider.bids import recent_bids
+
+SourceState = Literal["ok", "unknown", "absent"]
 
 
 @dataclass
@@ -38,38 +42,58 @@ class Changes:
 
 
 class World:
-    def __init__(
-        self, config: Config, clock: Clock, on_change: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, config: Config, clock: Clock, sources: Iterable[str]) -> None:
+        """Each of `sources` is absent until someone speaks for it."""
         self.lock = threading.RLock()
-        """Hold it to use `pods`, `leases` or `agents` directly."""
+        """For readers. They hold it to use `pods`, `leases` or `agents` directly."""
+        self.changed = threading.Event()
+        """Set whenever there is something for the loop to do."""
         self.clock = clock
         self.pods = PodIndex()
         self.leases = Leases(config.history, self.pods, clock)
         self.agents = Agents()
-        self.sources = {name: Source(name=name, state="absent") for name in SOURCES}
+        self.sources = {name: Source(name=name, state="absent") for name in sources}
+        self.problems: dict[str, Exception] = {}
+        """By unknown source, the cause as a value: `Waiting`, or what reading it raised."""
         self.control = Control()
-        self.cluster = Cluster()
-        """As of the latest `take`, with whatever `update` has set since."""
-        self._provider = config.provider
-        self._on_change = on_change
+        self.cluster = Cluster(
+            provider_namespace=config.provider.namespace,
+            inventory_name=config.provider.inventory_name,
+        )
+        """As of the latest `take_changes`, with whatever `update` has set since."""
+        self._parts: dict[str, dict[object, Exception | None]] = defaultdict(dict)
         self._bare_nodes: dict[str, Node] = {}
         self._stale_nodes: set[str] = set()
         self._changes = Changes(cluster=True)
 
+    def report(self, source: str, problem: Exception | None, part: object = None) -> None:
+        """Say how reading went. A source that is read in several parts is ok once all are."""
+        with self.lock:
+            self._parts[source][part] = problem
+            problems = filter(None, self._parts[source].values())
+            worst = min(problems, key=lambda each: isinstance(each, Waiting), default=None)
+            self.set_source(source, "unknown" if worst else "ok", worst)
+
     def set_source(
-        self, name: str, state: Literal["ok", "unknown", "absent"], error: str | None = None
+        self, name: str, state: SourceState, cause: Exception | str | None = None
     ) -> None:
-        source = Source(name=name, state=state, error=error)
-        if source != self.sources[name]:
-            with self._changing() as changes:
-                if state != self.sources[name].state:
-                    changes.sources.add(name)
-                self.sources = {**self.sources, name: source}
-                # At once, as `update` is: a hook must not take a failed source's facts for good.
-                if state == "unknown":
-                    seen = MappingProxyType({**self.cluster.sources, name: source})
-                    self.cluster = replace(self.cluster, sources=seen)
+        source = Source(name=name, state=state, error=str(cause) if cause else None)
+        if source == (before := self.sources.get(name)):
+            return
+        with self._changing() as changes:
+            if not before or state != before.state:
+                changes.sources.add(name)
+            others = {key: problem for key, problem in self.problems.items() if key != name}
+            self.problems = others | ({name: cause} if isinstance(cause, Exception) else {})
+            self.sources = {**self.sources, name: source}
+            # At once, as `update` is: a hook must not take a failed source's facts for good.
+            if state == "unknown":
+                seen = MappingProxyType({**self.cluster.sources, name: source})
+                self.cluster = replace(self.cluster, sources=seen)
+
+    def is_waiting(self, source: str) -> bool:
+        """Whether it has yet to answer for the first time."""
+        return isinstance(self.problems.get(source), Waiting)
 
     def update(self, **facts: Any) -> None:
         """Set fields of `Cluster` that are nobody's sum: `status`, `orders` and the like."""
@@ -78,10 +102,13 @@ class World:
                 self.cluster = replace(self.cluster, **facts)
                 changes.cluster = True
 
-    def set_bids(self, bids: tuple[Bid, ...]) -> None:
-        """The loop sees them at its next turn. Waking it would delay the price script's answer."""
+    def add_bid(self, order: Order, refusal: str | None) -> None:
+        """The loop sees it at its next turn. Waking it would delay the price script's answer."""
         with self.lock:
-            self.cluster = replace(self.cluster, bids=bids)
+            bid = Bid(order=order, at=self.clock(), refusal=refusal, open=refusal is None)
+            self.cluster = replace(
+                self.cluster, bids=recent_bids((*self.cluster.bids, bid), bid.at)
+            )
             self._changes.cluster = True
 
     def set_control(self, control: Control) -> None:
@@ -164,7 +191,50 @@ class World:
         with self.lock:
             return self.leases.lease(namespace)
 
-    def take(self) -> Changes:
+    def lease_view(self, namespace: str) -> LeaseView | None:
+        with self.lock:
+            lease = self.leases.lease(namespace)
+            return LeaseView(lease, self.leases.pod_diagnoses(namespace)) if lease else None
+
+    def lease_ids(self) -> dict[str, LeaseId | None]:
+        """By namespace: the live leases, and the ended ones that have a history."""
+        with self.lock:
+            remembered = {name: kept.id for name, kept in self.leases.history.leases.items()}
+            return remembered | self.leases.ids
+
+    def leases_on(self, node: str) -> set[str]:
+        with self.lock:
+            return {pod.namespace for pod in self.pods.on_node(node)} & self.leases.ids.keys()
+
+    def tenant_pods(self) -> list[Pod]:
+        with self.lock:
+            return [pod for pod in self.pods.by_uid.values() if pod.namespace in self.leases.ids]
+
+    def deletable_pods(self, node: str, most: int) -> tuple[Pod, ...]:
+        with self.lock:
+            return self.pods.deletable(node, self.leases.ids, most)
+
+    def attach_diagnoses(self, lease: str, plugin: str, said: Mapping[str, Diagnosis]) -> None:
+        with self.lock:
+            self.leases.explain(lease, plugin, said)
+
+    def restore_history(self, store: Store) -> None:
+        with self.lock:
+            self.leases.restore(store.read(HISTORY))
+
+    def save_history(self, store: Store) -> None:
+        with self.lock:
+            history = self.leases.history
+            for namespace in history.unsaved:
+                store.put(HISTORY, namespace, history.leases.get(namespace))
+            history.unsaved.clear()
+
+    def shift(self, step: timedelta) -> None:
+        """The clock has been stepped by this much."""
+        with self.lock:
+            self.agents.shift(step)
+
+    def take_changes(self) -> Changes:
         """Bring `cluster` up to date, and give what has changed since the last call."""
         with self.lock:
             changes, self._changes = self._changes, Changes()
@@ -189,7 +259,7 @@ class World:
     def _changing(self) -> Iterator[Changes]:
         with self.lock:
             yield self._changes
-        self._on_change()
+        self.changed.set()
 
     def _lease_list_changed(self, name: str) -> None:
         with self._changing() as changes:
@@ -211,17 +281,17 @@ class World:
                 changes.pending_pods = True
             else:
                 (changes.nodes if moved or not of_lease else self._stale_nodes).add(pod.node)
-            if pod.namespace == self._provider.namespace:
+            if pod.namespace == self.cluster.provider_namespace:
                 self.update(inventory_operator=self._find_inventory_operator())
-        self._on_change()
+        self.changed.set()
 
     def _find_inventory_operator(self) -> Pod | None:
         # Its hardware discovery pods carry the same app label, but have no ReplicaSet.
         candidates = [
             pod
-            for pod in self.pods.in_namespace(self._provider.namespace).live.values()
+            for pod in self.pods.in_namespace(self.cluster.provider_namespace).live.values()
             if pod.controller_kind == "ReplicaSet"
-            and (pod.controller_name or "").rpartition("-")[0] == self._provider.inventory_name
+            and (pod.controller_name or "").rpartition("-")[0] == self.cluster.inventory_name
         ]
         return max(candidates, key=lambda pod: (not pod.deleting, pod.ready), default=None)
 

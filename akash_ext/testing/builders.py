@@ -6,17 +6,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from akash_ext.facts.leases import LeaseId
-from akash_ext.facts.nodes import Node
-from akash_ext.facts.pods import Exit, Pod
-from akash_ext.facts.provider import (
+from akash_ext.facts import (
+    NOTHING,
+    Exit,
     Inventory,
     InventoryNode,
+    LeaseId,
+    Node,
     OfferedNode,
+    Pod,
     ProviderStatus,
     Reservation,
+    Resources,
 )
-from akash_ext.facts.resources import NOTHING, Resources
 from akash_ext.labels import AKASH
 
 START = datetime(2030, 1, 1, 12, tzinfo=UTC)

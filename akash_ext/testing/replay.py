@@ -6,28 +6,23 @@ from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
-from akash_ext.actions.guard import Guard, Standing
-from akash_ext.config.loader import config_from
-from akash_ext.contract.cluster import Cluster
-from akash_ext.contract.findings import Change, Finding
-from akash_ext.contract.requests import ActionRecord, Outcome, Request
-from akash_ext.decode.objects import Namespace
-from akash_ext.engine.bids import Bids
-from akash_ext.engine.engine import Engine
-from akash_ext.engine.journal import Journal
-from akash_ext.engine.rows import worst_first
-from akash_ext.facts.leases import Lease, LeaseId
-from akash_ext.facts.nodes import Node
-from akash_ext.facts.orders import Order
-from akash_ext.facts.pods import Pod
+from akash_ext.actions.budgets import Budgets
+from akash_ext.actions.guard import Mode, Performer
+from akash_ext.actions.job import AnyJob
+from akash_ext.config_reader import config_from
+from akash_ext.facts import Cluster, Lease, LeaseId, Node, Order, Pod
+from akash_ext.findings import ActionRecord, Change, Finding, Outcome, Request
 from akash_ext.hooks.loader import load_plugins
+from akash_ext.incidents.journal import Journal
+from akash_ext.kube.control import Pause
+from akash_ext.kube.store import Store
+from akash_ext.loop import SHAPES, Loop
+from akash_ext.report import worst_first
 from akash_ext.sources.history import History
+from akash_ext.sources.kubernetes.objects import Namespace
+from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World
-from akash_ext.state.budgets import Budgets
-from akash_ext.state.control import Pause
-from akash_ext.state.store import Store
 from akash_ext.testing.builders import START, make_exit, make_lease_id, make_pod
-from akash_ext.testing.stage import Stage
 
 R = TypeVar("R", bound=Request)
 _SOURCE_OF = {
@@ -65,13 +60,13 @@ class Replay:
         if allow is not None:
             tables["actions"] = {**tables.get("actions", {}), "allow": list(allow)}
         self._config = config_from(tables, "the replay's configuration")
-        loaded = load_plugins(self._config, plugins, installed_too=False)
-        self._plugins = {plugin.name: plugin for plugin in loaded}
-        self._world = World(self._config, lambda: self.now, self._note_change)
-        self._stage = Stage(self._world)
-        self._store = Store()
-        self._budgets = Budgets(self._world.clock)
-        self._unsettled = self._turning = False
+        self._plugins = load_plugins(self._config, plugins, installed_too=False)
+        self._world = World(self._config, lambda: self.now, SOURCES)
+        self._store = Store(SHAPES)
+        self._reactions: dict[type, Callable[[Any], Outcome | None]] = {}
+        budgets = Budgets(self._world.clock)
+        self._performer = Performer(budgets=budgets, mode=Mode, perform=self._perform)
+        self._turning = False
         self._world.replace_leases([])
         for source in ("kubernetes", "agents", "state", "provider-workload"):
             self._world.set_source(source, "ok")
@@ -86,7 +81,7 @@ class Replay:
 
     def findings(self, code: str | None = None) -> list[Finding]:
         """Those open now, the worst first."""
-        found = (incident.finding for incident in self._engine.open_incidents)
+        found = (incident.finding for incident in self._loop.tracker.open_incidents)
         return sorted((f for f in found if code in (None, f.code)), key=worst_first)
 
     def done(self, kind: type[R]) -> list[R]:
@@ -163,11 +158,11 @@ class Replay:
 
     def on(self, kind: type[R], react: Callable[[R], Outcome | None]) -> None:
         """Have a built-in action change facts and give its outcome. Without, it is `unknown`."""
-        self._stage.reactions[kind] = react  # type: ignore[assignment]
+        self._reactions[kind] = react
 
     def screen(self, order: Order) -> str | None:
         """Ask as the price script would."""
-        refusal = self._bids.answer(order, self._engine)
+        refusal = self._loop.bids.refusal(order)
         self._settle()
         return refusal
 
@@ -177,7 +172,7 @@ class Replay:
             raise ValueError("time cannot go back")
         end = self.now + timedelta(seconds=seconds)
         while self.now < end:
-            due = self._engine.next_due
+            due = self._loop.next_due
             self.now = min(end, due) if due and due > self.now else end
             self._settle()
 
@@ -186,29 +181,19 @@ class Replay:
         journal = Journal(logged=False)
         journal.change_listeners += [self.changes.append, self._notify]
         journal.action_listeners.append(self.actions.append)
-        world, config, store = self._world, self._config, self._store
+        world, config = self._world, self._config
         world.leases.history = History(config.history, {})
         world.update(bids=())
-        guard = Guard(
-            config.actions,
-            world,
-            self._plugins,
-            standing=Standing,
-            store=store,
-            budgets=self._budgets,
-            performer=self._stage,
-        )
-        self._engine = Engine(
-            config, self._plugins, world, store=store, guard=guard, journal=journal, wake=None
-        )
-        self._bids = Bids(self._plugins.values(), world)
+        self._loop = Loop(config, self._plugins, world, self._store, self._performer, journal)
         self._settle()
 
-    def _note_change(self) -> None:
-        self._unsettled = True
+    def _perform(self, job: AnyJob, _recheck: Callable[[], None]) -> Outcome:
+        """Cordons, taints and deletions change the facts. All else is up to the reactions."""
+        outcome, react = job.simulate(), self._reactions.get(type(job.request))
+        return (react and react(job.request)) or outcome
 
     def _notify(self, change: Change) -> None:
-        for plugin in self._plugins.values():
+        for plugin in self._plugins:
             if plugin.implements("notify"):
                 plugin.call("notify", change=change)
 
@@ -224,11 +209,11 @@ class Replay:
 
     def _turn_until_quiet(self) -> None:
         for _ in range(_TURNS_TO_SETTLE):
-            self._unsettled = False
-            self._engine.turn()
-            for name, cause in (self._engine.judge.failures | self._bids.screen.failures).items():
+            self._world.changed.clear()
+            self._loop.turn()
+            for name, cause in self._loop.plugin_failures.items():
                 raise RuntimeError(f"the plugin {name} failed: {cause}")
-            due = self._engine.next_due
-            if not self._unsettled and not (due and due <= self.now):
+            due = self._loop.next_due
+            if not self._world.changed.is_set() and not (due and due <= self.now):
                 return
         raise RuntimeError("the loop does not come to rest: each turn causes another")

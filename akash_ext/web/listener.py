@@ -7,7 +7,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from akash_ext.config.addresses import split_address
+from akash_ext.config import split_address
 from akash_ext.errors import ConfigError
 from akash_ext.threads import spawn
 

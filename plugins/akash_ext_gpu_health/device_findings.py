@@ -5,9 +5,9 @@ from datetime import timedelta
 from typing import Any
 
 from akash_ext import Finding, Result, Wake
-from akash_ext_gpu_health.case import FROM_THE_AGENT, Case
 from akash_ext_gpu_health.devices import Device
-from akash_ext_gpu_health.signs import ABSENT, CONDITION, Sign
+from akash_ext_gpu_health.node_state import FROM_THE_AGENT, NodeState
+from akash_ext_gpu_health.symptoms import ABSENT, CONDITION, Symptom
 from akash_ext_gpu_health.tenants import POSSIBLE_FAULT, PROVIDER_FAULT
 from akash_ext_gpu_health.wording import moment, sentences
 
@@ -15,57 +15,57 @@ BUG_REPORT = (
     "Run nvidia-bug-report.sh on the node before rebooting: the evidence goes with the boot."
 )
 _NOTICE_LASTS = timedelta(hours=24)
-_SIGNS_SHOWN = 4
+_SYMPTOMS_SHOWN = 4
 
 
-def device_findings(case: Case) -> Iterator[Result]:
-    for device in case.devices:
+def device_findings(state: NodeState) -> Iterator[Result]:
+    for device in state.devices:
         if device.is_faulty:
-            yield _fault(case, device)
+            yield _fault(state, device)
         else:
-            yield from _notice(case, device)
+            yield from _notice(state, device)
 
 
-def _fault(case: Case, device: Device) -> Finding:
-    message, grave = _message(case, device, device.signs), device.is_grave
-    details = _details(device, device.signs)
-    if case.node.name:
-        on_card = case.lease_names(set(device.episode.namespaces))
-        details |= {**case.lease_details, "leases_on_card": on_card, "gpus_unsellable": grave}
+def _fault(state: NodeState, device: Device) -> Finding:
+    message, grave = _message(state, device, device.symptoms), device.is_grave
+    details = _details(device, device.symptoms)
+    if state.node.name:
+        on_card = state.lease_names(set(device.episode.namespaces))
+        details |= {**state.lease_details, "leases_on_card": on_card, "gpus_unsellable": grave}
         details["pods_on_card"] = list(device.episode.pods)
-    only_conditions = all(sign.kind == CONDITION for sign in device.signs)
+    only_conditions = all(symptom.kind == CONDITION for symptom in device.symptoms)
     return Finding(
         code="gpu-fault",
         severity="critical" if grave else "warning",
         message=message,
-        advice=_advice(case, device),
-        node=case.node.name,
+        advice=_advice(state, device),
+        node=state.node.name,
         # A fault of the next boot is another fault, to which a person's lift does not apply.
-        key="@".join(filter(None, (device.pci, case.record.boots.name))) or None,
+        key="@".join(filter(None, (device.pci, state.record.boots.name))) or None,
         details=details,
         sources=("kubernetes",) if only_conditions else FROM_THE_AGENT,
         for_tenant=PROVIDER_FAULT if grave else POSSIBLE_FAULT,
-        requests=case.containment(message, device.episode.owners) if grave else (),
+        requests=state.containment(message, device.episode.owners) if grave else (),
     )
 
 
-def _advice(case: Case, device: Device) -> str:
-    worst, amd = device.signs[0], device.card and device.card.vendor == "amd"
-    if not case.node.name:
+def _advice(state: NodeState, device: Device) -> str:
+    worst, amd = device.symptoms[0], device.card and device.card.vendor == "amd"
+    if not state.node.name:
         return sentences(_evidence_advice(worst, bool(amd)), worst.advice)
     if device.is_grave:
-        outlook = f"The fault ends with the next boot, or with {case.clear_command}."
+        outlook = f"The fault ends with the next boot, or with {state.clear_command}."
     elif worst.from_earlier_boot:
-        outlook = f"A reboot has not ended it; {case.clear_command} does."
+        outlook = f"A reboot has not ended it; {state.clear_command} does."
     else:
         outlook = (
             "A workload can provoke this, so the node stays open unless a probe confirms it. "
-            f"If the card works, run {case.clear_command}."
+            f"If the card works, run {state.clear_command}."
         )
-    return sentences(_evidence_advice(worst, bool(amd)), worst.advice, outlook, case.lease_advice)
+    return sentences(_evidence_advice(worst, bool(amd)), worst.advice, outlook, state.lease_advice)
 
 
-def _evidence_advice(worst: Sign, amd: bool) -> str:
+def _evidence_advice(worst: Symptom, amd: bool) -> str:
     if amd or worst.kind in ("reset-failed", "memory-fault"):
         return "Save the kernel log before rebooting."
     if worst.kind == "off-bus":
@@ -73,55 +73,57 @@ def _evidence_advice(worst: Sign, amd: bool) -> str:
     return "" if worst.kind == ABSENT and worst.from_earlier_boot else BUG_REPORT
 
 
-def _notice(case: Case, device: Device) -> Iterator[Result]:
-    signs = []
-    for sign in device.signs:
+def _notice(state: NodeState, device: Device) -> Iterator[Result]:
+    symptoms = []
+    for symptom in device.symptoms:
         # A saved log is read for all that it holds.
-        ends = sign.last_at + _NOTICE_LASTS if sign.last_at and case.node.name else None
-        if ends is None or ends > case.now:
-            signs.append(sign)
+        ends = symptom.last_at + _NOTICE_LASTS if symptom.last_at and state.node.name else None
+        if ends is None or ends > state.now:
+            symptoms.append(symptom)
             yield from [Wake(ends)] if ends else ()
-    if signs:
+    if symptoms:
         yield Finding(
             code="gpu-notice",
-            severity="warning" if signs[0].fault_class == "warn" else "info",
-            message=_message(case, device, signs),
-            advice=signs[0].advice,
-            node=case.node.name,
+            severity="warning" if symptoms[0].fault_class == "warn" else "info",
+            message=_message(state, device, symptoms),
+            advice=symptoms[0].advice,
+            node=state.node.name,
             key=device.pci or None,
-            details=_details(device, signs),
+            details=_details(device, symptoms),
             sources=FROM_THE_AGENT,
         )
 
 
-def _message(case: Case, device: Device, signs: Sequence[Sign]) -> str:
+def _message(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> str:
     # The driver follows Xid 79 with a line that says the same.
-    texts = list(dict.fromkeys(sign.text for sign in signs))
+    texts = list(dict.fromkeys(symptom.text for symptom in symptoms))
     texts = [text for text in texts if not any(other.endswith(f", {text}") for other in texts)]
-    if len(texts) > _SIGNS_SHOWN:
-        texts[_SIGNS_SHOWN:] = [f"and {len(texts) - _SIGNS_SHOWN} more"]
-    subject = " on ".join(filter(None, (device.name, case.node.name)))
-    if signs[0].kind == CONDITION:
-        subject = case.node.name or subject
-    confirmed = ", confirmed by a probe" if signs[0].is_grave and signs[0].confirmed else ""
+    if len(texts) > _SYMPTOMS_SHOWN:
+        texts[_SYMPTOMS_SHOWN:] = [f"and {len(texts) - _SYMPTOMS_SHOWN} more"]
+    subject = " on ".join(filter(None, (device.name, state.node.name)))
+    if symptoms[0].kind == CONDITION:
+        subject = state.node.name or subject
+    confirmed = ", confirmed by a probe" if symptoms[0].is_grave and symptoms[0].confirmed else ""
     return f"{subject}: {'; '.join([texts[0] + confirmed, *texts[1:]])}"
 
 
-def _details(device: Device, signs: Sequence[Sign]) -> dict[str, Any]:
-    first = min((sign.first_at for sign in signs if sign.first_at), default=None)
+def _details(device: Device, symptoms: Sequence[Symptom]) -> dict[str, Any]:
+    first = min((symptom.first_at for symptom in symptoms if symptom.first_at), default=None)
     optional = {
-        "sxids": _codes(signs, "sxid"),
-        "conditions": sorted(str(sign.code) for sign in signs if sign.kind == CONDITION),
+        "sxids": _codes(symptoms, "sxid"),
+        "conditions": sorted(
+            str(symptom.code) for symptom in symptoms if symptom.kind == CONDITION
+        ),
         "uuid": device.uuid,
         "first_at": first and moment(first),
     }
     return {
         "pci": device.pci or None,
-        "xids": _codes(signs, "xid"),
-        "class": signs[0].fault_class,
+        "xids": _codes(symptoms, "xid"),
+        "class": symptoms[0].fault_class,
         **{name: value for name, value in optional.items() if value},
     }
 
 
-def _codes(signs: Sequence[Sign], kind: str) -> list[int]:
-    return sorted(s.code for s in signs if s.kind == kind and isinstance(s.code, int))
+def _codes(symptoms: Sequence[Symptom], kind: str) -> list[int]:
+    return sorted(s.code for s in symptoms if s.kind == kind and isinstance(s.code, int))

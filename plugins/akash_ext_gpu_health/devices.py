@@ -1,4 +1,4 @@
-"""The signs of one device taken together, and who was using it."""
+"""The symptoms of one device taken together, and who was using it."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,9 +7,9 @@ from typing import get_args
 from msgspec import Struct
 
 from akash_ext import AgentReport, Cluster, GpuCard, Node
-from akash_ext_gpu_health.endings import asks_for_recovery
-from akash_ext_gpu_health.record import Episode, ThisBoot
-from akash_ext_gpu_health.signs import Sign
+from akash_ext_gpu_health.memory import Episode, ThisBoot
+from akash_ext_gpu_health.recovery import asks_for_recovery
+from akash_ext_gpu_health.symptoms import Symptom
 from akash_ext_gpu_health.xid_table import FaultClass
 
 _PODS_KEPT = 24
@@ -20,17 +20,17 @@ class Device(Struct, frozen=True):
     pci: str
     """Empty for evidence that names no device."""
     card: GpuCard | None
-    signs: tuple[Sign, ...]
+    symptoms: tuple[Symptom, ...]
     """The gravest first."""
     episode: Episode
 
     @property
     def is_faulty(self) -> bool:
-        return self.signs[0].is_fault
+        return self.symptoms[0].is_fault
 
     @property
     def is_grave(self) -> bool:
-        return self.signs[0].is_grave
+        return self.symptoms[0].is_grave
 
     @property
     def uuid(self) -> str | None:
@@ -40,16 +40,16 @@ class Device(Struct, frozen=True):
     def name(self) -> str:
         if not self.pci:
             return "a GPU"
-        return f"{'NVSwitch' if self.signs[0].kind == 'sxid' else 'GPU'} {self.pci}"
+        return f"{'NVSwitch' if self.symptoms[0].kind == 'sxid' else 'GPU'} {self.pci}"
 
 
 def group_by_device(
-    signs: Iterable[Sign], boot: ThisBoot, report: AgentReport | None
+    symptoms: Iterable[Symptom], boot: ThisBoot, report: AgentReport | None
 ) -> list[Device]:
     cards = {card.pci: card for card in report.cards} if report else {}
     grouped = defaultdict(list)
-    for sign in sorted(signs, key=_gravest_first):
-        grouped[sign.device].append(sign)
+    for symptom in sorted(symptoms, key=_gravest_first):
+        grouped[symptom.device].append(symptom)
     return [
         Device(pci, cards.get(pci), tuple(own), boot.episodes.get(pci, Episode()))
         for pci, own in sorted(grouped.items())
@@ -63,7 +63,7 @@ def note_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -
             boot.episodes[device.pci] = Episode(number=episode.number + 1)
         return
     boot.episodes[device.pci] = episode
-    episode.recovery_asked |= any(map(asks_for_recovery, device.signs))
+    episode.recovery_asked |= any(map(asks_for_recovery, device.symptoms))
     users = device.card.pod_uids if device.card else ()
     pods = [pod for pod in node.lease_pods if pod.uid in users]
     names = (f"{pod.namespace}/{pod.name}" for pod in pods)
@@ -81,11 +81,11 @@ def no_gpu_pod_can_start(devices: Iterable[Device], report: AgentReport | None) 
     if cards and all(card.pci in broken for card in cards):
         return True
     return any(
-        sign.lost and sign.is_grave and not (device.card and device.card.vendor == "amd")
+        symptom.lost and symptom.is_grave and not (device.card and device.card.vendor == "amd")
         for device in broken.values()
-        for sign in device.signs
+        for symptom in device.symptoms
     )
 
 
-def _gravest_first(sign: Sign) -> tuple[bool, int, bool, str]:
-    return not sign.is_grave, -_GRAVITY[sign.fault_class], sign.kind != "xid", sign.key
+def _gravest_first(symptom: Symptom) -> tuple[bool, int, bool, str]:
+    return not symptom.is_grave, -_GRAVITY[symptom.fault_class], symptom.kind != "xid", symptom.key

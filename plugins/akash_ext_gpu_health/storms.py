@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 
 from akash_ext import Node, Pod
-from akash_ext_gpu_health.record import Record, Storm
+from akash_ext_gpu_health.memory import NodeMemory, Storm
 from akash_ext_gpu_health.settings import Settings
 
 _ABOUT_GPUS = re.compile(r"GPU is lost|nvml", re.IGNORECASE)
@@ -25,7 +25,7 @@ def says_gpu_query_failed(pod: Pod) -> bool:
     return bool(about_gpus) and not _SET_UP.search(message)
 
 
-def rejections_that_count(record: Record, node: Node) -> list[tuple[Pod, datetime]]:
+def rejections_that_count(record: NodeMemory, node: Node) -> list[tuple[Pod, datetime]]:
     """Those since the node booted and since `clear-fault`, each with its time."""
     ended = max(filter(None, (record.boot.began, node.cleared_at)), default=None)
     # Where no reboot has been seen, turning Ready is the best sign of the last one.
@@ -36,7 +36,7 @@ def rejections_that_count(record: Record, node: Node) -> list[tuple[Pod, datetim
     ]
 
 
-def note_storm(record: Record, node: Node, settings: Settings, now: datetime) -> None:
+def note_storm(record: NodeMemory, node: Node, settings: Settings, now: datetime) -> None:
     boot = record.boot
     if boot.storm:
         return

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from akash_ext import Diagnosis, Finding, Pod, PublishEvent
-from akash_ext_gpu_health.case import FROM_THE_AGENT, Case
+from akash_ext_gpu_health.node_state import FROM_THE_AGENT, NodeState
 from akash_ext_gpu_health.wording import moment, sentences
 
 PROVIDER_FAULT = Diagnosis(
@@ -32,15 +32,15 @@ _ON_THE_NODE = Diagnosis(
 )
 
 
-def tenant_findings(case: Case) -> Iterator[Finding]:
+def tenant_findings(state: NodeState) -> Iterator[Finding]:
     """They are `info`, so that the operator is called once for the fault and not for each lease."""
-    if not case.is_broken:
+    if not state.is_broken:
         return
     by_lease: dict[str, list[Pod]] = defaultdict(list)
-    for pod in sorted(case.node.lease_pods, key=lambda pod: pod.name):
-        if pod.phase == "Running" and not pod.deleting and pod.namespace in case.cluster.leases:
+    for pod in sorted(state.node.lease_pods, key=lambda pod: pod.name):
+        if pod.phase == "Running" and not pod.deleting and pod.namespace in state.cluster.leases:
             by_lease[pod.namespace].append(pod)
-    grave = [device for device in case.devices if device.is_grave]
+    grave = [device for device in state.devices if device.is_grave]
     users = {uid for device in grave if device.card for uid in device.card.pod_uids}
     for namespace, pods in by_lease.items():
         on_card = any(pod.uid in users for pod in pods)
@@ -50,24 +50,24 @@ def tenant_findings(case: Case) -> Iterator[Finding]:
         yield Finding(
             code="lease-on-faulty-node",
             severity="info",
-            message=f"the lease {case.lease_names({namespace})[0]} runs on {where}",
+            message=f"the lease {state.lease_names({namespace})[0]} runs on {where}",
             advice="See the node's own finding.",
-            node=case.node.name,
+            node=state.node.name,
             namespace=namespace,
             details={"on_card": on_card},
-            sources=("kubernetes",) if case.record.boot.storm else FROM_THE_AGENT,
+            sources=("kubernetes",) if state.record.boot.storm else FROM_THE_AGENT,
             for_tenant=_ON_THE_CARD if on_card else _ON_THE_NODE,
-            requests=tuple(_event(case, pod, pod.uid in users) for pod in by_service.values()),
+            requests=tuple(_event(state, pod, pod.uid in users) for pod in by_service.values()),
         )
 
 
-def _event(case: Case, pod: Pod, on_card: bool) -> PublishEvent:
+def _event(state: NodeState, pod: Pod, on_card: bool) -> PublishEvent:
     told = _ON_THE_CARD if on_card else _ON_THE_NODE
     return PublishEvent(
-        key=f"gpu-fault/{case.node.name}/{case.record.boots.name}/{pod.service}",
+        key=f"gpu-fault/{state.node.name}/{state.record.boots.name}/{pod.service}",
         reason="ProviderGpuFault",
         note=sentences(
-            told.cause, _since(case), "The fault is the provider's, not yours.", told.next_step
+            told.cause, _since(state), "The fault is the provider's, not yours.", told.next_step
         ),
         pod=pod.name,
         service=pod.service,
@@ -75,9 +75,14 @@ def _event(case: Case, pod: Pod, on_card: bool) -> PublishEvent:
     )
 
 
-def _since(case: Case) -> str:
+def _since(state: NodeState) -> str:
     """The gateway drops an Event's time, and the Event outlives the fault by up to an hour."""
-    storm = case.record.boot.storm
-    times = [sign.first_at for device in case.devices for sign in device.signs if sign.is_grave]
+    storm = state.record.boot.storm
+    times = [
+        symptom.first_at
+        for device in state.devices
+        for symptom in device.symptoms
+        if symptom.is_grave
+    ]
     first = min(filter(None, (*times, storm.since if storm else None)), default=None)
     return f"It was first seen at {moment(first)}." if first else ""

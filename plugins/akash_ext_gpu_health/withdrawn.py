@@ -7,15 +7,11 @@ from akash_ext import Cluster, Finding, Node
 
 # A device plugin that restarts, or a node that boots, is back well within this.
 _SETTLING = timedelta(minutes=2)
-_TELLING_OF_IT = {
-    ("gpu-fault", "critical"),
-    ("pod-storm", "critical"),
-    ("gpus-not-allocatable", "warning"),
-}
 
 
 def withdrawn_findings(cluster: Cluster) -> Iterator[Finding]:
-    told = {each.node for each in cluster.findings if (each.code, each.severity) in _TELLING_OF_IT}
+    short = (each for each in cluster.findings if each.code == "gpus-not-allocatable")
+    told = {*cluster.faulty_nodes, *(each.node for each in short if each.severity != "info")}
     for node in cluster.nodes.values():
         if node.name and node.name not in told:
             yield from _withdrawn_gpus(node)

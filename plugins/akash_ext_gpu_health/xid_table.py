@@ -22,7 +22,7 @@ class Meaning(Struct, frozen=True):
     advice: str = ""
 
 
-class _Entry(Struct):
+class _Row(Struct):
     codes: list[int]
     name: str
     advice: str = ""
@@ -30,7 +30,7 @@ class _Entry(Struct):
 
 class _File(Struct):
     advice: dict[FaultClass, str]
-    xids: dict[FaultClass, list[_Entry]]
+    xids: dict[FaultClass, list[_Row]]
 
 
 _FILE = msgspec.toml.decode(files(__package__).joinpath("xids.toml").read_bytes(), type=_File)

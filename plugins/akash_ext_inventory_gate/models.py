@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from akash_ext import Finding, InventoryNode, Node, Remember, RestartInventory, Result
 from akash_ext_inventory_gate import hardware
-from akash_ext_inventory_gate.scene import Scene
-from akash_ext_inventory_gate.views import View
-from akash_ext_inventory_gate.wording import RESTART_ADVICE, amount
+from akash_ext_inventory_gate.comparison import NodeComparison
+from akash_ext_inventory_gate.context import CheckContext
+from akash_ext_inventory_gate.wording import amount
 
 REGISTRY_ADVICE = (
     "Check that the operator can reach https://provider-configs.akash.network/devices/gpus and "
@@ -17,49 +17,51 @@ REGISTRY_ADVICE = (
 _PROVEN = "outlasted a restart"
 
 
-def check_models(view: View, scene: Scene) -> Iterator[Result]:
-    if view.excluded or (view.node and not view.for_sale):
+def check_models(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    if compared.excluded or (compared.node and not compared.for_sale):
         return
-    counted = view.counted
+    counted = compared.counted
     if counted and counted.allocatable.gpu and not counted.gpu_models:
-        yield from _without_info(view, counted, scene)
+        yield from _without_info(compared, counted, context)
         return
     if counted and counted.gpu_models:
-        yield from scene.forget(_first_without_info(view))
-        if (cards := _cards(view.node, counted)) > len(counted.gpu_models):
-            seen = f"recognises {len(counted.gpu_models)} of the {cards} cards on {view.title}"
-            yield _model_unknown(view, seen, scene, after_restart=False)
-    if view.node and (missing := _missing_labels(view, view.node, scene)):
-        yield _without_labels(view, missing, scene)
+        yield from context.forget(_first_without_info(compared))
+        if (cards := _cards(compared.node, counted)) > len(counted.gpu_models):
+            seen = f"recognises {len(counted.gpu_models)} of the {cards} cards on {compared.title}"
+            yield _model_unknown(compared, seen, context, after_restart=False)
+    if compared.node and (missing := _missing_labels(compared, compared.node, context)):
+        yield _without_labels(compared, missing, context)
 
 
-def _without_info(view: View, counted: InventoryNode, scene: Scene) -> Iterator[Result]:
+def _without_info(
+    compared: NodeComparison, counted: InventoryNode, context: CheckContext
+) -> Iterator[Result]:
     """The same symptom as an unknown model. Only a restart, ours or anyone's, tells them apart."""
-    key, run = _first_without_info(view), scene.operator_run
-    first_run = scene.memory.get(key, run)
+    key, run = _first_without_info(compared), context.operator_run
+    first_run = context.memory.get(key, run)
     gpus = amount("gpu", counted.allocatable.gpu)
-    proven = first_run == _PROVEN or (run and first_run != run and not scene.operator_starting)
-    if first_run and view.node:
+    proven = first_run == _PROVEN or (run and first_run != run and not context.operator_starting)
+    if first_run and compared.node:
         yield Remember(key, _PROVEN if proven else first_run)
     if proven:
-        seen = f"recognises none of the {gpus} on {view.title}, even after a restart"
-        yield _model_unknown(view, seen, scene, after_restart=True)
+        seen = f"recognises none of the {gpus} on {compared.title}, even after a restart"
+        yield _model_unknown(compared, seen, context, after_restart=True)
         return
     yield Finding(
         code="gpu-info-missing",
         severity="warning",
-        node=view.name,
-        message=f"The inventory operator counts {gpus} on {view.title} but has no model for "
+        node=compared.name,
+        message=f"The inventory operator counts {gpus} on {compared.title} but has no model for "
         "them, so the provider does not bid on them.",
-        advice=f"{RESTART_ADVICE} If that does not help, its registry lacks the model.",
-        sources=view.sources("inventory"),
-        confirm_after=scene.confirm,
+        advice=f"{context.restart_advice} If that does not help, its registry lacks the model.",
+        sources=compared.sources("inventory"),
+        confirm_after=context.confirm,
         remedies=(RestartInventory(),),
     )
 
 
-def _first_without_info(view: View) -> str:
-    return f"no-info/{view.name}"
+def _first_without_info(compared: NodeComparison) -> str:
+    return f"no-info/{compared.name}"
 
 
 def _cards(node: Node | None, counted: InventoryNode) -> int:
@@ -73,40 +75,42 @@ def _cards(node: Node | None, counted: InventoryNode) -> int:
     return gpus if gpus % known and gpus < 2 * known else known
 
 
-def _model_unknown(view: View, seen: str, scene: Scene, *, after_restart: bool) -> Finding:
+def _model_unknown(
+    compared: NodeComparison, seen: str, context: CheckContext, *, after_restart: bool
+) -> Finding:
     return Finding(
         code="gpu-model-unknown",
         severity="warning",
-        node=view.name,
+        node=compared.name,
         message=f"The inventory operator {seen}. The provider does not bid on unrecognised cards.",
         advice=f"A restart is useless. {REGISTRY_ADVICE}",
-        sources=view.sources("inventory"),
-        confirm_after=timedelta(0) if after_restart else scene.confirm,
+        sources=compared.sources("inventory"),
+        confirm_after=timedelta(0) if after_restart else context.confirm,
         escalate=after_restart,
     )
 
 
-def _missing_labels(view: View, node: Node, scene: Scene) -> str | None:
-    if view.listed and hardware.AKASH not in node.labels:
+def _missing_labels(compared: NodeComparison, node: Node, context: CheckContext) -> str | None:
+    if compared.listed and hardware.AKASH not in node.labels:
         return f"the label {hardware.AKASH}"
-    if scene.lost("inventory") or hardware.AKASH not in node.labels:
+    if context.lost("inventory") or hardware.AKASH not in node.labels:
         return None
-    has_cards = view.counted.gpu_models if view.counted else view.allocatable.gpu
-    unlisted = view.witness and not view.listed
+    has_cards = compared.counted.gpu_models if compared.counted else compared.allocatable.gpu
+    unlisted = compared.listed_by and not compared.listed
     if has_cards and not unlisted and not hardware.labelled_cards(node):
         return "its GPU model labels"
     return None
 
 
-def _without_labels(view: View, missing: str, scene: Scene) -> Finding:
+def _without_labels(compared: NodeComparison, missing: str, context: CheckContext) -> Finding:
     return Finding(
         code="labels-missing",
         severity="warning",
-        node=view.name,
-        message=f"{view.title} lacks {missing}, which a lease's pod needs to be placed there.",
-        advice=f"{RESTART_ADVICE} It removes labels that are set by hand.",
+        node=compared.name,
+        message=f"{compared.title} lacks {missing}, which a lease's pod needs to be placed there.",
+        advice=f"{context.restart_advice} It removes labels that are set by hand.",
         details={"gpus_unsellable": True},
-        sources=view.sources(view.witness),
-        confirm_after=scene.confirm,
+        sources=compared.sources(compared.listed_by),
+        confirm_after=context.confirm,
         remedies=(RestartInventory(),),
     )

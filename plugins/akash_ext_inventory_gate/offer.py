@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from akash_ext import Finding, InventoryNode, OfferedNode, RefreshInventory, Result
+from akash_ext_inventory_gate.comparison import NodeComparison, matters, side_by_side
+from akash_ext_inventory_gate.context import CheckContext
 from akash_ext_inventory_gate.counts import is_stale
-from akash_ext_inventory_gate.scene import Scene
-from akash_ext_inventory_gate.views import View, matters, side_by_side
 from akash_ext_inventory_gate.wording import amount
 
 _TOLERANCE = 0.01
@@ -17,38 +17,39 @@ _REFRESHES = (
 )
 
 
-def check_offer(view: View, scene: Scene) -> Iterator[Result]:
-    status = scene.status
-    if not scene.inventory or not status or not status.nodes or not status.nodes[0].name:
+def check_offer(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    status = context.status
+    if not context.inventory or not status or not status.nodes or not status.nodes[0].name:
         return
-    if difference := _difference(view.counted, view.offered):
+    if difference := _difference(compared.counted, compared.offered):
         text, oversells_gpus = difference
         yield Finding(
             code="offer-stale",
             severity="warning",
-            node=view.name,
-            message=f"The provider is behind its inventory operator on {view.title}: {text}.",
+            node=compared.name,
+            message=f"The provider is behind its inventory operator on {compared.title}: {text}.",
             advice="A refresh sends it a new snapshot. If that does not help, look in the "
-            "provider's log for errors on its connection to operator-inventory.",
+            f"provider's log for errors on its connection to {context.cluster.inventory_name}.",
             details={"gpus_unsellable": oversells_gpus},
             sources=("provider", "inventory"),
-            confirm_after=scene.confirm,
+            confirm_after=context.confirm,
             remedies=_REFRESHES,
         )
 
 
-def check_anything_offered(scene: Scene) -> Iterator[Result]:
+def check_anything_offered(context: CheckContext) -> Iterator[Result]:
     """For a saved `/status`. A live one without nodes makes its source unknown."""
-    if not (status := scene.status) or status.nodes:
+    if not (status := context.status) or status.nodes:
         return
-    closed = bool(scene.nodes) and all(node.unschedulable for node in scene.nodes.values())
+    closed = bool(context.nodes) and all(node.unschedulable for node in context.nodes.values())
     cause = "Its inventory operator is down or starting, or has left out every node."
-    advice = "If this lasts, look at the pod and the log of operator-inventory."
+    operator = context.cluster.inventory_name
+    advice = f"If this lasts, look at the pod and the log of {operator}."
     if closed:
         cause, advice = "Every node is cordoned.", "Uncordon a node once it can take leases."
-    elif scene.inventory and scene.inventory.nodes:
+    elif context.inventory and context.inventory.nodes:
         cause = "Its inventory operator has nodes, but they do not reach it."
-        advice = "Look in the provider's log for errors on its connection to operator-inventory."
+        advice = f"Look in the provider's log for errors on its connection to {operator}."
     elif not status.ready:
         cause = "It has had no snapshot from its inventory operator yet."
     yield Finding(
@@ -57,7 +58,7 @@ def check_anything_offered(scene: Scene) -> Iterator[Result]:
         message=f"/status lists no nodes, so the provider bids on nothing. {cause}",
         advice=advice,
         sources=("provider",),
-        confirm_after=scene.confirm,
+        confirm_after=context.confirm,
     )
 
 

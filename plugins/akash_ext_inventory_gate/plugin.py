@@ -10,28 +10,28 @@ from msgspec import Meta, Struct
 from akash_ext import Cluster, Finding, Memory, Result, Seconds, hookimpl
 from akash_ext_inventory_gate import (
     counts,
+    device_plugin,
     expected,
+    listed_nodes,
     models,
+    negative_counts,
     offer,
-    overdrawn,
-    presence,
     restarts,
     storage,
-    supply,
     usage,
 )
-from akash_ext_inventory_gate.scene import Scene
-from akash_ext_inventory_gate.views import line_up
+from akash_ext_inventory_gate.comparison import compare_nodes
+from akash_ext_inventory_gate.context import CheckContext
 
 _NODE_CHECKS = (
     expected.remember_gpus,
-    supply.check_device_plugin,
-    supply.check_resource_names,
-    presence.check_presence,
+    device_plugin.check_device_plugin,
+    device_plugin.check_resource_names,
+    listed_nodes.check_presence,
     counts.check_allocatable,
     models.check_models,
-    overdrawn.check_wrapped,
-    overdrawn.check_clamped,
+    negative_counts.check_wrapped,
+    negative_counts.check_clamped,
     usage.check_dead_pods,
     usage.check_foreign_workloads,
     usage.check_allocated,
@@ -59,13 +59,16 @@ class InventoryGate(Struct, frozen=True, kw_only=True):
 
     @hookimpl
     def inventory_gate(self, cluster: Cluster, memory: Memory, now: datetime) -> Iterator[Result]:
-        scene = Scene(cluster, memory, now, self.confirm_seconds, self.expected_gpus)
-        views = line_up(scene, self.excluded_nodes)
+        context = CheckContext(cluster, memory, now, self.confirm_seconds, self.expected_gpus)
+        comparisons = compare_nodes(context, self.excluded_nodes)
         results = [
-            result for view in views for check in _NODE_CHECKS for result in check(view, scene)
+            result
+            for compared in comparisons
+            for check in _NODE_CHECKS
+            for result in check(compared, context)
         ]
-        results += [result for check in _CLUSTER_CHECKS for result in check(scene)]
+        results += [result for check in _CLUSTER_CHECKS for result in check(context)]
         yield from (result for result in results if not isinstance(result, Finding))
         findings = [result for result in results if isinstance(result, Finding)]
-        yield from restarts.govern(findings, views, scene)
-        yield from scene.wakes
+        yield from restarts.govern(findings, comparisons, context)
+        yield from context.wakes

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from akash_ext import Finding, Result, format_amount
-from akash_ext_inventory_gate.scene import Scene
+from akash_ext_inventory_gate.context import CheckContext
 
 _AKASH_CLASSES = ("beta1", "beta2", "beta3")
 # Charged to a node's memory; it has no pool.
 _RAM = "ram"
 
 
-def check_storage(scene: Scene) -> Iterator[Result]:
-    free = _free_by_source(scene)
+def check_storage(context: CheckContext) -> Iterator[Result]:
+    free = _free_by_source(context)
     negative = {
         name: (size, source)
         for source, classes in free.items()
@@ -19,27 +19,26 @@ def check_storage(scene: Scene) -> Iterator[Result]:
         if size < 0
     }
     for name, (size, source) in negative.items():
-        yield _negative(name, size, source, scene)
-    for name, labelled in scene.cluster.storage_classes.items():
+        yield _negative(name, size, source, context)
+    for name, labelled in context.cluster.storage_classes.items():
         lacking = next((source for source, classes in free.items() if name not in classes), None)
         if not labelled and name in _AKASH_CLASSES:
-            yield _unlabelled(name, scene)
+            yield _unlabelled(name, context)
         elif labelled and lacking and name != _RAM:
-            yield _missing(name, lacking, scene)
+            yield _missing(name, lacking, context)
 
 
-def _free_by_source(scene: Scene) -> dict[str, dict[str, int]]:
+def _free_by_source(context: CheckContext) -> dict[str, dict[str, int]]:
     free = {}
-    if scene.inventory and scene.inventory.nodes:
-        pools = scene.inventory.storage.items()
+    if context.inventory and context.inventory.nodes:
+        pools = context.inventory.storage.items()
         free["inventory"] = {name: pool.allocatable - pool.allocated for name, pool in pools}
-    if scene.status and scene.status.nodes:
-        sizes = scene.status.storage.items()
-        free["provider"] = {name: size - 2**64 if size >= 2**63 else size for name, size in sizes}
+    if context.status and context.status.nodes:
+        free["provider"] = context.status.signed_storage
     return free
 
 
-def _negative(name: str, size: int, source: str, scene: Scene) -> Finding:
+def _negative(name: str, size: int, source: str, context: CheckContext) -> Finding:
     return Finding(
         code="storage-negative",
         severity="warning",
@@ -50,11 +49,11 @@ def _negative(name: str, size: int, source: str, scene: Scene) -> Finding:
         "and look for volumes that closed leases left behind (kubectl get pv).",
         details={"class": name, "available": size},
         sources=(source,),
-        confirm_after=scene.confirm,
+        confirm_after=context.confirm,
     )
 
 
-def _unlabelled(name: str, scene: Scene) -> Finding:
+def _unlabelled(name: str, context: CheckContext) -> Finding:
     return Finding(
         code="storage-missing",
         severity="warning",
@@ -63,11 +62,11 @@ def _unlabelled(name: str, scene: Scene) -> Finding:
         advice=f"Run kubectl label storageclass {name} akash.network=true.",
         details={"class": name, "cause": "unlabelled"},
         sources=("storage-classes",),
-        confirm_after=scene.confirm,
+        confirm_after=context.confirm,
     )
 
 
-def _missing(name: str, source: str, scene: Scene) -> Finding:
+def _missing(name: str, source: str, context: CheckContext) -> Finding:
     where = "/status" if source == "provider" else "the operator's inventory"
     return Finding(
         code="storage-missing",
@@ -78,5 +77,5 @@ def _missing(name: str, source: str, scene: Scene) -> Finding:
         "provisioner, and look for its name in the operator's log.",
         details={"class": name, "cause": "not-counted"},
         sources=("storage-classes", source),
-        confirm_after=scene.confirm,
+        confirm_after=context.confirm,
     )

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from akash_ext import DeleteDeadPods, Finding, Node, Remedy, Result
 from akash_ext_inventory_gate import hardware
-from akash_ext_inventory_gate.scene import Scene
-from akash_ext_inventory_gate.views import View, matters, side_by_side
-from akash_ext_inventory_gate.wording import RESTART_BY_HAND, amount, pod_names
+from akash_ext_inventory_gate.comparison import NodeComparison, matters, side_by_side
+from akash_ext_inventory_gate.context import CheckContext
+from akash_ext_inventory_gate.wording import amount, pod_names
 
 DEAD_PODS_ADVICE = (
     "Allow delete-dead-pods, which saves the history of tenants' ended pods and then deletes "
@@ -21,65 +21,65 @@ FOREIGN_ADVICE = (
 _NOTABLE_SHARE = 0.05
 
 
-def check_dead_pods(view: View, scene: Scene) -> Iterator[Result]:
-    if not (node := view.for_sale) or not node.dead:
+def check_dead_pods(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    if not (node := compared.for_sale) or not node.dead:
         return
-    allocated = view.counted.allocated if view.counted else node.used + node.dead
+    allocated = compared.counted.allocated if compared.counted else node.used + node.dead
     # Capped at the node's size, so that a storm of pods does not keep changing the finding.
-    sides = side_by_side(node.dead, allocated - node.used, view.allocatable)
+    sides = side_by_side(node.dead, allocated - node.used, compared.allocatable)
     held = {resource: min(amounts) for resource, amounts in sides if min(amounts) > 0}
     notable = any(
-        matters(resource, size, getattr(view.allocatable, resource), _NOTABLE_SHARE)
+        matters(resource, size, getattr(compared.allocatable, resource), _NOTABLE_SHARE)
         for resource, size in held.items()
     )
     if notable or (held and node.dead_pods):
         amounts = ", ".join(amount(resource, size) for resource, size in held.items())
         # From v0.6.7 the operator forgets rejected pods whenever it lists a node's pods again.
-        keep = "keep" if view.counted or not node.rejections else "may keep"
+        keep = "keep" if compared.counted or not node.rejections else "may keep"
         yield Finding(
             code="dead-pods-counted",
             severity="warning" if notable else "info",
-            node=view.name,
-            message=f"Pods that have ended {keep} {amounts} on {view.title} from being sold.",
+            node=compared.name,
+            message=f"Pods that have ended {keep} {amounts} on {compared.title} from being sold.",
             advice=DEAD_PODS_ADVICE,
             details=held,
-            confirm_after=scene.confirm,
-            remedies=removal_of_dead_pods(node, scene),
+            confirm_after=context.confirm,
+            remedies=removal_of_dead_pods(node, context),
         )
 
 
-def removal_of_dead_pods(node: Node, scene: Scene) -> tuple[Remedy, ...]:
+def removal_of_dead_pods(node: Node, context: CheckContext) -> tuple[Remedy, ...]:
     """Deleting them would put a broken node on sale at once, so that waits for its cordon."""
     if not node.dead_pods:
         return ()
     times = [pod.created_at for pod in node.rejections if pod.created_at]
-    still_rejecting = scene.within(scene.grace, max(times, default=None))
-    if still_rejecting or node.name in scene.faulty_nodes:
+    still_rejecting = context.within(context.grace, max(times, default=None))
+    if still_rejecting or node.name in context.cluster.faulty_nodes:
         return (DeleteDeadPods(only_while_cordoned=True),) if node.unschedulable else ()
     return (DeleteDeadPods(),)
 
 
-def check_foreign_workloads(view: View, scene: Scene) -> Iterator[Result]:
-    node = view.for_sale
+def check_foreign_workloads(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    node = compared.for_sale
     if node and (pods := hardware.foreign_gpu_pods(node)):
         gpus, names = sum(pod.requests.gpu for pod in pods), pod_names(pods)
         yield Finding(
             code="foreign-gpu-workload",
             severity="warning",
-            node=view.name,
+            node=compared.name,
             message=f"A workload that is not Akash's holds {amount('gpu', gpus)} on "
-            f"{view.title}: {', '.join(names)}.",
+            f"{compared.title}: {', '.join(names)}.",
             advice=FOREIGN_ADVICE,
             details={"pods": names, "gpus": gpus},
-            confirm_after=scene.confirm,
+            confirm_after=context.confirm,
         )
 
 
-def check_allocated(view: View, scene: Scene) -> Iterator[Result]:
-    node, counted = view.for_sale, view.counted
-    if not node or not counted or counted.allocated == node.used or not scene.has_all_pods:
+def check_allocated(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    node, counted = compared.for_sale, compared.counted
+    if not node or not counted or counted.allocated == node.used or not context.has_all_pods:
         return
-    sides = side_by_side(counted.allocated, node.used, node.dead, view.allocatable)
+    sides = side_by_side(counted.allocated, node.used, node.dead, compared.allocatable)
     for resource, (allocated, used, dead, allocatable) in sides:
         most = used + dead + (_room_for_ram_volumes(node) if resource == "memory" else 0)
         error = allocated - min(max(allocated, used), most)
@@ -88,19 +88,20 @@ def check_allocated(view: View, scene: Scene) -> Iterator[Result]:
         yield Finding(
             code="usage-miscounted",
             severity="warning" if resource == "gpu" else "info",
-            node=view.name,
+            node=compared.name,
             key=resource,
             message=f"The inventory operator counts {amount(resource, abs(error))} "
-            f"{'more' if error > 0 else 'less'} in use on {view.title} than its pods ask for."
+            f"{'more' if error > 0 else 'less'} in use on {compared.title} than its pods ask for."
             + _namesakes(node),
-            advice=f"It may pass with the next change of pods. If it lasts, run {RESTART_BY_HAND}.",
+            advice="It may pass with the next change of pods. "
+            f"If it lasts, run {context.restart_command}.",
             details={
                 "resource": resource,
                 "difference": error,
                 "gpus_unsellable": resource == "gpu" and error < 0,
             },
             sources=("kubernetes", "inventory"),
-            confirm_after=scene.confirm,
+            confirm_after=context.confirm,
         )
 
 

@@ -4,10 +4,6 @@ from collections.abc import Iterable
 
 from akash_ext import Pod, format_amount
 
-RESTART_BY_HAND = "kubectl -n akash-services rollout restart deployment/operator-inventory"
-RESTART_ADVICE = (
-    "Restart the inventory operator: allow restart-inventory, or run " + RESTART_BY_HAND + "."
-)
 _NAMED_PODS = 5
 
 

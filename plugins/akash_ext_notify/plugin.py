@@ -8,7 +8,7 @@ from msgspec.structs import force_setattr
 
 from akash_ext import Change, Severity, Unavailable, hookimpl
 from akash_ext_notify.destination import Destination
-from akash_ext_notify.incidents import Incidents
+from akash_ext_notify.grouping import Groups
 
 URLS_VARIABLE = "AKASH_EXT_NOTIFY_URLS"
 
@@ -35,7 +35,7 @@ class Notify(Struct, frozen=True, kw_only=True, dict=True):
         """Raises while any URL is behind. A second call repeats nothing to the others."""
         if not self._destinations:
             return
-        if message := self._incidents.message_for(change):
+        if message := self._groups.message_for(change):
             for destination in self._destinations:
                 destination.add(message)
         for destination in sorted(self._destinations, key=lambda each: each.failures):
@@ -48,5 +48,5 @@ class Notify(Struct, frozen=True, kw_only=True, dict=True):
         return []
 
     @cached_property
-    def _incidents(self) -> Incidents:
-        return Incidents(self.min_severity, self.tenant_faults)
+    def _groups(self) -> Groups:
+        return Groups(self.min_severity, self.tenant_faults)

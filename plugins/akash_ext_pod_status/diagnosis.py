@@ -13,6 +13,7 @@ from akash_ext_pod_status.waiting_causes import is_unschedulable, why_waiting
 _FAULT_MAY_FOLLOW = timedelta(minutes=10)
 # An exit that is first seen long afterwards has nothing to do with a fault that is open now.
 _FAULT_MAY_EXPLAIN = timedelta(hours=1)
+# A fault that is only suspected makes no node faulty, but may well explain an exit.
 _NODE_FAULTS = ("gpu-fault", "pod-storm")
 _GPU_FAULT = Diagnosis(
     cause="A GPU on the provider's node has a fault.",

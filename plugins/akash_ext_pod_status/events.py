@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from akash_ext import PublishEvent
 from akash_ext_pod_status import notes
 from akash_ext_pod_status.diagnosis import is_containers_own
-from akash_ext_pod_status.ledger import (
+from akash_ext_pod_status.published import (
     ASK_FOR,
     HOUR,
     KEEP_FOR,
     RECOVERY_SHOWN_FOR,
     VISIBLE_FOR,
-    Blockage,
-    Ledger,
-    Single,
+    ExitEvent,
+    Published,
+    StuckPod,
 )
 from akash_ext_pod_status.services import Failure, Service
 from akash_ext_pod_status.wording import when
@@ -27,25 +27,25 @@ _CALM_INTERVAL, _STORM_INTERVAL = timedelta(seconds=5), timedelta(minutes=1)
 _EXITS_IN_A_STORM = 10
 
 
-class Teller(Struct, frozen=True):
-    """A service at one moment, with its ledger brought up to that moment."""
+class EventPlan(Struct, frozen=True):
+    """A service at one moment, with what it was told brought up to that moment."""
 
     service: Service
-    ledger: Ledger
+    published: Published
     now: datetime
 
     @classmethod
-    def after(cls, before: Ledger, service: Service, quota: int, now: datetime) -> "Teller":
+    def after(cls, before: Published, service: Service, quota: int, now: datetime) -> "EventPlan":
         singles = _singles(before.singles, service, quota, now)
-        ledger = Ledger(singles=singles, blockage=_blockage(before.blockage, service, now))
-        teller = cls(service, ledger, now)
-        if singles and (before.summarised or teller._singles_fall_short()):
-            return cls(service, replace(ledger, summarised=True), now)
-        return teller
+        published = Published(singles=singles, blockage=_blockage(before.blockage, service, now))
+        plan = cls(service, published, now)
+        if singles and (before.summarised or plan._singles_fall_short()):
+            return cls(service, replace(published, summarised=True), now)
+        return plan
 
     def single_events(self) -> Iterator[PublishEvent]:
         exits = {failure.exit.id: failure.exit for failure in self.service.failures}
-        for single in self.ledger.singles:
+        for single in self.published.singles:
             if self.now >= single.seen_at + ASK_FOR:
                 continue
             yield self._event(f"exit/{single.exit}", single.reason, single.note, single.pod)
@@ -56,8 +56,10 @@ class Teller(Struct, frozen=True):
                 yield replace(event, warning=False)
 
     def summary(self, troubled: bool) -> Iterator[PublishEvent]:
-        failures, blockage = self.service.failures, self.ledger.blockage
-        if not blockage and not (failures and (self.ledger.summarised or not self.ledger.singles)):
+        failures, blockage = self.service.failures, self.published.blockage
+        if not blockage and not (
+            failures and (self.published.summarised or not self.published.singles)
+        ):
             return
         pod = blockage.pod if blockage else failures[-1].exit.pod
         event = self._event(f"summary/{self.service.name}", "ServiceSummary", self._summary(), pod)
@@ -66,15 +68,15 @@ class Teller(Struct, frozen=True):
         yield replace(event, warning=troubled, keep_current=True, min_interval=interval)
 
     def _singles_fall_short(self) -> bool:
-        if self.ledger.blockage or not all(map(self._is_shown_singly, self.service.failures)):
+        if self.published.blockage or not all(map(self._is_shown_singly, self.service.failures)):
             return True
-        return self.service.is_looping(self.now) and not self.ledger.singles[-1].told_loop
+        return self.service.is_looping(self.now) and not self.published.singles[-1].told_loop
 
     def _is_shown_singly(self, failure: Failure) -> bool:
         return any(
             (single.exit, single.cause) == (failure.exit.id, failure.diagnosis.cause)
             and self.now < single.seen_at + VISIBLE_FOR
-            for single in self.ledger.singles
+            for single in self.published.singles
         )
 
     def _summary(self) -> str:
@@ -103,8 +105,8 @@ class Teller(Struct, frozen=True):
 
 
 def _singles(
-    earlier: tuple[Single, ...], service: Service, quota: int, now: datetime
-) -> tuple[Single, ...]:
+    earlier: tuple[ExitEvent, ...], service: Service, quota: int, now: datetime
+) -> tuple[ExitEvent, ...]:
     singles = [single for single in earlier if now < single.seen_at + KEEP_FOR]
     for failure in sorted(service.failures, key=lambda failure: failure.exit.seen_at or now):
         seen_at = failure.exit.seen_at or now
@@ -117,9 +119,9 @@ def _singles(
     return tuple(singles)
 
 
-def _single(service: Service, failure: Failure, seen_at: datetime, looping: bool) -> Single:
+def _single(service: Service, failure: Failure, seen_at: datetime, looping: bool) -> ExitEvent:
     exit = failure.exit
-    return Single(
+    return ExitEvent(
         exit=exit.id,
         seen_at=seen_at,
         pod=exit.pod,
@@ -131,9 +133,9 @@ def _single(service: Service, failure: Failure, seen_at: datetime, looping: bool
     )
 
 
-def _blockage(earlier: Blockage | None, service: Service, now: datetime) -> Blockage | None:
+def _blockage(earlier: StuckPod | None, service: Service, now: datetime) -> StuckPod | None:
     if waiting := service.overdue(now):
-        return Blockage(pod=waiting.pod.name, diagnosis=waiting.diagnosis)
+        return StuckPod(pod=waiting.pod.name, diagnosis=waiting.diagnosis)
     if earlier is None or (earlier.over_at and now >= earlier.over_at + RECOVERY_SHOWN_FOR):
         return None
     return replace(earlier, over_at=earlier.over_at or now)

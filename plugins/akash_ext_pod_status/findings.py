@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from akash_ext import Diagnosis, Finding, Lease
 from akash_ext_pod_status import notes
-from akash_ext_pod_status.events import Teller
+from akash_ext_pod_status.events import EventPlan
 from akash_ext_pod_status.wording import when
 
 _ADVICE = {
@@ -17,21 +17,21 @@ _ADVICE = {
 }
 
 
-def findings_about(teller: Teller, lease: Lease, recent: timedelta) -> Iterator[Finding]:
-    exited, blocked = _exited(teller, recent), _blocked(teller)
-    troubled = bool(teller.service.overdue(teller.now) or (exited and exited.severity != "info"))
+def findings_about(plan: EventPlan, lease: Lease, recent: timedelta) -> Iterator[Finding]:
+    exited, blocked = _exited(plan, recent), _blocked(plan)
+    troubled = bool(plan.service.overdue(plan.now) or (exited and exited.severity != "info"))
     # The finding about exits lasts the longer, so where there are both it keeps the summary.
-    carrier, name = exited or blocked, teller.service.name
+    carrier, name = exited or blocked, plan.service.name
     for finding in filter(None, (exited, blocked)):
-        events = (*teller.single_events(), *teller.summary(troubled)) if finding is carrier else ()
+        events = (*plan.single_events(), *plan.summary(troubled)) if finding is carrier else ()
         details = {"lease": lease.id and str(lease.id), "service": name, **finding.details}
         # Under another key the warning closes, so that each bout of trouble is alerted anew.
         key = f"{name}/past" if finding.severity == "info" else name
         yield replace(finding, namespace=lease.namespace, key=key, details=details, requests=events)
 
 
-def _exited(teller: Teller, recent: timedelta) -> Finding | None:
-    service, now = teller.service, teller.now
+def _exited(plan: EventPlan, recent: timedelta) -> Finding | None:
+    service, now = plan.service, plan.now
     if not service.failures:
         return None
     exit, said = service.failures[-1].exit, service.failures[-1].diagnosis
@@ -60,9 +60,9 @@ def _exited(teller: Teller, recent: timedelta) -> Finding | None:
     )
 
 
-def _blocked(teller: Teller) -> Finding | None:
-    service, blockage = teller.service, teller.ledger.blockage
-    waiting = service.overdue(teller.now) or next(iter(service.waiting), None)
+def _blocked(plan: EventPlan) -> Finding | None:
+    service, blockage = plan.service, plan.published.blockage
+    waiting = service.overdue(plan.now) or next(iter(service.waiting), None)
     if waiting and not (blockage and blockage.over_at):
         pod, said = waiting.pod, waiting.diagnosis
         return Finding(

@@ -2,7 +2,7 @@
 
 from akash_ext import Diagnosis, Exit, format_amount
 from akash_ext_pod_status.diagnosis import is_containers_own
-from akash_ext_pod_status.services import Failure, Service, Waiting
+from akash_ext_pod_status.services import Failure, Service, WaitingPod
 from akash_ext_pod_status.wording import times, when
 
 
@@ -61,7 +61,7 @@ def tally(service: str, count: int, latest: Exit) -> str:
     return f"{service} has stopped {times(count)}, {last} {when(latest.at)}"
 
 
-def cannot_start(service: str, waiting: Waiting) -> str:
+def cannot_start(service: str, waiting: WaitingPod) -> str:
     pod = waiting.pod
     created = f", created {when(pod.created_at)}" if pod.created_at else ""
     return f"{service} cannot start (pod {pod.name}{created})."

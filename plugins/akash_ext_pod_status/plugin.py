@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from akash_ext import Cluster, Lease, Memory, Result, Seconds, Wake, hookimpl
-from akash_ext_pod_status.events import Teller
+from akash_ext_pod_status.events import EventPlan
 from akash_ext_pod_status.findings import findings_about
-from akash_ext_pod_status.ledger import Ledger
+from akash_ext_pod_status.published import Published
 from akash_ext_pod_status.services import services_of
 
 
@@ -31,10 +31,10 @@ class PodStatus(Struct, frozen=True, kw_only=True):
             yield from service.explanations(cluster, now)
             if lease.ended_at:
                 continue
-            before = Ledger.recall(memory, service.name)
-            teller = Teller.after(before, service, self.single_events_per_hour, now)
-            yield from findings_about(teller, lease, recent)
-            if teller.ledger != before and cluster.knows("kubernetes"):
-                yield teller.ledger.remember(service.name)
-            turns = (*service.turning_points(recent), *teller.ledger.turning_points())
+            before = Published.recall(memory, service.name)
+            plan = EventPlan.after(before, service, self.single_events_per_hour, now)
+            yield from findings_about(plan, lease, recent)
+            if plan.published != before and cluster.knows("kubernetes"):
+                yield plan.published.remember(service.name)
+            turns = (*service.turning_points(recent), *plan.published.turning_points())
             yield from (Wake(at) for at in turns if at > now)

@@ -20,7 +20,7 @@ class Failure(Struct, frozen=True):
     diagnosis: Diagnosis
 
 
-class Waiting(Struct, frozen=True):
+class WaitingPod(Struct, frozen=True):
     """A pod that cannot start."""
 
     pod: Pod
@@ -37,7 +37,7 @@ class Service(Struct, frozen=True, kw_only=True):
     pods: list[Pod]
     failures: list[Failure]
     """Oldest first."""
-    waiting: list[Waiting]
+    waiting: list[WaitingPod]
     exit_count: int
     lease_timeout: LeaseTimeout
 
@@ -66,7 +66,7 @@ class Service(Struct, frozen=True, kw_only=True):
         lately = sum(now < failure.exit.at + _LOOP_WINDOW for failure in self.failures)
         return lately > _RESTARTS_IN_A_LOOP * max(1, len(live))
 
-    def overdue(self, now: datetime) -> Waiting | None:
+    def overdue(self, now: datetime) -> WaitingPod | None:
         return next((each for each in self.waiting if (each.overdue_at or now) <= now), None)
 
     def explanations(self, cluster: Cluster, now: datetime) -> Iterator[Explain]:
@@ -99,7 +99,7 @@ def services_of(
         failures[exit.service].append(Failure(exit, diagnose_exit(exit, cluster, now)))
     for name in sorted({*pods, *failures}):
         waiting = [
-            Waiting(pod, said, patience if is_unschedulable(pod) else timedelta(0))
+            WaitingPod(pod, said, patience if is_unschedulable(pod) else timedelta(0))
             for pod in pods[name]
             if (said := diagnose_waiting(pod, cluster))
         ]

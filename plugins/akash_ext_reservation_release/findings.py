@@ -15,8 +15,8 @@ _NOT_RELEASED = (
 )
 _BEYOND_HELP = (
     "Before provider v0.5.12 neither way of refreshing is reliable: upgrade the provider. Until "
-    "then, restarting operator-inventory gives the capacity back. On a newer provider, check that "
-    "provider.inventory_url names the operator that this provider uses."
+    "then, restarting the inventory operator gives the capacity back. On a newer provider, check "
+    "that provider.inventory_url names the operator that this provider uses."
 )
 # The provider drops a refused order's reservation only once the price script has exited. By then
 # the ghost has usually shown, and has had its own refresh.

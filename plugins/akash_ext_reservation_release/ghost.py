@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from akash_ext import Cluster, Inventory, OfferedNode, ProviderStatus, Reservation, Resources
+from akash_ext import Cluster, Inventory, OfferedNode, ProviderStatus, Resources
 from akash_ext_reservation_release.amounts import NOTHING, total, unleased
 
 # Past this many combinations, a spare refresh is cheaper than the search.
@@ -56,7 +56,7 @@ def on_offer(status: ProviderStatus) -> Resources:
 
 def _accounted_for(status: ProviderStatus) -> Resources:
     """Offered or reserved. Both are after overcommit, like the requests that the operator sums."""
-    return total(map(_on_nodes, status.pending)) + on_offer(status)
+    return total(each.on_nodes for each in status.pending) + on_offer(status)
 
 
 def _is_only_sidecars(amounts: Resources) -> bool:
@@ -70,15 +70,11 @@ def _is_only_sidecars(amounts: Resources) -> bool:
 def _is_some_of_pending(amounts: Resources, status: ProviderStatus) -> bool:
     """Whether reservations that were not subtracted explain a negative gap to the byte."""
     sums = {NOTHING}
-    for reserved in map(_on_nodes, status.pending):
+    for reserved in (each.on_nodes for each in status.pending):
         sums |= {more for some in sums if (more := some + reserved).fits_in(amounts)}
         if amounts in sums or len(sums) > _MOST_SUMS:
             break
     return amounts in sums
-
-
-def _on_nodes(reservation: Reservation) -> Resources:
-    return reservation.resources + Resources(memory=reservation.volumes.get("ram", 0))
 
 
 def _available(node: OfferedNode) -> Resources:
@@ -91,7 +87,7 @@ def unexplained_gpus(cluster: Cluster, status: ProviderStatus) -> int:
     """What `/status` alone can show. System pods take CPU and memory, but seldom a GPU."""
     taken = 0
     for offered in status.nodes:
-        if offered.allocatable is None or offered.available.gpu > offered.allocatable.gpu:
+        if offered.allocatable is None or offered.is_impossible("gpu"):
             return 0
         taken += offered.allocatable.gpu - offered.available.gpu
         if node := cluster.nodes.get(offered.name or ""):

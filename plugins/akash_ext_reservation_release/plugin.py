@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from akash_ext import Cluster, Memory, Order, Result, Seconds, hookimpl
-from akash_ext_reservation_release import gpus, held, owners, release, spam
+from akash_ext_reservation_release import overdue, release, screen
 
 # Lower case only, as the provider spells an address; anything else could never match.
 _Address = Annotated[str, Meta(pattern=r"^akash1[a-z0-9]+\Z")]
@@ -35,21 +35,26 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
     ) -> Iterator[Result]:
         yield from release.release(cluster, memory, now)
         bid, manifest = self.bid_timeout_seconds, self.manifest_timeout_seconds
-        yield from held.overdue(cluster, timedelta(seconds=bid), timedelta(seconds=manifest), now)
+        yield from overdue.overdue(
+            cluster, timedelta(seconds=bid), timedelta(seconds=manifest), now
+        )
         if self.newcomer_share < 1:
-            yield from owners.remember_tenants(cluster, memory)
+            yield from screen.remember_tenants(cluster, memory)
 
     @hookimpl
     def screen_bid(self, order: Order, cluster: Cluster, memory: Memory) -> str | None:
         if order.owner in self.deny:
             return "the owner is on the deny list"
-        if self.screen_gpus and (reason := gpus.refusal(order, cluster)):
+        if self.screen_gpus and (reason := screen.on_faulty_gpus(order, cluster)):
             return reason
         # Without an owner, nothing tells a stranger from the best customer.
         if order.owner is None or order.owner in self.allow:
             return None
         if self.allow_only:
             return "the owner is not on the allow list"
-        return spam.over_cap(order, cluster, self.max_open_bids) or spam.over_share(
-            order, cluster, self.newcomer_share, lambda: self.allow | owners.known(cluster, memory)
+        return screen.over_cap(order, cluster, self.max_open_bids) or screen.over_share(
+            order,
+            cluster,
+            self.newcomer_share,
+            lambda: self.allow | screen.returning_tenants(cluster, memory),
         )

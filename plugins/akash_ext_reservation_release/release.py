@@ -17,12 +17,23 @@ from akash_ext import (
     Result,
     Wake,
 )
-from akash_ext_reservation_release import findings, refreshes
+from akash_ext_reservation_release import findings
 from akash_ext_reservation_release.amounts import NOTHING, least, most
+from akash_ext_reservation_release.attempts import (
+    Method,
+    RefreshAttempts,
+    are_enough,
+    begun_since,
+    is_past,
+    method_just_proved,
+    next_unhurried,
+    refreshes_made,
+)
 from akash_ext_reservation_release.ghost import Gap, measure, on_offer, unexplained_gpus
-from akash_ext_reservation_release.pursuit import Method, Pursuit
 
 T = TypeVar("T")
+_ATTEMPTS = "pursuit"
+"""The stored key."""
 # So that annotating, the lighter method, gets another chance after an upgrade.
 _KEEP_METHOD = timedelta(days=1)
 _KEEP_DROP = timedelta(minutes=1)
@@ -38,22 +49,22 @@ def release(cluster: Cluster, memory: Memory, now: datetime) -> Iterator[Result]
     if cluster.one_pass:
         yield from _diagnose(cluster, status, gap)
         return
-    made = refreshes.made(cluster, now)
+    made = refreshes_made(cluster, now)
     method: Method = "recreate" if memory.get("method") == "recreate" else "annotate"
-    if proved := refreshes.method_just_proved(made, now):
+    if proved := method_just_proved(made, now):
         yield Remember("method", method := proved, _KEEP_METHOD)
 
-    before = _recall(memory, "pursuit", Pursuit)
+    before = _recall(memory, _ATTEMPTS, RefreshAttempts)
     ghost = _ghost(cluster, gap, made, (before and before.residue) or NOTHING)
-    pursuit = _pursuit(before, ghost, made, now)
-    yield Remember("pursuit", pursuit)
+    attempts = _attempts_now(before, ghost, made, now)
+    yield Remember(_ATTEMPTS, attempts)
     chasing = False
-    if pursuit:
-        due = pursuit.due()
-        if pursuit.size.fits_in(on_offer(status)):
-            due = max(due, refreshes.next_unhurried(made, now))
+    if attempts:
+        due = attempts.due()
+        if attempts.size.fits_in(on_offer(status)):
+            due = max(due, next_unhurried(made, now))
         chasing = ghost is not None and due <= now
-        yield from _report(pursuit, _next_refresh(pursuit, method, made) if chasing else (), now)
+        yield from _report(attempts, (attempts.next_refresh(method, made),) if chasing else (), now)
         yield from [Wake(due)] if due > now else []
 
     dropped_at = _recall(memory, "dropped_at", datetime)
@@ -76,15 +87,18 @@ def _ghost(
 ) -> Resources | None:
     """What `/status` showed, brought up to date by the refreshes and the log since then."""
     shown, read_at = gap.ghost, cluster.status_read_at
-    if shown and read_at and refreshes.are_enough(refreshes.begun_since(made, read_at)):
+    if shown and read_at and are_enough(begun_since(made, read_at)):
         shown = least(shown, residue)
     return shown if cluster.dropped is None else most(shown or NOTHING, cluster.dropped)
 
 
-def _pursuit(
-    before: Pursuit | None, ghost: Resources | None, made: Sequence[ActionRecord], now: datetime
-) -> Pursuit | None:
-    if before and not refreshes.is_past(before.judged, now):
+def _attempts_now(
+    before: RefreshAttempts | None,
+    ghost: Resources | None,
+    made: Sequence[ActionRecord],
+    now: datetime,
+) -> RefreshAttempts | None:
+    if before and not is_past(before.judged, now):
         before = None
     if ghost is None:
         # The ghost is neither gone nor there, unless a refresh has worked meanwhile.
@@ -92,25 +106,17 @@ def _pursuit(
         return None if before and after and after.since > before.since else after
     if not ghost:
         return None
-    return (before or Pursuit(size=ghost, since=now, judged=now)).after(made, ghost)
-
-
-def _next_refresh(
-    pursuit: Pursuit, preferred: Method, made: Sequence[ActionRecord]
-) -> tuple[RefreshInventory]:
-    """The host makes one refresh for each key, so each that has ended gives the next its key."""
-    key = made[-1].finished_at.isoformat() if made else ""
-    return (RefreshInventory(method=pursuit.method(preferred), key=key),)
+    return (before or RefreshAttempts(size=ghost, since=now, judged=now)).after(made, ghost)
 
 
 def _report(
-    pursuit: Pursuit, requests: tuple[RefreshInventory, ...], now: datetime
+    attempts: RefreshAttempts, requests: tuple[RefreshInventory, ...], now: datetime
 ) -> Iterator[Result]:
-    overdue_at = pursuit.since + _TOO_LONG
-    if pursuit.residue is not None:
-        yield findings.ghost_beyond_help(pursuit.size, requests)
+    overdue_at = attempts.since + _TOO_LONG
+    if attempts.residue is not None:
+        yield findings.ghost_beyond_help(attempts.size, requests)
         return
-    yield findings.ghost(pursuit.size, requests, overdue=overdue_at <= now)
+    yield findings.ghost(attempts.size, requests, overdue=overdue_at <= now)
     if overdue_at > now:
         yield Wake(overdue_at)
 
@@ -124,13 +130,13 @@ def _refresh_on_suspicion(
 ) -> Iterator[Result]:
     """One refresh after a drop that the figures do not show, or two if annotating does nothing."""
     refused_at = next((bid.at for bid in reversed(cluster.bids) if bid.refusal), None)
-    times = [at for at in (dropped_at, refused_at) if at and refreshes.is_past(at, now)]
+    times = [at for at in (dropped_at, refused_at) if at and is_past(at, now)]
     if not times or (latest := max(times)) + _KEEP_DROP <= now:
         return
-    if refreshes.are_enough(since := refreshes.begun_since(made, latest)):
+    if are_enough(since := begun_since(made, latest)):
         return
     request = RefreshInventory(method="recreate" if since else method, key=latest.isoformat())
-    due = refreshes.next_unhurried(made, now)
+    due = next_unhurried(made, now)
     yield findings.reservation_dropped((request,) if due <= now else ())
     yield Wake(due if due > now else latest + _KEEP_DROP)
 

@@ -6,15 +6,14 @@ from contextlib import closing
 import pytest
 
 from akash_ext import Hold
-from akash_ext.actions.holds import change_hold
-from akash_ext.actions.jobs import HoldChange
+from akash_ext.actions.budgets import Deferred
+from akash_ext.actions.cordon.patch import HoldChange, change_hold
 from akash_ext.clock import system_time
-from akash_ext.config.schema import KubernetesConfig
-from akash_ext.decode.nodes import decode_node
+from akash_ext.config import KubernetesConfig
 from akash_ext.errors import Unavailable
 from akash_ext.kube.client import Kube
 from akash_ext.labels import HOLD
-from akash_ext.state.budgets import Deferred
+from akash_ext.sources.kubernetes.nodes import decode_node
 from tests.plugins.gpu_health import cluster
 
 
@@ -31,7 +30,7 @@ def seen(rig):
 
 def change(kube, node, step, kind="cordon"):
     hold = node.hold if step == "lift" else Hold(kind=kind, reason="bad", since=system_time())
-    return change_hold(kube, node, HoldChange(step=step, hold=hold), "bad", system_time())
+    return change_hold(kube, node, HoldChange(step, hold, "bad"), system_time())
 
 
 def test_what_people_do_meanwhile_is_respected(rig, kube):

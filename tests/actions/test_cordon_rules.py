@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from akash_ext import Cordon, Finding, Resources, Unavailable, hookimpl
-from akash_ext.actions.cordon_rules import cordon_limit
+from akash_ext.actions.cordon.rules import cordon_limit
 from akash_ext.labels import HOLD
 from akash_ext.testing import Replay, make_node, make_pod
 from tests.plugins.gpu_health.scene import waiting_pod

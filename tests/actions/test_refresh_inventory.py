@@ -3,7 +3,7 @@
 import pytest
 
 from akash_ext import Resources
-from akash_ext.actions.refresh import shows_a_push
+from akash_ext.actions.refresh_inventory import shows_a_push
 from akash_ext.testing import make_inventory, make_node, make_status
 
 INVENTORY, ALL = make_inventory([make_node()]), Resources(cpu=1000, gpu=8)

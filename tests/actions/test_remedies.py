@@ -14,7 +14,7 @@ from akash_ext import (
     RestartInventory,
     hookimpl,
 )
-from akash_ext.state.budgets import Budget, Budgets, Deferred, Slot
+from akash_ext.actions.budgets import Budget, Budgets, Deferred, Slot
 from akash_ext.testing import START, Replay, make_node, make_pod
 from tests.host.support import ALL_ACTIONS, Saying, finding, kinds, nudge, say
 

@@ -8,7 +8,7 @@ from akash_ext.agent.cards import FORGET_ABSENT_AFTER, MAX_CARDS, Cards
 from akash_ext.agent.checkpoint import Checkpoint
 from akash_ext.agent.memory import Memory
 from akash_ext.agent.sysfs import ListedCard, PciBus
-from akash_ext.decode.kernel_events import EventFold
+from akash_ext.sources.gpus.events import EventFold
 from tests.agent import machine
 from tests.agent.machine import A, B, C, uuid
 

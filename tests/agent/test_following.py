@@ -15,7 +15,7 @@ from akash_ext.agent import clock
 from akash_ext.agent.log_follower import LogFollower
 from akash_ext.agent.memory import Memory
 from akash_ext.agent.observations import Observations
-from akash_ext.config.schema import AgentConfig
+from akash_ext.config import AgentConfig
 from tests.agent.machine import A, B, events, xid
 from tests.rig.waiting import eventually
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from akash_ext.agent.memory import MEMORY
-from akash_ext.decode.agent_report import REPORT, decode_heartbeat
+from akash_ext.sources.gpus.agent_report import REPORT, decode_heartbeat
 from tests.agent import machine
 from tests.agent.machine import A, B, events, presence, uuid, xid
 from tests.rig import objects

@@ -9,7 +9,7 @@ import pytest
 
 from akash_ext import GpuCard
 from akash_ext.agent.probes import ProbeResult, Probes
-from akash_ext.config.schema import AgentConfig
+from akash_ext.config import AgentConfig
 from tests.agent.machine import A, B, smi_rows, uuid, write_program
 from tests.rig.waiting import eventually
 

@@ -7,8 +7,8 @@ import pytest
 
 from akash_ext.agent.service import Agent
 from akash_ext.agent.sysfs import ListedCard, PciBus
-from akash_ext.config.loader import load_config
-from akash_ext.decode.agent_report import decode_heartbeat
+from akash_ext.config_reader import load_config
+from akash_ext.sources.gpus.agent_report import decode_heartbeat
 from tests.agent.machine import A, B, events, presence, xid
 from tests.rig.waiting import eventually
 

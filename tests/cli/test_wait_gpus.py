@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from akash_ext.state.shelf import Document
+from akash_ext.kube.configmaps import Document
 from tests.agent.machine import A, add_device
 from tests.rig import Product, eventually, free_port, objects, program
 from tests.rig.product import EXECUTABLE

@@ -5,7 +5,7 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from akash_ext import Config, ConfigError, Host, load_config
-from akash_ext.config.schema import ConfigFile
+from akash_ext.config import ConfigFile
 from akash_ext_gpu_health import GpuHealth
 from akash_ext_inventory_gate import InventoryGate
 from akash_ext_pod_status import PodStatus

@@ -103,7 +103,7 @@ def test_a_healthy_cluster_fires_nothing_and_each_trouble_its_alert(rig, prometh
 
 
 def test_a_stuck_loop_fires_its_alert(desk, prometheus):
-    desk.runtime.last_turn -= 1000
+    desk.loop.last_turn -= 1000
     prometheus.scrape(desk.url)
 
     eventually(lambda: list(prometheus.firing()), equals=["LoopStuck"])

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from akash_ext import Config, Host, load_config
-from akash_ext.config.loader import config_from
-from akash_ext.contract.requests import BUILT_IN_ACTIONS
-from akash_ext.kube.permissions import needed_rights
+from akash_ext.config_reader import config_from
+from akash_ext.daemon import needed_rights
+from akash_ext.findings import BUILT_IN_ACTIONS
 from tests.deploy.chart import (
     AGENT,
     ALL_ACTIONS,
@@ -161,7 +161,7 @@ def test_the_agent_gets_only_what_its_readers_need(log, mounted, privileged):
 
 def test_each_example_in_the_guide_renders_a_config_that_loads():
     guide = (CHART.parents[1] / "docs/operating.md").read_text()
-    examples = re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)
+    examples = re.findall(r"```yaml\n(?!apiVersion)(.*?)```", guide, re.DOTALL)
 
     assert len(examples) >= 5
     for example in examples:

@@ -74,15 +74,15 @@ def test_a_stepped_clock_refills_no_budget_and_shortens_no_wait(scene):
     host = Host(load_config(rig.product(config).config_file), plugins={"labelled": labelled})
     host._clock = lambda: datetime.now(UTC) + step[0]
     with host:
-        runtime = host._service.runtime
+        daemon = host._daemon
         scene.record_an_exit()
         scene.spend_the_restart()
 
         def escalations():
-            incidents = runtime.engine.open_incidents
+            incidents = daemon.loop.tracker.open_incidents
             return [each.escalation for each in incidents if each.finding.code == "asked"]
 
-        eventually(lambda: runtime.journal.actions)
+        eventually(lambda: daemon.journal.actions)
         step[0] = timedelta(days=2)
         consistently(escalations, seconds=2, equals=[None])
         ask(rig, "node1", "restart-2")
@@ -92,6 +92,6 @@ def test_a_stepped_clock_refills_no_budget_and_shortens_no_wait(scene):
         crash(rig, scene.lease, 102)
         wait_until_stored(rig, scene.lease, [101, 102])
         eventually(lambda: len(scene.exit_events(102)), equals=1)
-        assert not runtime.stuck
+        assert not daemon.backend.status().stuck
     assert len(scene.exit_events(101)) == 1
     assert len(operator_deletions(rig)) == 1

@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 from akash_ext import Unavailable
-from akash_ext.config.schema import KubernetesConfig
+from akash_ext.config import KubernetesConfig
 from akash_ext.kube.client import Kube
 from tests.host.support import crash, install, only, wait_until_stored
 from tests.rig import eventually

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 
 from akash_ext import Finding, hookimpl
-from akash_ext.state.records import LeaseHistory
-from akash_ext.state.shelf import Document
+from akash_ext.kube.configmaps import Document
+from akash_ext.sources.history import LeaseHistory
 from tests.rig import eventually, objects
 
 BUILT_INS = ("gpu-health", "inventory-gate", "reservation-release", "pod-status", "notify")

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from akash_ext.config.schema import KubernetesConfig
+from akash_ext.config import KubernetesConfig
 from akash_ext.kube import watch
 from akash_ext.kube.api import PODS
 from akash_ext.kube.client import Kube
@@ -151,6 +151,20 @@ def test_pause_holds_every_action_across_a_restart_until_resume(rig):
 
     assert product.command("resume").returncode == 0
     eventually(lambda: rig.is_cordoned("node2") and rig.lease_events(lease, "web"))
+
+
+def test_cleanup_takes_off_our_taint_although_its_record_is_gone(rig):
+    rig.add_node("node1", gpus=8)
+    theirs = {"key": "theirs", "effect": "NoSchedule"}
+    ours = {"key": "akash-ext.io/hold", "effect": "NoSchedule"}
+    rig.api.patch(rig.node("node1"), {"spec": {"taints": [theirs, ours]}})
+    product = rig.product()
+
+    assert "taint on node node1" in product.command("cleanup", "--dry-run").stdout
+    assert product.command("cleanup").returncode == 0
+
+    assert rig.node("node1")["spec"]["taints"] == [theirs]
+    assert "left nothing" in product.command("cleanup").stdout
 
 
 def test_cleanup_removes_what_we_left_and_nothing_else(rig):

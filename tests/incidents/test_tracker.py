@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from akash_ext import ProviderStatus, Remember, Wake, hookimpl
+from akash_ext import ProviderStatus, RefreshInventory, Remember, Wake, hookimpl
 from akash_ext.testing import START, Replay, make_inventory, make_node, make_pod, make_status
 from tests.host.support import Saying, finding, kinds, nudge, say
 
@@ -197,3 +197,12 @@ def test_a_source_that_fails_in_mid_turn_closes_nothing():
     plugin.meanwhile = provider_goes_empty
     replay.change_node("node1", boot_id="boot-2")
     assert kinds(replay) == ["opened"]
+
+
+def test_a_change_says_whether_a_person_is_needed():
+    replay = Replay({"test": (plugin := Saying(finding(severity="warning")))})
+    say(replay, plugin, finding(severity="critical"))
+    say(replay, plugin, finding(severity="critical", remedies=(RefreshInventory(),)))
+    replay.advance(60)
+    told = [(change.kind, change.needs_person) for change in replay.changes]
+    assert told == [("opened", False), ("escalated", False), ("escalated", True)]

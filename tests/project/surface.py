@@ -10,12 +10,12 @@ import msgspec
 
 import akash_ext
 import akash_ext.testing
+from akash_ext import hookspecs
 from akash_ext.cli import main
-from akash_ext.config.schema import ConfigFile
-from akash_ext.contract import hookspecs
-from akash_ext.contract.cluster import SOURCES
-from akash_ext.contract.requests import BUILT_IN_ACTIONS
-from akash_ext.hooks.plugin import HOOKS
+from akash_ext.config import ConfigFile
+from akash_ext.findings import BUILT_IN_ACTIONS
+from akash_ext.hookspecs import HOOKS
+from akash_ext.sources.readers import SOURCES
 
 from .sources import finding_codes
 

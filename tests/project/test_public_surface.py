@@ -7,9 +7,9 @@ import msgspec
 
 from akash_ext import load_config
 from akash_ext.clock import system_time
-from akash_ext.runtime.runtime import Runtime
-from akash_ext.web.operator import operator_listener
-from akash_ext.web.tenant import tenant_listener
+from akash_ext.daemon import Daemon
+from akash_ext.web.operator.listener import operator_listener
+from akash_ext.web.tenant.listener import tenant_listener
 from tests.host.support import crash
 from tests.rig import Product, eventually, free_port
 
@@ -31,10 +31,13 @@ def test_names_signatures_commands_settings_and_codes():
 
 def test_routes(tmp_path):
     product = Product(tmp_path, {"http": {"tenant_listen": f"127.0.0.1:{free_port()}"}})
-    runtime = Runtime(load_config(product.config_file), {}, system_time, dry_run=True)
+    backend = Daemon(load_config(product.config_file), [], system_time, dry_run=True).backend
+    listeners = {
+        "operator": operator_listener(backend),
+        "tenant": tenant_listener(backend.config.http, backend.world, backend.has_started),
+    }
     found = []
-    for name, make in (("operator", operator_listener), ("tenant", tenant_listener)):
-        listener = make(runtime)
+    for name, listener in listeners.items():
         listener.close()
         app = listener.server.config.app
         while not hasattr(app, "routes"):

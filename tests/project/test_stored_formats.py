@@ -12,13 +12,13 @@ import msgspec
 import pytest
 
 from akash_ext import Hold
+from akash_ext.actions.budgets import Spending
 from akash_ext.agent.memory import MEMORY, Memory
-from akash_ext.decode.agent_report import REPORT, StoredReport
+from akash_ext.kube.configmaps import FORMAT, Document
+from akash_ext.kube.control import Control
 from akash_ext.labels import HOLD
-from akash_ext.state.budgets import Ledger
-from akash_ext.state.control import Control
-from akash_ext.state.records import SHAPES
-from akash_ext.state.shelf import FORMAT, Document
+from akash_ext.loop import SHAPES
+from akash_ext.sources.gpus.agent_report import REPORT, StoredReport
 from tests.host.support import ALL_ACTIONS
 from tests.rig import eventually, objects
 
@@ -41,7 +41,7 @@ def records(cluster):
             for key, value in document.content(dict).items():
                 yield value, SHAPES[key.partition("/")[0]]
         else:
-            yield document.content(dict), {"budgets": Ledger, "control": Control}[document.role]
+            yield document.content(dict), {"budgets": Spending, "control": Control}[document.role]
 
 
 def is_within(old, new):
@@ -59,7 +59,7 @@ def test_every_record_is_read_without_loss(number):
         read = msgspec.json.decode(json.dumps(value), type=shape)
         assert is_within(value, json.loads(msgspec.json.encode(read))), value
         shapes.append(shape)
-    assert set(shapes) == {*SHAPES.values(), Hold, StoredReport, Memory, Ledger, Control}
+    assert set(shapes) == {*SHAPES.values(), Hold, StoredReport, Memory, Spending, Control}
 
 
 @formats

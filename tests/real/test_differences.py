@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from tests.plugins.gpu_health.cluster import dead_pods
 from tests.real.test_incidents import MEND, offers, stays_at
 from tests.rig import consistently, eventually, objects
 
@@ -39,7 +38,7 @@ def test_deleting_small_pods_leaves_the_cpu_count_right(rig, release, start_prov
     provider.restart_operator()
     leave_dead_pods()
     rig.start_product(MEND)
-    eventually(lambda: dead_pods(rig), equals=[])
+    eventually(lambda: rig.pods(lease, phase="Failed"), equals=[])
     eventually(lambda: provider.available("cpu"), equals=12_000)
     consistently(lambda: cpu_in_use(provider), 2, equals="20")
     assert provider.operator.starts == 2

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from akash_ext import Resources
-from akash_ext.decode.order_ledger import Ledger
-from akash_ext.decode.provider_lines import parse_line
+from akash_ext.sources.provider.log_lines import parse_line
+from akash_ext.sources.provider.orders import OrderLedger
 from tests.cli.command import akash_ext
 from tests.records import story
 
@@ -49,7 +49,7 @@ def test_the_log_gives_each_orders_outcome(version):
 
 
 def test_the_log_shows_each_ghost_come_and_go(version):
-    ledger, dropped = Ledger(), []
+    ledger, dropped = OrderLedger(), []
     for line in filter(None, map(parse_line, story.recorded_log(version).splitlines())):
         ledger.note(line)
         if [ledger.dropped] != dropped[-1:]:

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from akash_ext import GpuEvent
-from akash_ext.decode.kernel_events import EVENTS_PER_POOL
-from akash_ext.decode.kernel_log import looks_like_kernel_log, read_kernel_log
+from akash_ext.sources.gpus.events import MAX_EVENTS, looks_like_kernel_log, read_kernel_log
 from tests.agent.machine import A, xid
 
 settings_for_busy_machines = settings(deadline=None, database=None)
@@ -201,7 +200,14 @@ def test_no_flood_pushes_out_a_serious_event():
     flood += [f"nvidia-nvswitch0: SXid (PCI:{A}.0): {n}, Fatal, Link 1" for n in range(999)]
     events = read(xid(79), xid(48), *flood, xid(95), *flood)
     assert {event.code for event in events if event.kind == "xid"} >= {48, 79, 95}
-    assert len(events) == 2 * EVENTS_PER_POOL + 3
+    assert len(events) == MAX_EVENTS
+
+
+def test_a_flood_of_every_code_leaves_each_code_its_latest_card():
+    flood = [xid(code, f"{card:04x}:01:00") for card in range(16) for code in range(1, 200)]
+    events = read(xid(201), *flood)
+    assert {event.code for event in events} == {*range(1, 200), 201}
+    assert len(events) == MAX_EVENTS
 
 
 def test_memory_does_not_grow_with_the_log():
@@ -214,7 +220,7 @@ def test_memory_does_not_grow_with_the_log():
         finally:
             tracemalloc.stop()
 
-    assert peak(200) < 1.5 * peak(20)
+    assert peak(800) < 1.5 * peak(80)
 
 
 WORDS = ["Fatal", "Nonfatal", "\n", ", ", " ", "to 0x2 (R)", "NVRM: ", "Xid (", "): 79,", "\x01"]

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from akash_ext import GpuCard, GpuEvent
-from akash_ext.decode.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
+from akash_ext.sources.gpus.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
 from tests.agent.machine import A, B, smi_rows, uuid, xid
 
 NO_HANDLE = "Unable to determine the device handle for "

@@ -8,10 +8,11 @@ import pytest
 
 from akash_ext import Config, ProviderStatus
 from akash_ext.clock import system_time
-from akash_ext.config.schema import KubernetesConfig
+from akash_ext.config import KubernetesConfig
 from akash_ext.kube.client import Kube
-from akash_ext.sources.kubernetes import KubernetesSources
-from akash_ext.sources.provider_log import ProviderLogSource
+from akash_ext.sources.kubernetes.readers import NamespaceReader, NodeReader, PodReader
+from akash_ext.sources.provider.live_log import LiveLog
+from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World
 from akash_ext.threads import spawn
 from tests.plugins.reservation_release.test_wrapper import WRAPPER
@@ -25,10 +26,11 @@ def following(rig):
     """The log source and the watches that it rests on, in this process."""
     proxy, config, stop = rig.start_proxy(), Config(), threading.Event()
     kube = Kube(KubernetesConfig(kubeconfig=str(proxy.kubeconfig())))
-    world, drops = World(config, system_time), []
+    world, drops = World(config, system_time, SOURCES), []
     provider = SimpleNamespace(read_soon=lambda: drops.append(1))
-    log = ProviderLogSource(config.provider, kube, world, provider)
-    for follower in (log, *KubernetesSources(kube, config, world).watches):
+    log = LiveLog(config.provider, kube, world, provider)
+    readers = [kind(kube, config, world) for kind in (NamespaceReader, NodeReader, PodReader)]
+    for follower in (log, *readers):
         spawn("test", lambda follower=follower: follower.follow(stop))
     yield world, drops, proxy
     stop.set()
@@ -76,10 +78,10 @@ def test_the_log_is_followed_over_gaps_and_restarts(rig, following, version, mon
     assert ledger()[third.id] == ("closed", False)
 
     # As if its release had been lost in a rotation.
-    monkeypatch.setattr("akash_ext.sources.provider_log._SURELY_LISTED", timedelta(0))
+    monkeypatch.setattr("akash_ext.sources.provider.live_log._SURELY_LISTED", timedelta(0))
     world.update(status=ProviderStatus())
     world.set_source("provider", "ok")
-    world.take()
+    world.take_changes()
     provider.order(gpu=1)
     eventually(lambda: ledger()[fourth.id], equals=("closed", False))
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from akash_ext import InputError, OrderUnit, Resources
-from akash_ext.decode.price_script import decode_price_request
+from akash_ext.sources.provider.bids import decode_price_request
 
 
 def decode(*services):

@@ -9,9 +9,10 @@ import responses
 
 from akash_ext import Config, Unavailable
 from akash_ext.clock import system_time
-from akash_ext.config.schema import ProviderConfig
-from akash_ext.sources.provider import ProviderSource
-from akash_ext.sources.provider_http import MAX_REPLY_BYTES, ProviderHttp, status_endpoint
+from akash_ext.config import ProviderConfig
+from akash_ext.sources.provider.http import MAX_REPLY_BYTES, ProviderHttp, status_endpoint
+from akash_ext.sources.provider.poller import Poller
+from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World
 from tests.rig.certificates import self_signed
 from tests.rig.web import Server
@@ -36,9 +37,9 @@ def fetch(**settings):
 
 
 def polling():
-    world = World(Config(), system_time)
+    world = World(Config(), system_time, SOURCES)
     config = ProviderConfig(status_url=STATUS_URL, inventory_url=INVENTORY_URL)
-    return ProviderSource(config, IN_CLUSTER, world), world
+    return Poller(config, IN_CLUSTER, world), world
 
 
 @responses.activate

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from akash_ext import Resources
-from akash_ext.decode import provider_log
-from akash_ext.decode.provider_log import looks_like_provider_log, read_provider_log
+from akash_ext.sources.provider import saved_log as provider_log
+from akash_ext.sources.provider.saved_log import looks_like_provider_log, read_provider_log
 from tests.sources.provider_logs import ENDINGS, OWNER, RESOURCE, Log, busy_log
 
 A, B = f"{OWNER}/1/1/1", f"{OWNER}/2/1/1"
@@ -144,7 +144,9 @@ def test_skimming_finds_what_reading_every_line_does(monkeypatch, colour, lines_
     log.say("order closed", order=stuck)
     for number in range(700):
         log.decline(f"{OWNER}/{number}/1/1")
-    monkeypatch.setattr("akash_ext.decode.order_ledger.Ledger.__init__.__defaults__", (10**6,))
+    monkeypatch.setattr(
+        "akash_ext.sources.provider.orders.OrderLedger.__init__.__defaults__", (10**6,)
+    )
     every = set(read_provider_log(in_blocks(log.lines, lines_a_block)))
 
     monkeypatch.setattr(provider_log, "FULLY_READ_BYTES", 2**16)

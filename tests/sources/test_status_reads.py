@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from akash_ext.sources.read_allowance import ReadAllowance
+from akash_ext.sources.provider.poller import ReadAllowance
 from tests.rig import eventually, objects
 
 DAY = 86400

@@ -8,10 +8,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from akash_ext import hookimpl
 from akash_ext.clock import system_time
-from akash_ext.config.loader import config_from
+from akash_ext.config_reader import config_from
+from akash_ext.daemon import Daemon
 from akash_ext.hooks.loader import load_plugins
-from akash_ext.runtime.runtime import Runtime
-from akash_ext.web.operator import operator_listener
+from akash_ext.web.operator.listener import operator_listener
 from tests.rig import eventually, free_port
 
 
@@ -34,15 +34,17 @@ class Desk:
         tables = {"http": {"operator_listen": address}, "hooks": {"timeout_seconds": 60}}
         config = config_from(tables, "the test")
         loaded = load_plugins(config, {"script": self.script, **plugins}, installed_too=False)
-        self.runtime = Runtime(config, {p.name: p for p in loaded}, system_time, dry_run=True)
-        self.world = self.runtime.world
+        self.daemon = Daemon(config, loaded, system_time, dry_run=True)
+        self.world = self.daemon.world
         for name in self.world.sources:
             self.world.set_source(name, "ok")
-        self.listener = operator_listener(self.runtime)
+        self.listener = operator_listener(self.daemon.backend)
 
     def __enter__(self):
         self.listener.start()
-        self.runtime.turn()
+        self.daemon.renew_loop()
+        self.loop = self.daemon.loop
+        self.loop.turn()
         return self
 
     def __exit__(self, *_):
@@ -50,12 +52,12 @@ class Desk:
 
     def report(self, *findings):
         self.script.findings = findings
-        self.runtime.engine.judge.owe_everything()
+        self.loop.hooks.mark_all_due()
         wanted = {(f.code, f.node, f.namespace, f.key, f.message) for f in findings}
 
         def reported():
-            self.runtime.turn()
-            found = self.runtime.engine.tracker.open_findings("inventory_gate")
+            self.loop.turn()
+            found = self.loop.tracker.open_findings("inventory_gate")
             return {(f.code, f.node, f.namespace, f.key, f.message) for f in found} == wanted
 
         eventually(reported)

@@ -10,8 +10,8 @@ from starlette.applications import Starlette
 
 from akash_ext import Cluster, Order, hookimpl
 from akash_ext.testing import Replay
-from akash_ext.web import bid
 from akash_ext.web.listener import Listener
+from akash_ext.web.operator import bid
 from tests.rig import free_port
 
 ORDER = b'{"resources": []}'
@@ -20,13 +20,13 @@ ORDER = b'{"resources": []}'
 @pytest.fixture
 def endpoint():
     read_soon = threading.Event()
-    runtime = SimpleNamespace(
+    backend = SimpleNamespace(
         screen=lambda order: {"akash1alice": None, "akash1bob": "no"}[order.owner],
         world=SimpleNamespace(cluster=Cluster()),
-        sources=SimpleNamespace(provider=SimpleNamespace(read_soon=read_soon.set)),
+        read_status_soon=read_soon.set,
     )
     address = f"127.0.0.1:{free_port()}"
-    listener = Listener("a test", address, Starlette(routes=bid.routes(runtime)))
+    listener = Listener("a test", address, Starlette(routes=bid.routes(backend)))
     listener.start()
 
     def ask(owner, body=ORDER, **headers):
@@ -58,8 +58,8 @@ def test_no_trouble_is_a_refusal(endpoint, monkeypatch):
 
 
 def test_an_order_does_not_wait_behind_a_slow_one(monkeypatch):
-    monkeypatch.setattr("akash_ext.hooks.screen._PATIENCE_SECONDS", 60)
-    monkeypatch.setattr("akash_ext.engine.bids._QUEUE_SECONDS", 0.01)
+    monkeypatch.setattr("akash_ext.hooks.screen_bid._PATIENCE_SECONDS", 60)
+    monkeypatch.setattr("akash_ext.hooks.screen_bid._QUEUE_SECONDS", 0.01)
     asked, over = threading.Event(), threading.Event()
 
     class Slow:

@@ -12,7 +12,7 @@ from akash_ext import (
     hookimpl,
 )
 from akash_ext.testing import make_node, make_pod
-from akash_ext.web.metrics_counts import MAX_CODES
+from akash_ext.web.operator.counters import MAX_CODES
 from tests.rig import eventually
 from tests.web.desk import Desk, metric, samples
 
@@ -83,7 +83,7 @@ def test_two_hosts_in_one_process_count_apart(desk):
 
     with Desk(broken=Broken()) as other:
         desk.report(finding())
-        eventually(lambda: other.runtime.turn() or other.runtime.plugin_failures)
+        eventually(lambda: other.loop.turn() or other.loop.plugin_failures)
 
         assert metric(other, "finding_changes_total", code="trouble") == []
         assert metric(other, "plugin_up", plugin="broken") == [0]
@@ -93,12 +93,12 @@ def test_two_hosts_in_one_process_count_apart(desk):
 def test_health_and_heartbeat_follow_the_loop(desk):
     assert (desk.get("/healthz").status_code, desk.get("/readyz").status_code) == (200, 200)
 
-    desk.runtime.last_turn -= 1000
+    desk.loop.last_turn -= 1000
     assert desk.get("/healthz").status_code == 503
     assert time.time() - metric(desk, "heartbeat_timestamp_seconds")[0] > 999
 
     desk.world.set_source("kubernetes", "unknown", "no answer")
-    desk.runtime.turn()
+    desk.loop.turn()
     assert desk.get("/healthz").status_code == 200
     assert (desk.get("/readyz").status_code, desk.get("/readyz").text) == (503, "no answer\n")
 

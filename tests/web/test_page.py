@@ -14,8 +14,8 @@ from akash_ext import (
     ProviderStatus,
     RestartInventory,
 )
-from akash_ext.decode.objects import Namespace
-from akash_ext.state.control import Control, Pause
+from akash_ext.kube.control import Control, Pause
+from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.testing import START, make_exit, make_lease_id, make_node, make_pod
 
 HOSTILE = "\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}\u202e\x1b" + "W" * 200

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from akash_ext import AgentReport, ConfigError, Cordon, GpuCard, GpuEvent, Node, Resources
-from akash_ext.decode.nvidia_smi import read_nvidia_smi
+from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.testing import Replay, make_node, make_pod
 from akash_ext_gpu_health import GpuHealth, xid_table
 from akash_ext_inventory_gate import InventoryGate

@@ -13,7 +13,8 @@ from akash_ext import (
     Resources,
     hookimpl,
 )
-from akash_ext.testing import make_node, make_pod, make_status
+from akash_ext.testing import Replay, make_inventory, make_node, make_pod, make_status
+from akash_ext_inventory_gate import InventoryGate
 from tests.plugins.inventory_gate.replayed import Site, foreign_pod
 
 DAY = 86400
@@ -160,7 +161,8 @@ def test_ended_pods_that_are_not_tenants_are_reported_only_if_they_matter():
 class BrokenNode:
     @hookimpl
     def gpu_health(self, node):
-        return Finding(code="gpu-fault", severity="critical", message="lost", node=node.name)
+        about = {"node": node.name, "details": {"gpus_unsellable": True}}
+        return Finding(code="gpu-fault", severity="critical", message="lost", **about)
 
 
 def test_dead_pods_stay_on_a_broken_node_since_they_keep_it_from_being_sold():
@@ -289,3 +291,15 @@ def test_a_tenant_whose_small_pods_keep_dying_costs_24_recounts_a_day(millicores
         site.recount()
 
     assert site.cluster.nodes["node1"].dead_pods == 30 - deleted
+
+
+def test_advice_names_the_operator_as_it_is_configured():
+    config = {"provider": {"namespace": "akash", "inventory_name": "counter"}}
+    replay = Replay({"inventory-gate": InventoryGate}, allow=(), config=config)
+    behind = make_inventory([make_node(gpus=0)])
+    replay.put(make_node(), inventory=behind, status=ProviderStatus())
+    replay.advance(600)
+
+    advice = {finding.code: finding.advice for finding in replay.findings()}
+    assert "kubectl -n akash rollout restart deployment/counter." in advice["gpu-count-stale"]
+    assert "its connection to counter." in advice["nothing-offered"]

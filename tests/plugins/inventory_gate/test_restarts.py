@@ -19,7 +19,7 @@ def test_a_healthy_cluster_has_no_findings_and_nothing_due_for_days():
     site = Site(make_node(), make_node("cpu1", gpus=0))
     site.put(make_pod(gpus=8))
     site.recount()
-    assert (site._engine.next_due - site.now).days >= 1
+    assert (site._loop.next_due - site.now).days >= 1
     site.advance(30 * DAY)
     assert site.changes == site.actions == []
 

@@ -11,9 +11,9 @@ import pytest
 import responses
 
 from akash_ext import Change, ConfigError, Diagnosis, Finding, Host, Unavailable, hookimpl
-from akash_ext.config.loader import config_from
-from akash_ext.hooks import notifier
-from akash_ext.hooks.plugin import Plugin
+from akash_ext.config_reader import config_from
+from akash_ext.hooks import notify as notifier
+from akash_ext.hooks.loader import Plugin
 from akash_ext.testing import START
 from akash_ext_notify import Notify, destination
 from tests.rig import Product, eventually, free_port
@@ -24,12 +24,20 @@ HOSTILE = (
 )
 
 
-def change(kind="opened", *, after=0, severity="critical", reason=None, **fields):
+def change(
+    kind="opened", *, after=0, severity="critical", reason=None, needs_person=False, **fields
+):
     fields = {"code": "gpu-fault", "node": "node1", "message": "A GPU is lost."} | fields
     finding = Finding(severity=severity, plugin="test", **fields)
     at = START + timedelta(seconds=after)
     return Change(
-        kind=kind, finding=finding, at=at, opened_at=START, severity=severity, reason=reason
+        kind=kind,
+        finding=finding,
+        at=at,
+        opened_at=START,
+        severity=severity,
+        reason=reason,
+        needs_person=needs_person or finding.escalate,
     )
 
 
@@ -55,7 +63,13 @@ def test_an_incident_is_told_when_it_opens_escalates_and_ends(webhook):
     tell(
         Notify(urls=(webhook.url,)),
         change(**fields),
-        change("escalated", after=60, reason="it is still there after cordon", **fields),
+        change(
+            "escalated",
+            after=60,
+            reason="it is still there after cordon",
+            needs_person=True,
+            **fields,
+        ),
         change("closed", after=600, **fields),
     )
 
@@ -89,7 +103,7 @@ def test_a_rise_in_severity_does_not_use_up_the_call_for_a_person(webhook):
         change(severity="info"),
         change("escalated", after=1, severity="warning", reason="it has become warning"),
         change("escalated", after=2, reason="it has become critical"),
-        change("escalated", after=3, reason="it is still there after cordon"),
+        change("escalated", after=3, reason="it is still there after cordon", needs_person=True),
     )
 
     assert [title.split()[1] for title in webhook.titles] == ["WARNING:", *["ESCALATED"] * 2]
@@ -99,7 +113,8 @@ def test_a_storm_over_many_leases_is_one_incident(webhook):
     plugin, leases = Notify(urls=(webhook.url,)), range(500)
     for kind, reason in (("opened", None), ("escalated", "why"), ("closed", None)):
         assert "RESOLVED" not in "".join(webhook.titles)
-        tell(plugin, *(change(kind, after=n, reason=reason, namespace=f"l{n}") for n in leases))
+        said = {"reason": reason, "needs_person": bool(reason)}
+        tell(plugin, *(change(kind, after=n, namespace=f"l{n}", **said) for n in leases))
 
     assert len(webhook.messages) == 3
     assert "499 more" in webhook.messages[-1]["message"]

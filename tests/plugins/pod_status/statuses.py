@@ -4,7 +4,7 @@ import json
 from datetime import timedelta
 
 from akash_ext import PublishEvent
-from akash_ext.decode.pods import decode_pod
+from akash_ext.sources.kubernetes.pods import decode_pod
 from akash_ext.testing import START, Replay, make_node
 from akash_ext_pod_status import PodStatus
 

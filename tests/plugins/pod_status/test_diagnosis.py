@@ -1,7 +1,7 @@
 import pytest
 
 from akash_ext import Diagnosis, Finding, hookimpl
-from akash_ext.state.records import SHAPES
+from akash_ext.loop import SHAPES
 from tests.plugins.pod_status.statuses import (
     SECRET,
     container,

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from akash_ext import ConfigError, PublishEvent
-from akash_ext.actions.events import MAX_NOTE_BYTES
+from akash_ext.actions.publish_event import MAX_NOTE_BYTES
 from akash_ext.testing import START, Replay, make_pod
 from akash_ext_pod_status import PodStatus
 from tests.plugins.pod_status.statuses import (

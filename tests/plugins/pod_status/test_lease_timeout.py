@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from akash_ext.decode.provider_workload import decode_provider_workload
+from akash_ext.sources.provider.workload import decode_provider_workload
 from tests.rig import eventually, objects
 
 UNKNOWN = "after 8 minutes to 24 hours, depending on its settings"

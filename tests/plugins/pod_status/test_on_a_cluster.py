@@ -3,9 +3,9 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from akash_ext import PublishEvent
-from akash_ext.actions.events import publish_event
+from akash_ext.actions.publish_event import publish_event
 from akash_ext.clock import system_time
-from akash_ext.config.schema import KubernetesConfig
+from akash_ext.config import KubernetesConfig
 from akash_ext.kube.client import Kube
 from tests.rig import CANARY, Lease, consistently, eventually, objects
 

@@ -19,10 +19,15 @@ from akash_ext import (
     Resources,
     hookimpl,
 )
-from akash_ext.config.loader import config_from
+from akash_ext.config_reader import config_from
 from akash_ext.hooks.loader import load_plugins
-from akash_ext.hooks.screen import Screen
-from akash_ext.sources.open_bids import OpenBids
+from akash_ext.hooks.screen_bid import BidScreen
+from akash_ext.incidents.memory import Memories
+from akash_ext.incidents.tracker import Tracker
+from akash_ext.kube.store import Store
+from akash_ext.loop import SHAPES
+from akash_ext.sources.provider.bids import OpenBids
+from akash_ext.sources.world import World
 from akash_ext.testing import (
     START,
     Replay,
@@ -195,11 +200,15 @@ def test_a_plugin_that_fails_refuses_nothing_and_silences_no_other(mistake):
             return mistakes.get(mistake, lambda: True)()
 
     given = {"broken": Broken(), "lists": ReservationRelease(deny=frozenset([BOB]))}
-    screen = Screen(load_plugins(config_from({}, "a test"), given, installed_too=False))
+    config, store = config_from({}, "a test"), Store(SHAPES)
+    plugins, world = (
+        load_plugins(config, given, installed_too=False),
+        World(config, lambda: START, ()),
+    )
+    screen = BidScreen(plugins, world, Tracker(store, print), Memories(store))
 
     def ask(owner):
-        facts = {"order": order(owner), "cluster": Cluster(), "memory": {}, "now": START}
-        return screen.refusal(lambda plugin: facts)
+        return screen.refusal(order(owner))
 
     try:
         assert (ask(ALICE), ask(BOB)) == (None, "the owner is on the deny list")

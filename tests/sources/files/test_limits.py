@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from akash_ext.files.limits import DOCUMENTS, MIB
+from akash_ext.sources.files.limits import DOCUMENTS, MIB
 from tests.cli.command import akash_ext
 from tests.sources.files.inputs import QUIET_LINE, XID_79
 
@@ -54,7 +54,7 @@ def test_a_bomb_is_refused_in_one_line(save, bomb):
 
 
 def test_json_has_a_size_limit(check, monkeypatch):
-    monkeypatch.setattr("akash_ext.files.reading.JSON_BYTES", 2 * MIB)
+    monkeypatch.setattr("akash_ext.sources.files.reading.JSON_BYTES", 2 * MIB)
     with pytest.raises(ValueError, match="larger than 2 MiB, the limit for JSON"):
         check('{"items": [' + " " * 2 * MIB + "]}")
 

@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from akash_ext import InputError
-from akash_ext.files.limits import BLOCK_BYTES
-from akash_ext.files.yaml_documents import split_yaml
+from akash_ext.sources.files.limits import BLOCK_BYTES
+from akash_ext.sources.files.yaml import split_yaml
 from tests.sources.files.inputs import (
     EVERY_KIND,
     INVENTORY,
@@ -64,6 +64,7 @@ FORMS = {
     "blank-lines": lambda text: f"\n\n{text}\n\n",
     "no-break-spaces": lambda text: text.replace("  ", "\xa0 "),
     "invalid-utf-8": lambda text: b"$ caf\xe9\n" + text.encode().replace(b"CANARY", b"\xff\xfe"),
+    "nuls-after-a-rotation": lambda text: "\0" * 4001 + text,
     "nuls-after-a-crash": lambda text: text + "\0" * 4000,
 }
 

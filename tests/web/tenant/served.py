@@ -2,9 +2,9 @@
 
 import requests
 
-from akash_ext.config.schema import HttpConfig
+from akash_ext.config import HttpConfig
 from akash_ext.testing import make_lease_id, make_pod
-from akash_ext.web.tenant import listen
+from akash_ext.web.tenant.listener import tenant_listener
 from tests.plugins.pod_status.statuses import start
 from tests.rig import free_port
 from tests.rig.objects import PROVIDER
@@ -27,7 +27,7 @@ class Served:
         self.replay.put(make_pod("web-0"), make_pod("db-0"))
         config = HttpConfig(tenant_listen="{}:{}".format(*self.address), **http)
         self.url = f"{'https' if config.tenant_cert_file else 'http'}://{config.tenant_listen}"
-        self._listener = listen(config, self.replay._world, lambda: self.started)
+        self._listener = tenant_listener(config, self.replay._world, lambda: self.started)
         self._listener.start()
 
     def close(self):

@@ -6,9 +6,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from akash_ext import ConfigError
-from akash_ext.config.loader import config_from
+from akash_ext.config_reader import config_from
 from akash_ext.testing import START
-from akash_ext.web.tenant_limits import ImpatientProtocol, RateLimit
+from akash_ext.web.tenant.limits import ImpatientProtocol, RateLimit
 from tests.rig import eventually
 from tests.rig.certificates import self_signed
 from tests.web.tenant.served import PODS, fetch
@@ -93,7 +93,7 @@ def test_an_openssl_without_ripemd160_is_named_at_the_start(serve, monkeypatch):
         raise ValueError(f"unsupported hash type {name}")
 
     wallet = Wallet()
-    monkeypatch.setattr("tests.tenant.served.Wallet", lambda: wallet)
+    monkeypatch.setattr("tests.web.tenant.served.Wallet", lambda: wallet)
     monkeypatch.setattr(hashlib, "new", lacking)
     with pytest.raises(ConfigError, match=r"tenant_listen: .* no RIPEMD-160"):
         serve()

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from akash_ext.testing import START
-from akash_ext.tokens.verifier import BadToken, verify
+from akash_ext.web.tenant.tokens import BadToken, verify
 from tests.rig.objects import PROVIDER
 from tests.web.tenant.wallet import ORDER, Wallet, at_provider, encoded, granular
 

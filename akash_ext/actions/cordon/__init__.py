@@ -1,0 +1,1 @@
+"""Our cordons and taints. They are a state to hold, so they have a reconciler of their own."""

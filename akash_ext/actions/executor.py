@@ -1,0 +1,167 @@
+"""Running jobs off the loop, one at a time in each lane, and recording what came of them."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+
+from akash_ext.actions.budgets import Deferred
+from akash_ext.actions.guard import Guard
+from akash_ext.actions.job import AnyJob, Refusal, digest
+from akash_ext.errors import Unavailable
+from akash_ext.findings import ActionRecord, ActionResult, Outcome
+from akash_ext.incidents.journal import Journal
+from akash_ext.incidents.tracker import Incident, Progress
+from akash_ext.sources.world import World
+from akash_ext.text import describe_crash
+from akash_ext.threads import spawn
+
+# Every job that is not pooled gets a thread of its own.
+_POOL_THREADS = 4
+_TOLD_PER_FINDING = 256
+
+
+@dataclass
+class Run:
+    job: AnyJob
+    findings: list[str]
+    sources: frozenset[str]
+    started_at: datetime
+    on_finish: Callable[["Run", datetime], None] | None = None
+    """Called on the loop."""
+    askers: list[tuple[Incident, str]] = field(default_factory=list)
+    """Whose progress it is, and under which key."""
+    finished_at: datetime = field(init=False)
+    result: Outcome | BaseException = field(init=False)
+
+    def progress_after(self, before: Progress | None) -> Progress:
+        failures, at = before.failures if before else 0, self.finished_at
+        if isinstance(self.result, Deferred):
+            return Progress(result="held", at=at + self.result.wait, failures=failures)
+        if isinstance(self.result, BaseException):
+            return Progress(result="failed", at=at, failures=failures + 1)
+        return Progress(result=self.result, at=at, digest=digest(self.job.request))
+
+
+class Executor:
+    def __init__(self, guard: Guard, world: World, journal: Journal) -> None:
+        self.guard = guard
+        self._world = world
+        self._journal = journal
+        self._running: dict[str, Run] = {}
+        self._starting: list[Run] = []
+        self._finished: deque[Run] = deque()
+        self._pooled: queue.SimpleQueue[Run] = queue.SimpleQueue()
+        self._pool_threads = 0
+        self._lock = threading.Lock()
+        self._told: dict[str, dict[str, str]] = {}
+
+    def refusal(self, job: AnyJob, findings: list[str], now: datetime) -> Refusal | None:
+        """The guard's, put on record."""
+        refusal = self.guard.refusal(job)
+        if refusal and not refusal.quiet:
+            self.held_back(job, findings, refusal.reason, now)
+        return refusal
+
+    def held_back(self, job: AnyJob, findings: list[str], reason: str, now: datetime) -> None:
+        self._record_once(Run(job, findings, frozenset(), now), "held", reason, now)
+
+    def forget(self, finding: str) -> None:
+        self._told.pop(finding, None)
+
+    def in_lane(self, lane: str) -> Run | None:
+        return self._running.get(lane)
+
+    def add(self, run: Run) -> None:
+        """Take the lane. The job waits for `start`, so that its state can be staged first."""
+        self._running[run.job.lane] = run
+        self._starting.append(run)
+
+    def start(self, *, wait: bool) -> None:
+        starting, self._starting = self._starting, []
+        for run in starting:
+            if wait:
+                self._execute(run)
+            elif run.job.pooled:
+                self._add_to_pool(run)
+            else:
+                spawn(run.job.action, partial(self._execute, run))
+
+    def collect_outcomes(self, now: datetime) -> None:
+        """Record the runs that have finished, and tell whoever started them."""
+        finished = [self._finished.popleft() for _ in range(len(self._finished))]
+        for run in finished:
+            del self._running[run.job.lane]
+            self._record_result(run)
+            if run.on_finish:
+                run.on_finish(run, now)
+        self._world.update(actions=self._journal.actions)
+
+    def _add_to_pool(self, run: Run) -> None:
+        with self._lock:
+            self._pooled.put(run)
+            if self._pool_threads < _POOL_THREADS:
+                self._pool_threads += 1
+                spawn("pool", self._drain_pool)
+
+    def _drain_pool(self) -> None:
+        while True:
+            with self._lock:
+                if self._pooled.empty():
+                    self._pool_threads -= 1
+                    return
+                run = self._pooled.get()
+            self._execute(run)
+
+    def _execute(self, run: Run) -> None:
+        try:
+            run.result = self.guard.run(run.job, run.sources)
+        except BaseException as error:
+            run.result = error
+        run.finished_at = self._world.clock()
+        self._finished.append(run)
+        self._world.changed.set()
+
+    def _record_result(self, run: Run) -> None:
+        result, at = run.result, run.finished_at
+        if isinstance(result, Deferred):
+            self._record_once(run, "held", str(result), at)
+        elif isinstance(result, BaseException):
+            cause = str(result) if isinstance(result, Unavailable) else describe_crash(result)
+            self._record_once(run, "failed", cause, at)
+        else:
+            for finding in run.findings:
+                self._told.get(finding, {}).pop(run.job.key, None)
+            self._record(run, result, None, at)
+
+    def _record_once(self, run: Run, result: ActionResult, detail: str, at: datetime) -> None:
+        """The same refusal or error, retry after retry, is news only the first time."""
+        told = self._told.setdefault(run.findings[0] if run.findings else "", {})
+        if told.get(run.job.key) != detail:
+            told[run.job.key] = detail
+            self._record(run, result, detail, at)
+            if len(told) > _TOLD_PER_FINDING:
+                del told[next(iter(told))]
+
+    def _record(self, run: Run, result: ActionResult, detail: str | None, at: datetime) -> None:
+        record = ActionRecord(
+            action=run.job.action,
+            summary=run.job.summary,
+            result=result,
+            started_at=run.started_at,
+            finished_at=at,
+            request=run.job.request,
+            findings=tuple(run.findings),
+            detail=detail,
+        )
+        self._journal.note_action(record)
+
+
+def retry_at(progress: Progress) -> datetime:
+    """For a job that was held or has failed."""
+    if progress.result == "held":
+        return progress.at
+    return progress.at + timedelta(seconds=min(30, 2 ** min(progress.failures, 10) / 4))

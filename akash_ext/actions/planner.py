@@ -1,0 +1,165 @@
+"""Deciding which of each open finding's requests and remedies is due. Cordons have their own."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from akash_ext.actions.budgets import Deferred
+from akash_ext.actions.catalog import JOBS
+from akash_ext.actions.executor import Executor, Run, retry_at
+from akash_ext.actions.job import AnyJob, Context
+from akash_ext.clock import Timers, earliest
+from akash_ext.findings import Cordon, Finding, Request
+from akash_ext.incidents.tracker import Incident, Progress, Tracker
+
+_REMEDY = "remedy "
+_REMEDIES_REMEMBERED = 64
+_FAILURES_PER_REMEDY = 5
+_AFTER_FAILURES = timedelta(minutes=5)
+_LOOK_AGAIN = timedelta(seconds=2)
+
+
+class Planner:
+    def __init__(self, context: Context, tracker: Tracker, executor: Executor) -> None:
+        self.timers: Timers[str] = Timers()
+        self._context = context
+        self._tracker = tracker
+        self._executor = executor
+        self._queued: dict[str, dict[str, None]] = defaultdict(dict)
+        self._circumstances: object = None
+
+    def plan(self, changed: set[str], now: datetime) -> None:
+        """Hand the executor whatever is due for the incidents with these ids, or by the clock."""
+        if (circumstances := self._executor.guard.circumstances) != self._circumstances:
+            self._circumstances = circumstances
+            changed = changed | self._tracker.current
+        for id in dict.fromkeys((*self.timers.take_due(now), *sorted(changed))):
+            if id in self._tracker.current:
+                incident = self._tracker.incidents[id]
+                due = (self._pursue_requests(incident, now), self._pursue_remedies(incident, now))
+                self.timers.set(id, earliest(*due))
+            else:
+                self.timers.set(id, None)
+                if id not in self._tracker.incidents:
+                    self._executor.forget(id)
+
+    def _pursue_requests(self, incident: Incident, now: datetime) -> datetime | None:
+        finding = incident.finding
+        jobs = (self._job(finding, r) for r in finding.requests if not isinstance(r, Cordon))
+        asked = {job.request_key: job for job in jobs}
+        self._prune(incident, asked)
+        next_due = None
+        for key, job in asked.items():
+            due = _request_due(job, incident.progress.get(key), now)
+            if due and due <= now:
+                due = self._offer(incident, key, job, now)
+            next_due = earliest(next_due, due)
+        return next_due
+
+    def _pursue_remedies(self, incident: Incident, now: datetime) -> datetime | None:
+        finding, tried = incident.finding, []
+        for job in (self._job(finding, remedy) for remedy in finding.remedies):
+            key, running = _REMEDY + job.request_key, self._executor.in_lane(job.lane)
+            if running and finding.id in running.findings:
+                return None
+            due = _remedy_due(job, incident.progress.get(key), now)
+            if due is None:
+                failed = incident.progress[key].result == "failed"
+                tried.append(f"{job.action} (which failed)" if failed else job.action)
+            elif due > now:
+                return due
+            elif not (refusal := self._executor.refusal(job, [finding.id], now)):
+                return self._offer(incident, key, job, now)
+            elif not refusal.lasting:
+                return now + _LOOK_AGAIN
+        if tried:
+            names = ", ".join(dict.fromkeys(tried))
+            self._tracker.escalate(incident, f"it is still there after {names}", now)
+            if any(progress.failures for progress in incident.progress.values()):
+                return now + _AFTER_FAILURES
+        return None
+
+    def _offer(self, incident: Incident, key: str, job: AnyJob, now: datetime) -> datetime | None:
+        """Start the job if it may be. Gives when to look again, unless something else will tell."""
+        id = incident.finding.id
+        if running := self._executor.in_lane(job.lane):
+            # One restart serves every node that asks for it. Anything else that is under way
+            # may have begun too early to help, and gets a run of its own.
+            if running.job.key == job.key and job.disruptive and id not in running.findings:
+                self._join(running, incident, key, now)
+            else:
+                self._queued[job.lane][id] = None
+            return None
+        if refusal := self._executor.refusal(job, [id], now):
+            return now + _LOOK_AGAIN if refusal.look_again else None
+        if not job.has_work:
+            incident.progress[key] = Progress(result="no-effect", at=now)
+            return now + _LOOK_AGAIN
+        run = Run(job, [], frozenset(incident.finding.sources), now, self.finish)
+        self._join(run, incident, key, now)
+        self._executor.add(run)
+        return None
+
+    def _join(self, run: Run, incident: Incident, key: str, now: datetime) -> None:
+        run.findings.append(incident.finding.id)
+        run.askers.append((incident, key))
+        if run.job.at_most_once:
+            failures = incident.progress[key].failures if key in incident.progress else 0
+            incident.progress[key] = Progress(result="unknown", at=now, failures=failures)
+            self._tracker.save(incident)
+
+    def finish(self, run: Run, now: datetime) -> None:
+        """Note the run's result for each finding that asked, and free its lane."""
+        for incident, key in run.askers:
+            # A finding that closed and came back meanwhile starts afresh.
+            if self._tracker.incidents.get(incident.finding.id) is not incident:
+                continue
+            incident.progress[key] = run.progress_after(incident.progress.get(key))
+            if isinstance(run.result, Deferred) and run.result.exhausted:
+                self._tracker.escalate(incident, f"{run.job.action}: {run.result}", now)
+            self._tracker.save(incident)
+        # Those that have waited for the lane go first.
+        for id in (*self._queued.pop(run.job.lane, ()), *run.findings):
+            self.timers.set(id, None)
+            self.timers.set(id, now)
+
+    def _prune(self, incident: Incident, asked: Iterable[str]) -> None:
+        """A remedy that is withdrawn and offered again is still one that has been tried."""
+        remedies = [key for key in incident.progress if key.startswith(_REMEDY)]
+        wanted = {*asked, *remedies[-_REMEDIES_REMEMBERED:]}
+        if not wanted.issuperset(incident.progress):
+            incident.progress = {k: p for k, p in incident.progress.items() if k in wanted}
+            self._tracker.save(incident)
+
+    def _job(self, finding: Finding, request: Request) -> AnyJob:
+        return JOBS[type(request)](
+            request=request,
+            context=self._context,
+            plugin=finding.plugin,
+            node_name=finding.node or "",
+            namespace=finding.namespace or "",
+        )
+
+
+def _request_due(job: AnyJob, progress: Progress | None, now: datetime) -> datetime | None:
+    """For one of `Finding.requests`; `None` once it is done."""
+    if progress is None:
+        return now
+    return retry_at(progress) if progress.result in ("held", "failed") else job.due_again(progress)
+
+
+def _remedy_due(job: AnyJob, progress: Progress | None, now: datetime) -> datetime | None:
+    """For one of `Finding.remedies`: when to run it or look again; `None` once it is spent."""
+    if progress is None:
+        return now
+    settled = progress.at + job.settle
+    if progress.result == "worked":
+        # The finding outlives a remedy that works: there is more of the same to mend.
+        return settled
+    if progress.result == "unknown":
+        return settled if settled > now else None
+    if progress.result == "no-effect":
+        return None
+    if progress.failures >= _FAILURES_PER_REMEDY:
+        return now if now >= progress.at + _AFTER_FAILURES else None
+    return retry_at(progress)

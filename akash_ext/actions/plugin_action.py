@@ -1,0 +1,48 @@
+"""Running an action that a plugin has declared."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import get_args
+
+from akash_ext.actions.budgets import Budget, Budgets
+from akash_ext.actions.job import DAY, Job, Target, digest
+from akash_ext.config import Config
+from akash_ext.findings import Outcome, PluginAction
+from akash_ext.kube.rights import Right
+
+
+class PluginActionJob(Job[PluginAction]):
+    at_most_once = needs_state_stored = True
+
+    @classmethod
+    def rights(cls, config: Config) -> Iterator[Right]:
+        """It gets no client of ours."""
+        return iter(())
+
+    @property
+    def summary(self) -> str:
+        return f"run {self.action}"
+
+    @property
+    def request_key(self) -> str:
+        return f"{self.action}:{digest(self.request.arguments)}"
+
+    @property
+    def settle(self) -> timedelta:
+        return self.request.settle
+
+    def spend(self, budgets: Budgets) -> None:
+        own = self.context.declared[self.action]
+        budgets.spend(
+            Budget(name=self.action, limit=own.per_day, window=DAY, cooldown=own.cooldown)
+        )
+
+    def perform(self, target: Target | None = None) -> Outcome:
+        outcome = self.context.declared[self.action].run(self.request.arguments)
+        if outcome not in get_args(Outcome):
+            raise TypeError(f"it answered with none of {get_args(Outcome)}")
+        return outcome
+
+    def simulate(self) -> Outcome:
+        """It runs in a replay too, since it is what the plugin's author is testing."""
+        return self.perform()

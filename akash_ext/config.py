@@ -1,0 +1,193 @@
+"""Every setting of the host, its default and its rules. The root `config.toml` explains each."""
+
+import ipaddress
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct, field
+
+from akash_ext.findings import BUILT_IN_ACTIONS
+from akash_ext.text import suggestion
+
+# The upper bound also turns away `inf` and `nan`, which TOML allows.
+_TEN_YEARS = 10 * 365 * 24 * 3600
+Seconds = Annotated[float, Meta(ge=0, le=_TEN_YEARS)]
+"""A duration for a plugin's settings: finite and not negative."""
+_Interval = Annotated[float, Meta(ge=0.05, le=86400)]
+_Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+_Cap = Annotated[int, Meta(ge=0, le=1_000_000)]
+
+
+class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class KubernetesConfig(_Table, frozen=True, kw_only=True):
+    kubeconfig: str = ""
+    context: str = ""
+    timeout_seconds: _Interval = 10
+    watch_seconds: Annotated[int, Meta(ge=1, le=3600)] = 60
+
+
+class ProviderConfig(_Table, frozen=True, kw_only=True):
+    namespace: str = "akash-services"
+    name: str = "akash-provider"
+    inventory_name: str = "operator-inventory"
+    status_url: str = ""
+    inventory_url: str = ""
+    verify_tls: bool = False
+    ca_file: str = ""
+    status_seconds: _Interval = 30
+    poll_seconds: _Interval = 0.5
+    timeout_seconds: _Interval = 5
+    follow_log: bool = True
+
+
+class StateConfig(_Table, frozen=True, kw_only=True):
+    namespace: str = "akash-ext"
+    lease_seconds: Annotated[int, Meta(ge=2, le=3600)] = 15
+
+
+class HistoryConfig(_Table, frozen=True, kw_only=True):
+    keep_days: Annotated[float, Meta(ge=0, le=3650)] = 7
+    exits_per_service: Annotated[int, Meta(ge=5, le=1000)] = 30
+    exits_per_lease: Annotated[int, Meta(ge=5, le=1000)] = 100
+    exits_in_total: Annotated[int, Meta(ge=5, le=50_000)] = 20_000
+
+
+class ActionsConfig(_Table, frozen=True, kw_only=True):
+    allow: tuple[str, ...] = ("publish-event", "refresh-inventory")
+    refreshes_per_minute: _Count = 120
+    refresh_image: str = "akash-ext.invalid/never-pulled"
+    restart_cooldown_seconds: Seconds = 900
+    restarts_per_day: _Cap = 3
+    cordon_share: Annotated[float, Meta(ge=0, le=1)] = 0.2
+    cordons_per_hour: _Cap = 20
+    delete_batch: Annotated[int, Meta(ge=1, le=1000)] = 100
+    deletes_per_minute: _Count = 3000
+
+
+class HooksConfig(_Table, frozen=True, kw_only=True):
+    timeout_seconds: _Interval = 5
+
+
+class HttpConfig(_Table, frozen=True, kw_only=True):
+    operator_listen: str = "127.0.0.1:8470"
+    tenant_listen: str = ""
+    tenant_cert_file: str = ""
+    tenant_key_file: str = ""
+    tenant_proxy_ends_tls: bool = False
+    tenant_requests_per_second: _Count = 500
+
+
+class AgentConfig(_Table, frozen=True, kw_only=True):
+    kernel_log: str = "/dev/kmsg"
+    sysfs: str = "/sys"
+    boot_id_file: str = "/proc/sys/kernel/random/boot_id"
+    kubelet_checkpoint: str = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+    probe: Literal["auto", "nvml", "nvidia-smi", "off"] = "auto"
+    nvidia_smi: str = "nvidia-smi"
+    probe_seconds: _Interval = 300
+    probe_timeout_seconds: _Interval = 30
+    scan_seconds: _Interval = 5
+    heartbeat_seconds: _Interval = 20
+
+
+class ConfigFile(_Table, frozen=True, kw_only=True):
+    kubernetes: KubernetesConfig = field(default_factory=KubernetesConfig)
+    provider: ProviderConfig = field(default_factory=ProviderConfig)
+    state: StateConfig = field(default_factory=StateConfig)
+    history: HistoryConfig = field(default_factory=HistoryConfig)
+    actions: ActionsConfig = field(default_factory=ActionsConfig)
+    hooks: HooksConfig = field(default_factory=HooksConfig)
+    http: HttpConfig = field(default_factory=HttpConfig)
+    agent: AgentConfig = field(default_factory=AgentConfig)
+    plugins: dict[str, dict[str, Any]] = {}
+    """Each plugin's table as written. The plugin's own settings type checks it."""
+
+
+class Config(ConfigFile, frozen=True, kw_only=True):
+    """What `load_config` returns: one attribute for each table of the file."""
+
+    origin: str = "the default configuration"
+    """Where it was read from, for error messages."""
+
+
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+def broken_rules(config: Config) -> Iterator[str]:
+    """Each as `key: cause`."""
+    names = {
+        "provider.namespace": config.provider.namespace,
+        "provider.name": config.provider.name,
+        "provider.inventory_name": config.provider.inventory_name,
+        "state.namespace": config.state.namespace,
+    }
+    for key, name in names.items():
+        if not _DNS_LABEL.fullmatch(name):
+            yield f"{key}: {name!r} is not a Kubernetes name (a-z, 0-9 and '-', at most 63)"
+    if config.state.namespace == config.provider.namespace:
+        yield "state.namespace: must not be the provider's namespace, which holds its wallet"
+    # A name with a slash is a plugin's own, and is checked once the plugins are loaded.
+    for action in config.actions.allow:
+        if "/" not in action and action not in BUILT_IN_ACTIONS:
+            hint = suggestion(action, BUILT_IN_ACTIONS)
+            yield f"actions.allow: unknown action {action!r}; {hint}"
+    yield from _provider_rules(config.provider)
+    yield from _listener_rules(config.http)
+
+
+def _provider_rules(provider: ProviderConfig) -> Iterator[str]:
+    for key, url in (
+        ("status_url", provider.status_url),
+        ("inventory_url", provider.inventory_url),
+    ):
+        if url and not _is_http_url(url):
+            yield f"provider.{key}: expected a URL that starts with http:// or https://"
+    if provider.ca_file and not provider.verify_tls:
+        yield "provider.ca_file: has no effect unless provider.verify_tls = true"
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _listener_rules(http: HttpConfig) -> Iterator[str]:
+    addresses = {"operator_listen": http.operator_listen, "tenant_listen": http.tenant_listen}
+    for key, address in addresses.items():
+        try:
+            if address:
+                split_address(address)
+        except ValueError:
+            yield f"http.{key}: expected HOST:PORT, as in '127.0.0.1:8470', got {address!r}"
+            return
+    if bool(http.tenant_cert_file) != bool(http.tenant_key_file):
+        yield "http.tenant_cert_file and http.tenant_key_file: set both or neither"
+    exposed = http.tenant_listen and not is_loopback(split_address(http.tenant_listen)[0])
+    if exposed and not http.tenant_cert_file and not http.tenant_proxy_ends_tls:
+        yield (
+            "http.tenant_listen: tenants' tokens would cross the network in plain text; set "
+            "http.tenant_cert_file and http.tenant_key_file, or http.tenant_proxy_ends_tls = true"
+        )
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """An empty host, as in `:8470`, is every interface. Raises `ValueError` on any other form."""
+    parts = urlsplit(f"//{address}")
+    if parts.port is None or parts.netloc != address or "@" in address:
+        raise ValueError(address)
+    return parts.hostname or "0.0.0.0", parts.port
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,1 +1,0 @@
-"""`config.toml`: its shape, its defaults and its errors."""

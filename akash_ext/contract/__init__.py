@@ -1,1 +1,0 @@
-"""What plugins and the host say to each other: hooks, findings and requests."""

@@ -1,0 +1,290 @@
+"""`akash-ext run`: the loop on a live cluster, with its threads, leadership and listeners."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from akash_ext.actions.budgets import StoredBudgets
+from akash_ext.actions.catalog import rights_to_act
+from akash_ext.actions.guard import Mode, Performer
+from akash_ext.actions.job import Target
+from akash_ext.clock import Clock
+from akash_ext.config import Config
+from akash_ext.errors import ConfigError, Unavailable
+from akash_ext.facts import Order
+from akash_ext.findings import HOST, Change, Finding
+from akash_ext.hooks.loader import Plugin
+from akash_ext.hooks.notify import Notifier
+from akash_ext.incidents import host_findings
+from akash_ext.incidents.journal import Journal
+from akash_ext.incidents.tracker import INCIDENT
+from akash_ext.kube import election
+from akash_ext.kube.api import CONFIG_MAPS, LEASES
+from akash_ext.kube.client import Kube
+from akash_ext.kube.configmaps import ConfigMaps, Damaged, NewerFormat
+from akash_ext.kube.rights import Right, RightsCheck
+from akash_ext.kube.store import StateWriter, Store
+from akash_ext.log import log
+from akash_ext.loop import SHAPES, Loop
+from akash_ext.sources.provider.reader import ProviderReader
+from akash_ext.sources.readers import READERS, SOURCES, SourceLog, reader_of
+from akash_ext.sources.state import ControlReader
+from akash_ext.sources.world import World
+from akash_ext.threads import Worker, spawn, spawn_worker
+from akash_ext.web.backend import Backend, PluginState, Status
+from akash_ext.web.listener import Listener
+from akash_ext.web.operator.listener import operator_listener
+from akash_ext.web.tenant.listener import tenant_listener
+
+# The longest that a turn may take: loading the state can wait out two time-outs.
+_STUCK_TIMEOUTS = 3
+_STUCK_SECONDS = 30
+_HAND_OVER_SECONDS = 1.0
+
+
+def needed_rights(config: Config) -> Iterator[Right]:
+    """All that `run` needs with this configuration. The chart grants the same."""
+    for reader in READERS:
+        yield from reader.rights(config)
+    ours = config.state.namespace
+    yield from (Right(verb, CONFIG_MAPS, ours) for verb in ("get", "create", "update"))
+    # RBAC cannot tie `create` to a name.
+    yield Right("create", LEASES, ours)
+    yield from (Right(verb, LEASES, ours, election.NAME) for verb in ("get", "update"))
+    yield from rights_to_act(config)
+
+
+class Daemon:
+    """Each term of leadership gets a new `Loop`, which starts from the stored state."""
+
+    def __init__(
+        self, config: Config, plugins: Sequence[Plugin], clock: Clock, *, dry_run: bool
+    ) -> None:
+        self.world = world = World(config, clock, SOURCES)
+        self.journal = Journal()
+        self.loop: Loop | None = None
+        """Absent until the first answers are in. A copy that stands by has one too."""
+        self._config, self._plugins, self._dry_run = config, plugins, dry_run
+        self._stop = threading.Event()
+        self._kube = kube = Kube(config.kubernetes, read_only=dry_run)
+        self._readers = [reader(kube, config, world) for reader in READERS]
+        self._provider = reader_of(ProviderReader, self._readers)
+        self._control = reader_of(ControlReader, self._readers)
+        self._source_log = SourceLog(world)
+        self._configmaps = ConfigMaps(kube, config.state.namespace)
+        self._budgets = StoredBudgets(self._configmaps)
+        self._election = election.Election(kube, config.state, world.changed.set, self._store_again)
+        self._writer = StateWriter(lambda: self.loop.store if self.loop and self._leading else None)
+        self._rights = RightsCheck(kube, needed_rights(config), world.changed.set)
+        self._notifiers = [Notifier(plugin) for plugin in plugins if plugin.implements("notify")]
+        self.journal.change_listeners.append(self._notify)
+        self._term: int | None = None
+        self._load_error: str | None = None
+        self._next_load = 0.0
+        self._told: set[str] = set()
+        self._waited_at = time.monotonic()
+        self._listeners: list[Listener] = []
+        self._thread: threading.Thread | None = None
+        self.backend = Backend(
+            config=config,
+            world=world,
+            journal=self.journal,
+            has_started=lambda: self.loop is not None,
+            status=self._status,
+            screen=self._screen,
+            status_document=lambda: self._provider.poller.status_document,
+            read_status_soon=self._provider.poller.read_soon,
+        )
+
+    def start(self) -> None:
+        """If a listener cannot be had, raises `ConfigError` with nothing started."""
+        self._bind_listeners()
+        log().info(
+            "starting",
+            plugins=[plugin.name for plugin in self._plugins if plugin.enabled],
+            allow=[] if self._dry_run else list(self._config.actions.allow),
+            dry_run=self._dry_run,
+            listen=self._config.http.operator_listen,
+        )
+        workers: list[Worker] = [reader.follow for reader in self._readers]
+        if not self._dry_run:
+            workers += [self._election.run, self._writer.run, self._rights.run]
+            workers += [notifier.run for notifier in self._notifiers]
+        for worker in workers:
+            spawn_worker("background", worker, self._stop)
+        self._thread = spawn_worker("loop", self._run_loops, self._stop)
+        for listener in self._listeners:
+            listener.start()
+
+    def stop(self) -> None:
+        """Returns within about a second, whatever hangs."""
+        for listener in self._listeners:
+            listener.ask_to_stop()
+        self._stop.set()
+        self.world.changed.set()
+        if self._thread:
+            self._thread.join(0.2)
+        spawn("hand-over", self._hand_over).join(_HAND_OVER_SECONDS)
+        self._kube.close()
+        for listener in self._listeners:
+            listener.close()
+        log().info("stopped")
+
+    def renew_loop(self) -> bool:
+        """Make the first loop, or a new term's, if its time has come. Gives whether it had."""
+        term = self._election.term if self._election.held() else None
+        if self.loop is None:
+            waiting = any(map(self.world.is_waiting, ("kubernetes", "agents", "state")))
+            if waiting or not (self._dry_run or self._election.tried):
+                return False
+        elif term in (None, self._term) or time.monotonic() < self._next_load:
+            return False
+        store = Store(SHAPES, self._configmaps, lambda: self._leads_in(term))
+        try:
+            store.load()
+            self._load_error = None
+        except Unavailable as error:
+            self._load_error, self._next_load = str(error), time.monotonic() + 1
+            if self.loop:
+                return False
+            store, term = Store(SHAPES), None
+        # An alert that went out while we could not lead still needs its end.
+        unstored = self._told - store.read(INCIDENT).keys()
+        for incident in self.loop.tracker.open_incidents if self.loop else ():
+            if incident.finding.id in unstored and incident.finding.plugin == HOST:
+                store.put(INCIDENT, incident.finding.id, incident)
+        self.loop, self._term = self._new_loop(store, term), term
+        return True
+
+    def _run_loops(self, stop: threading.Event) -> None:
+        def is_over() -> bool:
+            self._source_log.write()
+            return stop.is_set() or self.renew_loop()
+
+        while not stop.is_set():
+            if self.loop:
+                self.loop.run(until=is_over)
+            elif not is_over():
+                self._waited_at = time.monotonic()
+                self.world.changed.wait(1)
+                self.world.changed.clear()
+
+    def _new_loop(self, store: Store, term: int | None) -> Loop:
+        performer = Performer(
+            budgets=self._budgets,
+            mode=lambda: replace(self._mode(store), leading=self._leads_in(term)),
+            perform=lambda job, recheck: job.perform(Target(self._kube, self._provider, recheck)),
+        )
+        troubles = partial(self._troubles, store)
+        return Loop(
+            self._config, self._plugins, self.world, store, performer, self.journal, troubles
+        )
+
+    def _bind_listeners(self) -> None:
+        http = self._config.http
+        try:
+            if http.operator_listen:
+                self._listeners.append(operator_listener(self.backend))
+            if http.tenant_listen:
+                self._listeners.append(tenant_listener(http, self.world, self.backend.has_started))
+        except ConfigError as error:
+            for listener in self._listeners:
+                listener.close()
+            raise ConfigError(f"{self._config.origin}: {error}") from None
+
+    @property
+    def _leading(self) -> bool:
+        return self._leads_in(self._term)
+
+    def _leads_in(self, term: int | None) -> bool:
+        return self._election.held() and self._election.term == term
+
+    def _hand_over(self) -> None:
+        """Store what is left and let the next copy lead."""
+        if self.loop and self._leading:
+            self.world.save_history(self.loop.store)
+            with suppress(Unavailable):
+                self.loop.store.flush()
+        self._election.resign()
+
+    def _store_again(self) -> None:
+        """Someone has deleted our namespace, and we have made it anew."""
+        if self.loop:
+            self.loop.store.write_all_again()
+        self._budgets.write_again()
+
+    def _mode(self, store: Store) -> Mode:
+        error, copies = self._control.error, self._control.set_aside
+        self._configmaps.note_seen(copies)
+        damaged = sorted({*list(store.damaged), *self._configmaps.just_set_aside, *copies})
+        if isinstance(error, Damaged):
+            damaged.append(f"{error}; akash-ext resume writes it anew")
+        return Mode(
+            dry_run=self._dry_run,
+            damaged=", ".join(damaged) or None,
+            newer_format=str(error) if isinstance(error, NewerFormat) else store.newer_format,
+        )
+
+    def _troubles(self, store: Store) -> Iterator[Finding]:
+        mode, namespace = self._mode(store), self._config.state.namespace
+        yield from host_findings.state_findings(mode.damaged, mode.newer_format, namespace)
+        yield from host_findings.permission_findings(self._rights.missing)
+        yield from host_findings.failed_plugin_findings(self._notify_failures)
+        cause = self._election.error or self._load_error or self._writer.error
+        if cause and not self._dry_run and not mode.newer_format:
+            yield host_findings.unstored_finding(cause)
+
+    @property
+    def _notify_failures(self) -> dict[str, str]:
+        return {each.plugin.name: cause for each in self._notifiers if (cause := each.failure)}
+
+    def _notify(self, change: Change) -> None:
+        if change.kind == "closed":
+            self._told.discard(change.finding.id)
+        # Cut off from Kubernetes we cannot lead, and that is the very thing to tell of.
+        if not self._dry_run and not self._election.other_leader:
+            if change.kind == "opened":
+                self._told.add(change.finding.id)
+            for notifier in self._notifiers:
+                notifier.tell(change)
+
+    def _screen(self, order: Order) -> str | None:
+        """A dry run or a pause refuses nothing."""
+        if not self.loop or self._dry_run or self.world.control.paused:
+            return None
+        return self.loop.bids.refusal(order)
+
+    def _status(self) -> Status:
+        loop = self.loop
+        failures = self._notify_failures | (loop.plugin_failures if loop else {})
+        idle = time.monotonic() - (loop.last_turn if loop else self._waited_at)
+        timeouts = _STUCK_TIMEOUTS * self._config.kubernetes.timeout_seconds
+        return Status(
+            dry_run=self._dry_run,
+            leading=self._leading,
+            other_leader=self._election.other_leader,
+            not_ready=self._not_ready(),
+            seconds_since_turn=idle,
+            stuck=idle > max(_STUCK_SECONDS, timeouts),
+            incidents=loop.tracker.open_incidents if loop else [],
+            plugins=[
+                PluginState(
+                    each.name, each.version, each.enabled, failures.get(each.name, each.error)
+                )
+                for each in self._plugins
+            ],
+        )
+
+    def _not_ready(self) -> str | None:
+        """A copy that stands by is ready, or a rollout would never replace the leader."""
+        for name in ("kubernetes", "state"):
+            if error := self.world.sources[name].error:
+                return error
+        if not self.loop:
+            return "starting"
+        if self._leading or self._dry_run or self._election.other_leader:
+            return None
+        return self._election.error or self._load_error or "not leading yet"

@@ -1,1 +1,0 @@
-"""Turning bytes into facts. Live sources and saved files share these decoders."""

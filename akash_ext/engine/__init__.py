@@ -1,1 +1,0 @@
-"""The loop: facts to hooks, findings to the tracker, requests to the guard."""

@@ -1,0 +1,614 @@
+"""What the sources saw, as frozen values. Facts describe; only plugins judge.
+
+`Cluster`, at the end, holds them all. No field has text that a tenant's code wrote.
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from akash_ext.findings import ActionRecord, Diagnosis, Finding
+from akash_ext.labels import AKASH
+
+
+class Resources(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
+    """CPU in millicores, GPUs as a count, memory and ephemeral storage in bytes."""
+
+    cpu: int = 0
+    gpu: int = 0
+    memory: int = 0
+    storage: int = 0
+
+    def __add__(self, other: "Resources") -> "Resources":
+        return Resources(
+            cpu=self.cpu + other.cpu,
+            gpu=self.gpu + other.gpu,
+            memory=self.memory + other.memory,
+            storage=self.storage + other.storage,
+        )
+
+    def __sub__(self, other: "Resources") -> "Resources":
+        return self + other * -1
+
+    def __mul__(self, count: int) -> "Resources":
+        return Resources(
+            cpu=self.cpu * count,
+            gpu=self.gpu * count,
+            memory=self.memory * count,
+            storage=self.storage * count,
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.cpu or self.gpu or self.memory or self.storage)
+
+    def as_dict(self) -> dict[str, int]:
+        return {"cpu": self.cpu, "gpu": self.gpu, "memory": self.memory, "storage": self.storage}
+
+    def floored(self) -> "Resources":
+        """The same amounts, with zero in place of each negative one."""
+        return Resources(**{name: max(0, amount) for name, amount in self.as_dict().items()})
+
+    def fits_in(self, room: "Resources") -> bool:
+        """As the scheduler sees it: a resource that is not asked for cannot be short."""
+        return (
+            self.cpu <= max(0, room.cpu)
+            and self.gpu <= max(0, room.gpu)
+            and self.memory <= max(0, room.memory)
+            and self.storage <= max(0, room.storage)
+        )
+
+
+NOTHING = Resources()
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """An amount as an SDL would spell it: `0.5` CPUs, `8` GPUs, `16Gi` of memory."""
+    if resource == "gpu":
+        return str(amount)
+    if resource == "cpu":
+        return f"{amount / 1000:.3f}".rstrip("0").rstrip(".")
+    for unit, size in (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10)):
+        if abs(amount) >= size:
+            return f"{amount / size:.2f}".rstrip("0").rstrip(".") + unit
+    return str(amount)
+
+
+Oom = Literal["yes", "maybe", "no"]
+
+
+class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One end of a container, or of a whole pod that was evicted or rejected."""
+
+    id: str
+    """The same for one exit however often, and in whichever state, Kubernetes shows it."""
+    service: str
+    pod: str
+    at: datetime
+    """`finished_at`, or the nearest known time where no container ran."""
+    container: str | None = None
+    init: bool = False
+    node: str | None = None
+    exit_code: int | None = None
+    reason: str | None = None
+    """The pod's reason (`Evicted`), else the termination's (`OOMKilled`, `Error`)."""
+    message: str | None = None
+    """What the kubelet said about the pod. Never the container's termination message."""
+    signs: tuple[str, ...] = ()
+    """Names of known phrases in the container runtime's message, listed in docs/hooks.md."""
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    restarted_at: datetime | None = None
+    restart_count: int = 0
+    """The container's count when `restarted_at` was seen, else when the exit was."""
+    limits: Resources = NOTHING
+    seen_at: datetime | None = None
+    """When it entered the history. The two fields from here on are set only there."""
+    diagnosis: Diagnosis | None = None
+
+    @property
+    def oom(self) -> Oom:
+        """137 only means SIGKILL, so nothing but the reason `OOMKilled` is certain."""
+        if self.reason == "OOMKilled":
+            return "yes"
+        return "maybe" if self.exit_code == 137 and self.reason == "Error" else "no"
+
+
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
+    """A pod. The container fields describe its failing container, an init container first."""
+
+    namespace: str
+    name: str
+    uid: str = ""
+    service: str = ""
+    """The SDL service; empty outside leases."""
+    app: str = ""
+    """The label `app.kubernetes.io/name`, else `app`."""
+    node: str | None = None
+    phase: str = "Running"
+    ready: bool = True
+    deleting: bool = False
+    created_at: datetime | None = None
+    controller_kind: str | None = None
+    controller_name: str | None = None
+    requests: Resources = NOTHING
+    limits: Resources = NOTHING
+    required_labels: tuple[str, ...] = ()
+    """Labels that a node must carry to run it."""
+    has_volumes: bool = False
+    """It claims a persistent volume, which may tie it to its node."""
+    reason: str | None = None
+    """The pod's reason, else the termination's, else the waiting one, else the scheduler's."""
+    message: str | None = None
+    """What the kubelet or the scheduler said about the pod."""
+    container: str | None = None
+    init: bool = False
+    restart_count: int = 0
+    waiting_reason: str | None = None
+    running_since: datetime | None = None
+    exits: tuple[Exit, ...] = ()
+    """The exits that its status still shows; the failing container's latest comes last."""
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("Failed", "Succeeded")
+
+    @property
+    def last_exit(self) -> Exit | None:
+        return self.exits[-1] if self.exits else None
+
+
+class LeaseId(Struct, frozen=True, kw_only=True, gc=False):
+    """Read from the namespace's labels, which a tenant cannot set."""
+
+    owner: str
+    dseq: int
+    gseq: int
+    oseq: int
+    provider: str
+
+    def __str__(self) -> str:
+        return f"{self.owner}/{self.dseq}/{self.gseq}/{self.oseq}"
+
+
+class Lease(Struct, frozen=True, kw_only=True):
+    namespace: str
+    id: LeaseId | None = None
+    """`None` for pods from a file that lacks their namespace."""
+    pods: tuple[Pod, ...] = ()
+    """All that have not ended, and the newest few that have."""
+    dead_pods: int = 0
+    """How many ended pods exist, listed in `pods` or not."""
+    history: tuple[Exit, ...] = ()
+    """The newest exits of each service, oldest first. It outlives the pods."""
+    exit_counts: Mapping[str, int] = {}
+    """All exits by service, with those dropped from `history` and those that only a count shows."""
+    ended_at: datetime | None = None
+    """When its namespace was seen to go."""
+
+
+GpuEventKind = Literal[
+    "xid",  # `code` is the Xid
+    "sxid",  # `code` is the SXid and `pci` the NVSwitch
+    "off-bus",  # the driver says that the card is gone, without an Xid
+    "init-failed",  # RmInitAdapter
+    "hang",  # an AMD job timed out; tenant code can cause it
+    "reset-failed",
+    "reset-succeeded",
+    "memory-fault",  # uncorrectable, without an Xid
+    "probe-error",  # saved `nvidia-smi` output; `code` is NVML's where the text names one
+]
+
+
+class GpuEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All log lines of one kind and code about one device, folded into one."""
+
+    kind: GpuEventKind
+    pci: str | None = None
+    """Domain, bus and device, as in `0000:a1:00`."""
+    code: int | None = None
+    fatal: bool | None = None
+    """The driver's own word, on SXids and on Xids 144 to 150."""
+    recovery_action: int | None = None
+    """The number after `to` in the latest Xid 154."""
+    count: int = 1
+    first_at: datetime | None = None
+    last_at: datetime | None = None
+
+
+class GpuCard(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A card that the agent sees now or remembers."""
+
+    pci: str
+    vendor: Literal["nvidia", "amd"] = "nvidia"
+    uuid: str | None = None
+    presence: Literal["present", "unreachable", "absent"] = "present"
+    """`unreachable`: listed, but its PCI config space is all ones. `absent`: only remembered."""
+    probe_error: int | None = None
+    """NVML's error code for this card in the latest probe."""
+    recovery_action: int | None = None
+    """What the driver asks for in the latest probe, numbered as in Xid 154."""
+    remap_pending: bool = False
+    remap_failed: bool = False
+    pod_uids: tuple[str, ...] = ()
+    """Pods that the kubelet gave it to. They may be gone: match them to live pods."""
+
+
+class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Everything seen on one node since it booted."""
+
+    boot_id: str | None = None
+    events: tuple[GpuEvent, ...] = ()
+    cards: tuple[GpuCard, ...] = ()
+    probe: Literal["off", "ok", "failed", "hung"] = "off"
+    """How the latest NVML or `nvidia-smi` run went as a whole."""
+    probed_at: datetime | None = None
+    """When that run began."""
+    lost_records: int = 0
+    """Kernel log records overwritten before they were read."""
+    problems: tuple[str, ...] = ()
+    """Readers of the agent that do not work, each with its cause."""
+    silent: bool = False
+    """The heartbeat has stopped: what is reported stays true, but nothing newer is known."""
+
+
+_MODEL_LABEL = f"{AKASH}/capabilities.gpu.vendor."
+# NVIDIA by vendor, with or without the PCI class. AMD by class alone, since its vendor id is
+# also that of the display chip in many a CPU.
+_NFD_LABEL = re.compile(
+    r"feature\.node\.kubernetes\.io/"
+    r"(pci-(03\w\w_)?10de\.present|pci-(0380|1200)_1002\.present|amd-gpu)"
+)
+
+
+class Hold(Struct, frozen=True, kw_only=True):
+    """A cordon or taint that akash-ext set, as recorded on the node."""
+
+    kind: Literal["cordon", "taint"]
+    reason: str
+    since: datetime
+    findings: tuple[str, ...] = ()
+    """Ids of the findings that it was set for."""
+    labels: Mapping[str, str] = {}
+    """The node's Akash labels at the time, which the inventory operator strips on a cordon."""
+    gpus: int = 0
+    """Its GPUs at the time. Stripping the labels can take the device plugin away."""
+    tenants: tuple[str, ...] = ()
+    in_force: bool = True
+    """False once a person has lifted it."""
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str | None
+    """`None` for a saved kernel log, which does not say where it is from."""
+    uid: str = ""
+    ready: bool = True
+    ready_since: datetime | None = None
+    """When `ready` last changed."""
+    boot_id: str | None = None
+    unschedulable: bool = False
+    """Cordoned, by anyone."""
+    taints: tuple[str, ...] = ()
+    """Keys of the taints that keep a lease's pod away."""
+    hold: Hold | None = None
+    labels: Mapping[str, str] = {}
+    conditions: Mapping[str, str] = {}
+    """Each condition's status by type, as in `{"DiskPressure": "False"}`."""
+    capacity: Resources | None = None
+    allocatable: Resources | None = None
+    other_gpus: Mapping[str, int] = {}
+    """Allocatable GPU resources that Akash does not count, such as `nvidia.com/mig-1g.10gb`."""
+    cleared_at: datetime | None = None
+    """When `akash-ext clear-fault` was last run for it."""
+    agent: AgentReport | None = None
+    used: Resources = NOTHING
+    """Requests of the pods that have not ended."""
+    lease_pods: tuple[Pod, ...] = ()
+    """Tenants' pods that have not ended."""
+    other_pods: tuple[Pod, ...] = ()
+    """All other pods that have not ended."""
+    dead: Resources = NOTHING
+    """Requests of the ended pods, which the inventory operator counts; rejected ones for a time."""
+    dead_pods: int = 0
+    """How many ended pods `DeleteDeadPods` would delete."""
+    awaits_recount: bool = False
+    """We are deleting its dead pods, and the inventory operator's CPU count may be too low."""
+    rejections: tuple[Pod, ...] = ()
+    """The newest tenant pods that the kubelet refused with `UnexpectedAdmissionError`."""
+
+    @property
+    def free(self) -> Resources | None:
+        """What the scheduler could still place here."""
+        return None if self.allocatable is None else self.allocatable - self.used
+
+    @property
+    def held(self) -> bool:
+        """Whether akash-ext keeps pods off it now."""
+        return self.hold is not None and self.hold.in_force
+
+    @property
+    def takes_pods(self) -> bool:
+        return self.ready and not self.unschedulable and not self.taints
+
+    def suits(self, pod: Pod) -> bool:
+        """Whether it has the labels that the pod needs, or had them before our cordon."""
+        stripped = self.hold.labels if self.hold else {}
+        return all(label in self.labels or label in stripped for label in pod.required_labels)
+
+    def fits(self, pod: Pod) -> bool:
+        """Whether it has the labels and the room for the pod now, be it open or closed."""
+        labelled = all(label in self.labels for label in pod.required_labels)
+        return labelled and self.free is not None and pod.requests.fits_in(self.free)
+
+    def would_fit(self, pod: Pod) -> bool:
+        """Whether the pod may fit once the node is open, and has its labels and GPUs back."""
+        if (room := self.room_when_open) is None:
+            return False
+        if self.akash_labels:
+            return self.suits(pod) and pod.requests.fits_in(room)
+        # After a boot or a lift the labels are not back yet, and may be any that a lease needs.
+        suited = all(key in self.labels or key.startswith(AKASH) for key in pod.required_labels)
+        counted = any(self._gpu_counts().values())
+        return suited and (pod.requests if counted else replace(pod.requests, gpu=0)).fits_in(room)
+
+    @property
+    def room_when_open(self) -> Resources | None:
+        """`free`, with the GPUs that a cordon or a boot has taken away with the device plugin."""
+        if self.allocatable is None or self.allocatable.gpu or any(self.other_gpus.values()):
+            return self.free
+        counts = self._gpu_counts()
+        return self.allocatable + Resources(gpu=counts["hold"] or max(counts.values())) - self.used
+
+    @property
+    def akash_labels(self) -> Mapping[str, str]:
+        """Those that it has, or had before our cordon."""
+        present = {key: value for key, value in self.labels.items() if key.startswith(AKASH)}
+        return present or (self.hold.labels if self.hold else {})
+
+    @property
+    def expected_gpus(self) -> int:
+        """How many GPUs it should have: the most that any witness vouches for."""
+        return max(self.gpu_evidence.values(), default=0)
+
+    @property
+    def gpu_evidence(self) -> dict[str, int]:
+        """By witness, the least number of GPUs that it has. Those that see none are left out."""
+        set_labels = (label for label, value in self.labels.items() if value == "true")
+        said = self._gpu_counts() | {
+            "nfd": int(any(map(_NFD_LABEL.fullmatch, set_labels))),
+            "gpu-label": int(self.labels.get("nvidia.com/gpu.present") == "true"),
+        }
+        return {witness: count for witness, count in said.items() if count}
+
+    def _gpu_counts(self) -> dict[str, int]:
+        registered = max((self.capacity or NOTHING).gpu, (self.allocatable or NOTHING).gpu)
+        # Each model's label has variants for memory and interface, with the same cards.
+        by_model = (
+            _label_count(value)
+            for label, value in self.labels.items()
+            if label.startswith(_MODEL_LABEL)
+            and ".ram." not in label
+            and ".interface." not in label
+        )
+        return {
+            "kubelet": registered + sum(self.other_gpus.values()),
+            "hold": self.hold.gpus if self.hold else 0,
+            "agent": len(self.agent.cards) if self.agent else 0,
+            "gfd": _label_count(self.labels.get("nvidia.com/gpu.count", "")),
+            "akash-labels": sum(by_model),
+        }
+
+
+def _label_count(value: str) -> int:
+    """Labels were once set by hand, to `true`."""
+    return int(value) if value.isdecimal() and len(value) < 6 else int(value == "true")
+
+
+OrderOutcome = Literal["open", "won", "lost", "closed", "declined", "timeout"]
+
+
+class OrderUnit(Struct, frozen=True, kw_only=True):
+    """One service of an order. `resources` is for one replica, RAM volumes counted as memory."""
+
+    resources: Resources
+    count: int = 1
+    gpu_model: str | None = None
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    id: str | None = None
+    """`owner/dseq/gseq/oseq`. The price script is not told it."""
+    owner: str | None = None
+    units: tuple[OrderUnit, ...] = ()
+    outcome: OrderOutcome = "open"
+    held: bool = False
+    """The log has told of its reservation, and not yet of a release."""
+    reserved_at: datetime | None = None
+    """Like the other times, `None` also where the log has no dates."""
+    bid_at: datetime | None = None
+    ended_at: datetime | None = None
+    """When the outcome became known."""
+    released_at: datetime | None = None
+    """When the provider dropped the reservation from its list."""
+
+    @property
+    def total(self) -> Resources:
+        if len(self.units) == 1 and self.units[0].count == 1:
+            return self.units[0].resources  # the usual order, and every open bid is summed often
+        return sum((unit.resources * unit.count for unit in self.units), NOTHING)
+
+
+class Bid(Struct, frozen=True, kw_only=True):
+    """One answer that akash-ext gave to the price script."""
+
+    order: Order
+    at: datetime
+    refusal: str | None = None
+    """Why the provider was told not to bid; `None` if it was free to."""
+    open: bool = False
+    """It was let through, and has been seen neither to leave `pending` nor to become a lease."""
+
+
+def signed(printed: int) -> int:
+    """The provider casts its figures to unsigned, so that -1 comes out as 2**64 - 1."""
+    return printed - 2**64 if printed >= 2**63 else printed
+
+
+def is_possible(available: float, allocatable: float | None) -> bool:
+    """Whether a figure of `/status` is neither negative, wrapped nor above the node's size."""
+    return 0 <= available < 2**63 and (allocatable is None or available <= allocatable)
+
+
+class OfferedNode(Struct, frozen=True, kw_only=True):
+    """One node of `/status`. Providers before v0.5 give neither name nor allocatable."""
+
+    name: str | None
+    available: Resources
+    """As printed, so a count that wrapped is near 2**64."""
+    allocatable: Resources | None = None
+
+    def signed_available(self, resource: str) -> int | None:
+        """The figure before the provider cast it to unsigned; `None` if rounding lost it."""
+        printed = self.available.as_dict()[resource]
+        if signed(printed) == printed:
+            return printed
+        # `jq` and browsers print a float's shortest digits: 2**64 - 1 as 18446744073709552000.
+        rounded = printed >= 2**64 or Decimal(repr(float(printed))) == printed
+        return None if rounded else signed(printed)
+
+    def is_impossible(self, resource: str) -> bool:
+        """Whether the available amount has wrapped, or is above allocatable."""
+        limit = getattr(self.allocatable, resource) if self.allocatable else None
+        return not is_possible(getattr(self.available, resource), limit)
+
+
+class Reservation(Struct, frozen=True, kw_only=True):
+    """One entry of `pending` or `active`. It carries no order id."""
+
+    resources: Resources
+    volumes: Mapping[str, int] = {}
+    """Bytes by storage class. The class `ram` is charged to a node's memory."""
+
+    @property
+    def on_nodes(self) -> Resources:
+        """What it takes from the nodes' available amounts."""
+        return self.resources + Resources(memory=self.volumes.get("ram", 0))
+
+
+class ProviderStatus(Struct, frozen=True, kw_only=True):
+    nodes: tuple[OfferedNode, ...] = ()
+    pending: tuple[Reservation, ...] = ()
+    active: tuple[Reservation, ...] = ()
+    storage: Mapping[str, int] = {}
+    """Available bytes by storage class."""
+    ready: bool = True
+    """False until the provider has had a first snapshot from the inventory operator."""
+
+    @property
+    def signed_storage(self) -> dict[str, int]:
+        """`storage`, negative where it has wrapped."""
+        return {name: signed(size) for name, size in self.storage.items()}
+
+
+class LeaseTimeout(Struct, frozen=True, kw_only=True):
+    """How long a service may stay down, on average, before the provider closes its lease."""
+
+    seconds: float | None = None
+    assumed: bool = False
+    """It is the default of the provider's chart, which an operator may have changed."""
+
+    def __str__(self) -> str:
+        """As in "it closes the lease after about 2 hours"."""
+        if self.seconds is None:
+            return "after 8 minutes to 24 hours, depending on its settings"
+        units = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+        size, unit = next((each for each in units if self.seconds >= 1.5 * each[0]), units[-1])
+        caveat = ", unless its default was changed" if self.assumed else ""
+        return f"after about {round(self.seconds / size)} {unit}{caveat}"
+
+
+class InventoryNode(Struct, frozen=True, kw_only=True):
+    name: str
+    allocatable: Resources
+    allocated: Resources = NOTHING
+    gpu_models: tuple[str, ...] = ()
+    """One model name for each card that the operator recognised."""
+    storage_classes: tuple[str, ...] = ()
+
+
+class InventoryStorage(Struct, frozen=True, kw_only=True):
+    allocatable: int
+    allocated: int = 0
+
+
+class Inventory(Struct, frozen=True, kw_only=True):
+    """The operator's `/v1/inventory`. It knows nothing of reservations."""
+
+    nodes: tuple[InventoryNode, ...] = ()
+    storage: Mapping[str, InventoryStorage] = {}
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    """`unknown` is failing or stale. `absent` is not in use, and blocks nothing."""
+
+    name: str
+    state: Literal["ok", "unknown", "absent"]
+    error: str | None = None
+
+
+class Cluster(Struct, frozen=True, kw_only=True):
+    """Facts from an unknown source are the last that were seen."""
+
+    nodes: Mapping[str, Node] = {}
+    """By name. The nameless node of a saved kernel log is under `""`."""
+    leases: Mapping[str, LeaseId | None] = {}
+    """The live leases, by namespace."""
+    pending_pods: tuple[Pod, ...] = ()
+    """Tenants' pods that the scheduler has tried and failed to place."""
+    status: ProviderStatus | None = None
+    status_read_at: datetime | None = None
+    """`/status` is read seldom, so it may predate a recent order or action."""
+    inventory: Inventory | None = None
+    inventory_operator: Pod | None = None
+    provider_namespace: str = "akash-services"
+    inventory_name: str = "operator-inventory"
+    """Of the operator's Deployment. Both names are as configured, for use in advice."""
+    provider_stopped: bool = False
+    """Scaled to 0, as operators do for maintenance."""
+    lease_timeout: LeaseTimeout = LeaseTimeout()
+    storage_classes: Mapping[str, bool] = {}
+    """Whether each carries the label `akash.network=true`."""
+    orders: tuple[Order, ...] = ()
+    """From the provider's log: those still reserved, and the latest others."""
+    dropped: Resources | None = None
+    """What the log shows dropped since the operator's last push, as ordered; `None` without it."""
+    bids: tuple[Bid, ...] = ()
+    """Recent answers to the price script, oldest first."""
+    actions: tuple[ActionRecord, ...] = ()
+    """Recent actions other than Events, oldest first."""
+    findings: tuple[Finding, ...] = ()
+    """The open findings of earlier hooks; for `screen_bid`, of all but `pod_status`."""
+    sources: Mapping[str, Source] = {}
+    one_pass: bool = False
+    """True in `check`, where no action and no later call follows."""
+
+    @property
+    def faulty_nodes(self) -> dict[str, list[Finding]]:
+        """Nodes whose GPUs cannot be trusted, each with the `findings` that say so."""
+        faulty: dict[str, list[Finding]] = {}
+        for finding in self.findings:
+            if finding.node and finding.details.get("gpus_unsellable"):
+                faulty.setdefault(finding.node, []).append(finding)
+        return faulty
+
+    def knows(self, *sources: str) -> bool:
+        """Whether all of these sources are ok."""
+        return all(name in self.sources and self.sources[name].state == "ok" for name in sources)
+
+
+def unknown_sources(cluster: Cluster) -> frozenset[str]:
+    return frozenset(name for name, source in cluster.sources.items() if source.state == "unknown")

@@ -1,1 +1,0 @@
-"""What the sources saw, as frozen values. Facts describe; only plugins judge."""

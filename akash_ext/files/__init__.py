@@ -1,1 +1,0 @@
-"""Reading files as people really save them: opening, cleaning, recognising and splitting."""

@@ -1,0 +1,278 @@
+"""Calling each hook for the subjects that have changed, without waiting for a slow plugin."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import zip_longest
+
+from msgspec.structs import replace
+
+from akash_ext.clock import Timers, earliest
+from akash_ext.facts import Cluster, unknown_sources
+from akash_ext.findings import Finding
+from akash_ext.hooks.loader import Plugin
+from akash_ext.hooks.results import Answer, read_results
+from akash_ext.hooks.timed_calls import TimedCalls, describe_failure
+from akash_ext.hookspecs import LOOP_HOOKS, Subject
+from akash_ext.incidents.memory import Memories
+from akash_ext.incidents.tracker import Origin, Tracker, Update
+from akash_ext.log import log
+from akash_ext.sources.world import Changes, World
+
+_ORDER = list(LOOP_HOOKS)
+_PATIENCE_SECONDS = 0.1
+_RETRY = timedelta(seconds=5)
+# A hook that asks to be woken in the past would otherwise spin the loop.
+_SOONEST_WAKE = timedelta(seconds=0.1)
+
+
+@dataclass
+class _Batch:
+    """Calls to one hook that are under way."""
+
+    hook: str
+    origins: list[Origin]
+    unknown: frozenset[str]
+    """The sources that were unknown when the arguments were put together."""
+    calls: TimedCalls[Answer]
+
+
+@dataclass
+class PluginQueue:
+    """What one plugin has yet to judge, what it is working on, and how it has failed."""
+
+    plugin: Plugin
+    due: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By hook, the subjects that have changed since it was last called for them."""
+    batch: _Batch | None = None
+    slow: set[str] = field(default_factory=set)
+    """Hooks whose last batch outlasted the loop's patience, which is not spent on them again."""
+    failures: dict[Origin, str] = field(default_factory=dict)
+    hung: str | None = None
+
+    @property
+    def failure(self) -> str | None:
+        """Safe to read from any thread."""
+        return self.plugin.error or self.hung or next(iter(list(self.failures.values())), None)
+
+    def is_up_to_date(self, hooks: list[str]) -> bool:
+        busy = self.batch is not None and self.batch.hook in hooks
+        return not busy and not self.failure and not any(self.due[hook] for hook in hooks)
+
+    def fail(self, origin: Origin, cause: str) -> None:
+        # One bug can fail a call for each of thousands of leases.
+        if origin not in self.failures and cause != self.hung and len(self.failures) < 3:
+            self.log_failure(origin.hook, cause, origin.subject)
+        self.failures[origin] = cause
+
+    def log_failure(self, hook: str, cause: str, subject: str = "") -> None:
+        about = {"subject": subject} if subject else {}
+        log().error("plugin failed", plugin=self.plugin.name, hook=hook, error=cause, **about)
+
+
+class HookRunner:
+    def __init__(
+        self,
+        plugins: Iterable[Plugin],
+        world: World,
+        tracker: Tracker,
+        memories: Memories,
+        timeout: float,
+    ) -> None:
+        self.wakes: Timers[Origin] = Timers()
+        self._queues = {plugin.name: PluginQueue(plugin) for plugin in plugins if plugin.enabled}
+        self._world = world
+        self._tracker = tracker
+        self._memories = memories
+        self._timeout = timeout
+        self._withheld: set[str] = set()
+        """Leases with a finding that could not open, because one of its sources was unknown."""
+        self._orphans = set(filter(self._is_unused, tracker.origins()))
+        self.mark_all_due()
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """By plugin. Safe to read from any thread."""
+        return {name: cause for name, queue in self._queues.items() if (cause := queue.failure)}
+
+    def has_judged_nodes(self, plugin: str) -> bool:
+        """Whether the plugin has had its say on known facts, or is not in use and never will."""
+        if (queue := self._queues.get(plugin)) is None:
+            return True
+        blind = unknown_sources(self._world.cluster) & {"kubernetes", "agents"}
+        return not blind and queue.is_up_to_date(_hooks_about("node", "cluster"))
+
+    def mark_all_due(self) -> None:
+        self._mark("node", self._world.cluster.nodes)
+        self._mark("cluster", [""])
+        self._mark("lease", self._world.lease_ids())
+        for origin in self._tracker.origins():
+            self._mark_hook(origin.hook, [origin.subject])
+
+    def mark_due(self, changes: Changes, now: datetime) -> None:
+        """Work out which calls the changed facts, and the time, make necessary."""
+        if "kubernetes" in changes.sources:
+            self.mark_all_due()
+        self._mark("node", changes.nodes)
+        self._mark("lease", changes.leases)
+        placing = bool(changes.nodes) or changes.pending_pods or changes.lease_list
+        if placing or changes.sources:
+            self._mark("node", self._reported_on("node"))
+        if changes.sources:
+            self._mark("node", self._world.cluster.nodes)
+            self._mark("lease", self._reported_on("lease") | self._withheld)
+            self._withheld = set()
+        if placing or changes.cluster or changes.sources:
+            self._mark("cluster", [""])
+        for origin in self.wakes.take_due(now):
+            self._queues[origin.plugin].due[origin.hook].add(origin.subject)
+        self.close_orphans(now)
+
+    def call(self, hook: str, now: datetime, *, wait: bool) -> Iterator[Answer]:
+        """Make the calls that are due. Late answers of any hook come first.
+
+        Without `wait`, a slow plugin is left to finish aside, and wakes the loop when it has.
+        """
+        for queue in self._queues.values():
+            yield from self._collect(queue, now)
+        started = []
+        for queue in self._queues.values():
+            if not queue.batch and queue.due[hook]:
+                yield from self._start(queue, hook, now)
+                started.append(queue)
+        patience = float("inf") if wait else time.monotonic() + _PATIENCE_SECONDS
+        for queue in started:
+            if queue.batch:
+                queue.batch.calls.wait(0 if hook in queue.slow and not wait else patience)
+                yield from self._collect(queue, now)
+
+    def follow_up(self, answer: Answer, update: Update, now: datetime) -> None:
+        """Set when to call again, and make due the later hooks that the answer bears on."""
+        origin = answer.origin
+        asked = answer.wake_at and max(answer.wake_at, now + _SOONEST_WAKE)
+        expiry = self._memories.next_expiry(origin)
+        self.wakes.set(origin, earliest(asked, update.confirm_at, expiry))
+        held_up = any(answer.unknown.intersection(each.sources) for each in answer.findings)
+        if held_up and LOOP_HOOKS[origin.hook] == "lease":
+            self._withheld.add(origin.subject)
+        self._mark_later_hooks(origin.hook, update)
+
+    def close_orphans(self, now: datetime) -> None:
+        """Stored findings of a hook that is no longer in use have nobody to end them.
+
+        A plugin that is still in use is heard first: it may now give them from another hook.
+        """
+        for origin in list(self._orphans):
+            queue = self._queues.get(origin.plugin)
+            if queue is None or queue.is_up_to_date(_ORDER):
+                unknown = unknown_sources(self._world.cluster) if queue else frozenset()
+                self._mark_later_hooks(origin.hook, self._tracker.report(origin, (), unknown, now))
+                self._orphans.intersection_update(self._tracker.origins())
+
+    def _is_unused(self, origin: Origin) -> bool:
+        queue = self._queues.get(origin.plugin)
+        used = queue and (queue.plugin.error or queue.plugin.implements(origin.hook))
+        return origin.hook in LOOP_HOOKS and not used
+
+    def _mark(self, subject: Subject, names: Iterable[str]) -> None:
+        for hook in _hooks_about(subject):
+            self._mark_hook(hook, names)
+
+    def _mark_hook(self, hook: str, names: Iterable[str]) -> None:
+        for queue in self._queues.values():
+            if queue.plugin.implements(hook):
+                queue.due[hook].update(names)
+
+    def _mark_later_hooks(self, hook: str, update: Update) -> None:
+        if not update.changed or LOOP_HOOKS[hook] == "lease":
+            return
+        for later in _ORDER[_ORDER.index(hook) + 1 :]:
+            if LOOP_HOOKS[later] == "cluster":
+                self._mark_hook(later, [""])
+        for before, after in update.changed:
+            finding = after or before
+            if finding and _as_a_tenant_sees(before) != _as_a_tenant_sees(after):
+                self._mark("lease", self._leases_touched_by(finding))
+
+    def _leases_touched_by(self, finding: Finding) -> set[str]:
+        if finding.namespace:
+            return {finding.namespace}
+        return self._world.leases_on(finding.node) if finding.node else set()
+
+    def _reported_on(self, subject: Subject) -> set[str]:
+        return {name for hook in _hooks_about(subject) for name in self._tracker.subjects(hook)}
+
+    def _start(self, queue: PluginQueue, hook: str, now: datetime) -> Iterator[Answer]:
+        """Gives an empty answer for each subject that is gone, which ends its findings."""
+        earlier = self._tracker.open_findings(*_ORDER[: _ORDER.index(hook)])
+        cluster, plugin = replace(self._world.cluster, findings=earlier), queue.plugin
+        unknown, calls = unknown_sources(cluster), {}
+        for name in sorted(queue.due.pop(hook)):
+            origin = Origin(plugin.name, hook, name)
+            if (about := self._subject(origin, cluster)) is not None:
+                memory = self._memories.recall(origin, now)
+                arguments = {**about, "cluster": cluster, "memory": memory, "now": now}
+                calls[origin] = partial(_ask, plugin, origin, cluster, arguments)
+            elif "kubernetes" not in unknown:
+                queue.failures.pop(origin, None)
+                yield Answer(origin, unknown)
+                self.wakes.set(origin, None)
+                # A node may come back under its name; a lease never does.
+                if LOOP_HOOKS[hook] == "lease":
+                    self._memories.forget(origin)
+        if calls:
+            wake = self._world.changed.set
+            timed = TimedCalls(plugin.name, list(calls.values()), self._timeout, wake)
+            queue.batch = _Batch(hook, list(calls), unknown, timed)
+
+    def _subject(self, origin: Origin, cluster: Cluster) -> dict[str, object] | None:
+        """The argument that says what the call is about; `None` if that is gone."""
+        if (subject := LOOP_HOOKS[origin.hook]) == "cluster":
+            return {}
+        find = cluster.nodes.get if subject == "node" else self._world.lease
+        return {subject: found} if (found := find(origin.subject)) else None
+
+    def _collect(self, queue: PluginQueue, now: datetime) -> Iterator[Answer]:
+        if (batch := queue.batch) is None:
+            return
+        if batch.calls.hung and not queue.hung:
+            self._note_hang(queue, batch, now)
+        if not batch.calls.done.is_set():
+            return
+        unknown = batch.unknown | unknown_sources(self._world.cluster)
+        for origin, reply in zip_longest(batch.origins, batch.calls.replies):
+            if isinstance(reply, Answer):
+                queue.failures.pop(origin, None)
+                reply.unknown = unknown
+                yield reply
+            elif reply is None:
+                queue.due[batch.hook].add(origin.subject)
+            else:
+                queue.fail(origin, describe_failure(reply))
+                self._tracker.suspend(origin)
+                self.wakes.set(origin, now + _RETRY)
+        (queue.slow.add if batch.calls.took > _PATIENCE_SECONDS else queue.slow.discard)(batch.hook)
+        queue.batch = queue.hung = None
+
+    def _note_hang(self, queue: PluginQueue, batch: _Batch, now: datetime) -> None:
+        queue.hung = str(batch.calls.lateness)
+        queue.log_failure(batch.hook, queue.hung)
+        for origin in self._tracker.origins():
+            if origin.plugin == queue.plugin.name and origin not in self._orphans:
+                self._tracker.suspend(origin)
+                self.wakes.set(origin, now)
+
+
+def _ask(plugin: Plugin, origin: Origin, cluster: Cluster, arguments: dict[str, object]) -> Answer:
+    return read_results(plugin.call(origin.hook, **arguments), origin, plugin, cluster.sources)
+
+
+def _hooks_about(*subjects: Subject) -> list[str]:
+    return [hook for hook, subject in LOOP_HOOKS.items() if subject in subjects]
+
+
+def _as_a_tenant_sees(finding: Finding | None) -> object:
+    return finding and (finding.severity, finding.for_tenant)

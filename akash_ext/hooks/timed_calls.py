@@ -1,0 +1,78 @@
+"""Calling a plugin's code against a deadline. A thread cannot be killed, so it is left behind."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from akash_ext.text import describe_crash
+from akash_ext.threads import spawn
+
+T = TypeVar("T")
+
+
+class Late(Exception):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"it did not answer within {seconds:g} s")
+
+
+class TimedCalls(Generic[T]):
+    """Calls that are made in turn on a thread of their own, each with `seconds` to finish."""
+
+    def __init__(
+        self,
+        name: str,
+        calls: Sequence[Callable[[], T]],
+        seconds: float,
+        on_done: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_done` is called only if the caller has stopped waiting."""
+        self.replies: list[T | BaseException] = []
+        """What each gave or raised. A late one gives `Late`, and those after it are not made."""
+        self.done = threading.Event()
+        self.took = 0.0
+        self.lateness = Late(seconds)
+        self._seconds = seconds
+        self._awaited = True
+        self._deadline = time.monotonic() + seconds
+        spawn(name, lambda: self._run(calls, on_done))
+
+    @property
+    def hung(self) -> bool:
+        return not self.done.is_set() and time.monotonic() > self._deadline
+
+    def wait(self, until: float = float("inf")) -> None:
+        """Return once all are done, one hangs, or the monotonic clock has reached `until`."""
+        while (
+            not self.done.is_set() and (left := min(until, self._deadline) - time.monotonic()) >= 0
+        ):
+            self.done.wait(left)
+        self._awaited = False
+
+    def reply(self) -> T | BaseException:
+        """Wait for a single call."""
+        self.wait()
+        return self.replies[0] if self.done.is_set() else self.lateness
+
+    def _run(self, calls: Sequence[Callable[[], T]], on_done: Callable[[], None]) -> None:
+        began = time.monotonic()
+        for call in calls:
+            self._deadline = time.monotonic() + self._seconds
+            reply: T | BaseException
+            try:
+                reply = call()
+            except BaseException as error:
+                reply = error
+            if self.hung:
+                # What it and the calls after it would judge is out of date by now.
+                self.replies.append(self.lateness)
+                break
+            self.replies.append(reply)
+        self.took = time.monotonic() - began
+        self.done.set()
+        if not self._awaited:
+            on_done()
+
+
+def describe_failure(error: BaseException) -> str:
+    return str(error) if isinstance(error, Late) else describe_crash(error)

@@ -1,0 +1,1 @@
+"""Findings through time, and what plugins remember."""

@@ -1,0 +1,174 @@
+"""The loop: facts in, hooks called, findings tracked, actions out.
+
+    readers -> World -> HookRunner -> Tracker -> Planner -> Guard -> Executor
+               facts    plugins       findings   what is due  may it?  do it
+
+`run`, `check`, `lease`, `wait-gpus` and `Replay` all turn this one class. They differ in who fills
+the world, where the store is kept, and the performer on which actions land.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+
+from akash_ext.actions.budgets import Budgets
+from akash_ext.actions.cordon.reconciler import CordonReconciler
+from akash_ext.actions.executor import Executor
+from akash_ext.actions.guard import Guard, Performer
+from akash_ext.actions.job import Context
+from akash_ext.actions.planner import Planner
+from akash_ext.actions.recount import Recounts
+from akash_ext.clock import earliest
+from akash_ext.config import Config
+from akash_ext.facts import unknown_sources
+from akash_ext.findings import HOST, Finding
+from akash_ext.hooks.loader import Plugin
+from akash_ext.hooks.results import Answer
+from akash_ext.hooks.runner import HookRunner
+from akash_ext.hooks.screen_bid import BidScreen
+from akash_ext.hookspecs import LOOP_HOOKS
+from akash_ext.incidents.host_findings import failed_plugin_findings, unknown_source_findings
+from akash_ext.incidents.journal import Journal
+from akash_ext.incidents.memory import MEMORY, Memories, Remembered
+from akash_ext.incidents.tracker import INCIDENT, Incident, Origin, Tracker
+from akash_ext.kube.store import Store
+from akash_ext.log import log
+from akash_ext.report import Report, worst_first
+from akash_ext.sources.history import HISTORY, LeaseHistory
+from akash_ext.sources.world import World
+
+SHAPES = {HISTORY: LeaseHistory, MEMORY: dict[str, Remembered], INCIDENT: Incident}
+"""All that a loop keeps in its store, and goes on from."""
+# Hung plugins and silent agents announce themselves to nobody.
+_LONGEST_SLEEP_SECONDS = 1
+_SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.05
+_CLOCK_STEP_SECONDS = 2
+
+
+class Loop:
+    def __init__(
+        self,
+        config: Config,
+        plugins: Sequence[Plugin],
+        world: World,
+        store: Store,
+        performer: Performer,
+        journal: Journal,
+        more_findings: Callable[[], Iterable[Finding]] = tuple,
+    ) -> None:
+        """`more_findings` gives what the caller has to say of its own troubles, on each turn."""
+        self.world, self.store = world, store
+        self.last_turn = time.monotonic()
+        world.restore_history(store)
+        self.memories = Memories(store)
+        self.tracker = Tracker(store, journal.note_change, one_pass=world.cluster.one_pass)
+        timeout = config.hooks.timeout_seconds
+        self.hooks = HookRunner(plugins, world, self.tracker, self.memories, timeout)
+        self.bids = BidScreen(plugins, world, self.tracker, self.memories)
+
+        declared = {f"{p.name}/{name}": own for p in plugins for name, own in p.actions.items()}
+        context = Context(config, world, declared)
+        self._executor = Executor(Guard(context, store, performer), world, journal)
+        self._planner = Planner(context, self.tracker, self._executor)
+        has_judged = self.hooks.has_judged_nodes
+        self._cordons = CordonReconciler(context, self.tracker, self._executor, has_judged)
+        self._recounts = Recounts(context, self._executor, self._planner.finish)
+        self._more_findings = more_findings
+        self._confirm_ours_at: datetime | None = None
+
+    def turn(self, *, wait: bool = True) -> None:
+        """Judge what has changed, and act. Without `wait`, hooks and actions may finish aside."""
+        now = self.world.clock()
+        self._executor.collect_outcomes(now)
+        self.memories.expire(now)
+        self.hooks.mark_due(self.world.take_changes(), now)
+        for hook in LOOP_HOOKS:
+            for answer in self.hooks.call(hook, now, wait=wait):
+                self._take(answer, now)
+        self.hooks.close_orphans(now)
+        self._report_our_troubles(now)
+
+        changed = self.tracker.take_changed()
+        self._cordons.reconcile(changed, now)
+        self._planner.plan(changed, now)
+        self._recounts.reconcile(now)
+        self.world.save_history(self.store)
+        # Last, so that all state is staged before any write to the cluster.
+        self._executor.start(wait=wait)
+        self.last_turn = time.monotonic()
+
+    def run(self, until: Callable[[], bool]) -> None:
+        """Turn on every change and whenever something falls due, with bursts merged."""
+        self.hooks.mark_all_due()
+        offset = self._clock_offset()
+        while True:
+            self.world.changed.clear()
+            if until():
+                return
+            before, offset = offset, self._clock_offset()
+            if abs(offset - before) > _CLOCK_STEP_SECONDS:
+                self._follow_clock_step(timedelta(seconds=offset - before))
+            began = time.process_time()
+            self.turn(wait=False)
+            # Resting for as long as the turn computed leaves the watches their share of a storm.
+            took = time.process_time() - began
+            time.sleep(min(max(took, _SHORTEST_REST_SECONDS), _LONGEST_REST_SECONDS))
+            now = self.world.clock()
+            wake = earliest(self.next_due, now + timedelta(seconds=_LONGEST_SLEEP_SECONDS)) or now
+            self.world.changed.wait((wake - now).total_seconds())
+
+    @property
+    def next_due(self) -> datetime | None:
+        """When a turn is needed although nothing changes."""
+        timers = (self.hooks.wakes.next, self._planner.timers.next, self._cordons.next_due)
+        return earliest(*timers, self._confirm_ours_at)
+
+    @property
+    def plugin_failures(self) -> dict[str, str]:
+        """By plugin. Safe to read from any thread."""
+        return self.bids.failures | self.hooks.failures
+
+    def _take(self, answer: Answer, now: datetime) -> None:
+        origin = answer.origin
+        self.memories.keep(origin, answer.memories, now)
+        if LOOP_HOOKS[origin.hook] == "lease":
+            self.world.attach_diagnoses(origin.subject, origin.plugin, answer.diagnoses)
+        update = self.tracker.report(origin, answer.findings, answer.unknown, now)
+        self.hooks.follow_up(answer, update, now)
+
+    def _report_our_troubles(self, now: datetime) -> None:
+        cluster = self.world.cluster
+        findings = (
+            *unknown_source_findings(cluster),
+            *self._more_findings(),
+            *failed_plugin_findings(self.plugin_failures),
+        )
+        update = self.tracker.report(
+            Origin(HOST, HOST, ""), findings, unknown_sources(cluster), now
+        )
+        self._confirm_ours_at = update.confirm_at
+
+    def _clock_offset(self) -> float:
+        return self.world.clock().timestamp() - time.monotonic()
+
+    def _follow_clock_step(self, step: timedelta) -> None:
+        log().warning("the clock was stepped", seconds=round(step.total_seconds()))
+        self.tracker.shift(step)
+        self.world.shift(step)
+        self._cordons.forget_times()
+        self.hooks.mark_all_due()
+
+
+def judge_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:
+    """One turn in which every finding opens at once, and nothing is done or stored."""
+    world.update(one_pass=True)
+    nowhere = Performer(budgets=Budgets(world.clock))
+    loop = Loop(config, plugins, world, store, nowhere, Journal(logged=False))
+    loop.turn()
+    findings = (incident.finding for incident in loop.tracker.open_incidents)
+    return Report(
+        now=world.clock(),
+        cluster=world.cluster,
+        findings=tuple(sorted(findings, key=worst_first)),
+        pods=tuple(sorted(world.tenant_pods(), key=lambda pod: (pod.namespace, pod.name))),
+    )

@@ -1,1 +1,0 @@
-"""The engine wired to a live cluster, with the threads that this takes."""

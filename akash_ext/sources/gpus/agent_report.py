@@ -1,0 +1,104 @@
+"""The agents' reports, and which agents have fallen silent.
+
+A report travels in an annotation of a Lease object that is named after its node.
+"""
+
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Raw, Struct, field
+from msgspec.structs import replace
+
+from akash_ext.facts import AgentReport
+from akash_ext.labels import PREFIX
+from akash_ext.sources.decoding import Shape, Time, decode_shape
+
+ROLE_AGENT = "agent"
+NAME_PREFIX = "agent-"
+REPORT = PREFIX + "report"
+FORMAT = 1
+
+
+class StoredReport(Struct, frozen=True, kw_only=True):
+    """The JSON in the annotation."""
+
+    format: int
+    report: AgentReport
+
+
+class Heartbeat(Struct, frozen=True, kw_only=True):
+    node: str
+    report: AgentReport | None
+    """`None` if the annotation is missing, damaged or of a newer format."""
+    renewed_at: datetime | None
+    valid_seconds: int
+
+
+class _Metadata(Shape):
+    name: str
+    annotations: dict[str, str] | None = None
+
+
+class _Spec(Shape):
+    renew_time: Time | None = None
+    lease_duration_seconds: int = 60
+
+
+class _LeaseObject(Shape):
+    metadata: _Metadata
+    spec: _Spec = field(default_factory=_Spec)
+
+
+def decode_heartbeat(data: bytes | Raw) -> Heartbeat:
+    lease = decode_shape(data, _LeaseObject, "agent report")
+    try:
+        stored = msgspec.json.decode((lease.metadata.annotations or {})[REPORT], type=StoredReport)
+        report = stored.report if stored.format == FORMAT else None
+    except (KeyError, msgspec.DecodeError):
+        report = None
+    return Heartbeat(
+        node=lease.metadata.name.removeprefix(NAME_PREFIX),
+        report=report,
+        renewed_at=lease.spec.renew_time,
+        valid_seconds=lease.spec.lease_duration_seconds,
+    )
+
+
+_UNREADABLE = ("its report is damaged or of a newer format",)
+
+
+class Agents:
+    def __init__(self) -> None:
+        self.reports: dict[str, AgentReport] = {}
+        self._beats: dict[str, datetime | None] = {}
+        self._silent_at: dict[str, datetime] = {}
+
+    def put(self, beat: Heartbeat, now: datetime) -> bool:
+        """Gives whether the node's report changed."""
+        node, before = beat.node, self.reports.get(beat.node)
+        lasts = timedelta(seconds=beat.valid_seconds)
+        if node not in self._beats:
+            self._silent_at[node] = min(beat.renewed_at or now, now) + lasts
+        elif beat.renewed_at != self._beats[node]:
+            # From the second beat on, only our own clock counts; the node's may be off.
+            self._silent_at[node] = now + lasts
+        self._beats[node] = beat.renewed_at
+        if beat.report is None:
+            self.reports[node] = replace(before or AgentReport(), silent=True, problems=_UNREADABLE)
+        else:
+            self.reports[node] = replace(beat.report, silent=self._silent_at[node] <= now)
+        return self.reports[node] != before
+
+    def remove(self, node: str) -> None:
+        for table in (self.reports, self._beats, self._silent_at):
+            table.pop(node, None)
+
+    def expire(self, now: datetime) -> list[str]:
+        """Gives the nodes whose agents have just fallen silent."""
+        due = [n for n, at in self._silent_at.items() if at <= now and not self.reports[n].silent]
+        for node in due:
+            self.reports[node] = replace(self.reports[node], silent=True)
+        return due
+
+    def shift(self, step: timedelta) -> None:
+        self._silent_at = {node: at + step for node, at in self._silent_at.items()}

@@ -1,0 +1,1 @@
+"""Namespaces, nodes, pods and storage classes."""

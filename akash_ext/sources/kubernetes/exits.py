@@ -1,0 +1,129 @@
+"""Finding the exits in a pod's status, each under an id that stays the same."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from hashlib import blake2b
+from sys import intern
+
+from msgspec.structs import replace
+
+from akash_ext.facts import Exit, Resources
+from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObject
+from akash_ext.sources.kubernetes.signs import signs_in
+from akash_ext.text import clip, printable
+
+_UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def kubelet_text(message: str | None) -> str | None:
+    # A storm repeats one message thousands of times.
+    return intern(clip(printable(message.strip()), 600)) if message else None
+
+
+def pod_ending(pod: PodObject) -> tuple[str | None, str | None]:
+    """The reason and message with which something other than its own code ended the pod."""
+    status = pod.status
+    # The node controller says `NodeLost` of pods that may well be running.
+    if status.reason and (status.phase == "Failed" or status.reason == "Evicted"):
+        return status.reason, kubelet_text(status.message)
+    for condition in status.conditions:
+        disrupted = condition.type == "DisruptionTarget" and condition.status == "True"
+        if disrupted and (pod.metadata.deletion_timestamp or status.phase == "Failed"):
+            return condition.reason, kubelet_text(condition.message)
+    return None, None
+
+
+def exits_of(
+    pod: PodObject, service: str, limits: Resources, subject: ContainerStatus | None
+) -> tuple[Exit, ...]:
+    """Oldest first for each container, and those of `subject` last."""
+    status = pod.status
+    reason, message = pod_ending(pod)
+    containers = [*status.init_container_statuses, *status.container_statuses]
+    if not reason and not any(c.state.terminated or c.last_state.terminated for c in containers):
+        return ()
+    blank = Exit(
+        id="",
+        service=service or (subject.name if subject else pod.metadata.name),
+        pod=pod.metadata.name,
+        node=pod.spec.node_name,
+        limits=limits,
+        at=_last_known_time(pod),
+    )
+    # Containers stop when an update or the lease's end deletes their pod. That is no failure.
+    stopped_from_outside = bool(reason or pod.metadata.deletion_timestamp)
+    exits = [
+        exit
+        for container in sorted(containers, key=lambda container: container is subject)
+        for exit in _container_exits(pod, blank, container, stopped_from_outside)
+    ]
+    if reason and _is_over(pod, reason, subject):
+        if subject and subject.state.terminated:
+            blank = _from_termination(pod, blank, subject, subject.state.terminated)
+            if _is_invented(subject.last_state.terminated):
+                blank = replace(blank, restart_count=max(0, blank.restart_count - 1))
+        exits.append(replace(blank, id=_exit_id(pod), reason=intern(reason), message=message))
+    return tuple(exits)
+
+
+def _is_over(pod: PodObject, reason: str, subject: ContainerStatus | None) -> bool:
+    # A node that has stopped answering never reports that its containers have stopped too.
+    if pod.status.phase in ("Failed", "Succeeded") or reason == "DeletionByTaintManager":
+        return True
+    return subject is not None and subject.state.terminated is not None
+
+
+def _is_invented(last_state: Phase | None) -> bool:
+    """On evicting, the kubelet may make up a last state and a restart for a container it lost."""
+    return last_state is not None and last_state.reason == "ContainerStatusUnknown"
+
+
+def _container_exits(
+    pod: PodObject, blank: Exit, container: ContainerStatus, stopped_from_outside: bool
+) -> Iterator[Exit]:
+    now, before = container.state, container.last_state.terminated
+    found = []
+    if before and not (stopped_from_outside and _is_invented(before)):
+        successor = now.running or now.terminated
+        # A successor that could not start has only the time at which it gave up.
+        restarted_at = successor and (_real(successor.started_at) or _real(successor.finished_at))
+        exit = _from_termination(pod, blank, container, before)
+        found.append(replace(exit, restarted_at=restarted_at))
+    if now.terminated and not stopped_from_outside:
+        found.append(_from_termination(pod, blank, container, now.terminated))
+    # An init container that succeeded has done its job.
+    return (exit for exit in found if exit.exit_code != 0 or not exit.init)
+
+
+def _from_termination(pod: PodObject, blank: Exit, container: ContainerStatus, end: Phase) -> Exit:
+    started_at, finished_at = _real(end.started_at), _real(end.finished_at)
+    return replace(
+        blank,
+        id=_exit_id(pod, container.name, end.container_id, started_at, finished_at),
+        container=container.name,
+        init=any(container is other for other in pod.status.init_container_statuses),
+        exit_code=end.exit_code,
+        reason=end.reason and intern(end.reason),
+        signs=signs_in(end.reason, end.message),
+        started_at=started_at,
+        finished_at=finished_at,
+        at=finished_at or blank.at,
+        restart_count=container.restart_count,
+    )
+
+
+def _exit_id(pod: PodObject, *parts: object) -> str:
+    metadata = pod.metadata
+    identity = (metadata.uid or f"{metadata.namespace}/{metadata.name}", *parts)
+    return blake2b("|".join(map(str, identity)).encode(), digest_size=8).hexdigest()
+
+
+def _real(time: datetime | None) -> datetime | None:
+    """A container that never started is said to have started in 1970."""
+    return time.astimezone(UTC) if time and time.year > 1970 else None
+
+
+def _last_known_time(pod: PodObject) -> datetime:
+    times = [condition.last_transition_time for condition in pod.status.conditions]
+    times += [pod.status.start_time, pod.metadata.creation_timestamp]
+    return max(filter(None, map(_real, times)), default=_UNDATED)

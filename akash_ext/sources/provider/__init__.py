@@ -1,0 +1,1 @@
+"""The provider and its inventory operator: their documents, log and price script."""

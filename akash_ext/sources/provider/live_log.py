@@ -1,0 +1,183 @@
+"""Following the provider's log through the API server, for its orders, drops and snapshots.
+
+The log costs the provider nothing. With it, a release needs no read of `/status`.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from akash_ext.config import ProviderConfig
+from akash_ext.errors import Unavailable, Waiting
+from akash_ext.facts import Pod
+from akash_ext.kube.api import PODS, ApiError
+from akash_ext.kube.client import Kube
+from akash_ext.sources.provider.log_lines import RESTART, SNAPSHOT, Line, parse_line
+from akash_ext.sources.provider.orders import OrderLedger
+from akash_ext.sources.provider.poller import Poller
+from akash_ext.sources.world import SourceState, World
+from akash_ext.threads import keep_trying
+
+SOURCE = "provider-log"
+_BACKLOG_LINES = 50_000
+_ENDED_ORDERS = 100
+# A stream that has stalled looks like a provider with nothing to say.
+_SILENCE_SECONDS = 15 * 60
+_STEADY_SECONDS = 5
+_SURELY_LISTED = timedelta(minutes=1)
+_LOOK_FOR_POD_SECONDS = 0.5
+
+
+class LiveLog:
+    def __init__(self, config: ProviderConfig, kube: Kube, world: World, provider: Poller) -> None:
+        self.pushed = threading.Event()
+        """Set whenever the provider takes a snapshot from the inventory operator."""
+        self._config = config
+        self._kube = kube
+        self._world = world
+        self._provider = provider
+        self._pod_name = f"{config.name}-0"
+        self._container = "provider"
+        self._ledger = OrderLedger(_ENDED_ORDERS)
+        self._bookmark = _Bookmark()
+        self._process: tuple[str, int] | None = None
+        if config.follow_log:
+            world.set_source(SOURCE, "unknown", Waiting())
+
+    def read_once(self) -> None:
+        """The log only adds to a check, so one that cannot be read is absent."""
+        if not self._config.follow_log:
+            return
+        try:
+            self._catch_up()
+        except Unavailable as error:
+            self._set_state("absent", str(error))
+
+    def follow(self, stop: threading.Event) -> None:
+        def attempt() -> float:
+            if not self._provider_runs():
+                return _LOOK_FOR_POD_SECONDS
+            began = time.monotonic()
+            try:
+                self._catch_up()
+                self._listen()
+            except Unavailable as error:
+                if time.monotonic() - began < _SILENCE_SECONDS and not stop.is_set():
+                    self._set_state("unknown", error)
+            raise Unavailable("the stream has ended")
+
+        if self._config.follow_log:
+            keep_trying(stop, attempt, longest=30, steady=_STEADY_SECONDS)
+
+    def _provider_runs(self) -> bool:
+        """Going by the pod watch, so that waiting costs no request."""
+        known = self._world.sources["kubernetes"].state == "ok"
+        pod = self._notice_restart()
+        if pod is None:
+            if known:
+                self._set_state("absent")
+        elif pod.running_since is None:
+            self._set_state("unknown", f"the pod {pod.name} is not running")
+        elif self._world.sources[SOURCE].state == "absent":
+            self._set_state("unknown", Waiting())
+        return bool(pod and pod.running_since)
+
+    def _notice_restart(self) -> Pod | None:
+        with self._world.lock:
+            pods = self._world.pods.in_namespace(self._config.namespace).live.values()
+            pod = next((each for each in pods if each.name == self._pod_name), None)
+        process = (pod.uid, pod.restart_count) if pod and pod.running_since else None
+        if process != self._process:
+            self._process = process
+            self._ledger.restart(self._world.clock())
+            self._publish()
+            if not self._world.is_waiting("provider"):
+                self._provider.read_soon()
+        return pod
+
+    def _set_state(self, state: SourceState, cause: Exception | str | None = None) -> None:
+        with self._world.lock:
+            self._world.set_source(SOURCE, state, cause)
+            self._publish()
+
+    def _publish(self) -> None:
+        current = self._world.sources[SOURCE].state == "ok"
+        dropped = self._ledger.dropped if current else None
+        self._world.update(orders=self._ledger.orders, dropped=dropped)
+
+    def _catch_up(self) -> None:
+        """Read to the end before telling anyone: halfway, orders long gone would look held."""
+        for line in self._lines(follow=False):
+            self._ledger.note(line)
+        self._set_state("ok")
+
+    def _listen(self) -> None:
+        for line in self._lines(follow=True):
+            self._notice_restart()
+            if line.step == "seen" and line.at:
+                self._forget_missed_releases(line.at)
+            dropped = self._ledger.dropped
+            self._ledger.note(line)
+            self._publish()
+            if line.step == "snapshot":
+                self.pushed.set()
+            elif line.step == "released" and self._ledger.dropped == dropped:
+                # The log cannot tell whether this one has left a ghost.
+                self._provider.read_soon()
+
+    def _forget_missed_releases(self, now: datetime) -> None:
+        """Lines are lost if the log rotates while we are cut off, but `/status` still knows."""
+        cluster = self._world.cluster
+        if not cluster.status or cluster.status.pending or not cluster.knows("provider"):
+            return
+        if cluster.status_read_at:
+            now -= self._world.clock() - cluster.status_read_at
+        for id, order in list(self._ledger.held.items()):
+            aged = order.reserved_at and now - order.reserved_at > _SURELY_LISTED
+            if aged and (order.outcome != "won" or not cluster.status.active):
+                self._ledger.note(Line("released", id, None))
+
+    def _lines(self, *, follow: bool) -> Iterator[Line]:
+        try:
+            yield from self._read(follow=follow)
+        except ApiError as error:
+            if not self._container or f"container {self._container} is not valid" not in str(error):
+                raise
+            # Installed without the chart. A pod's only container need not be named.
+            self._container = ""
+            yield from self._read(follow=follow)
+
+    def _read(self, *, follow: bool) -> Iterator[Line]:
+        query = {"timestamps": "true", "follow": str(follow).lower(), **self._bookmark.query()}
+        query |= {"container": self._container} if self._container else {}
+        silence = _SILENCE_SECONDS if follow else self._kube.config.timeout_seconds
+        path = PODS.path(self._config.namespace, self._pod_name) + "/log"
+        with self._kube.lines(path, query, silence) as texts:
+            for text in texts:
+                may_matter = b"order=" in text or RESTART in text or SNAPSHOT in text
+                if may_matter and (line := parse_line(text)) and self._bookmark.passes(line):
+                    yield line
+
+
+class _Bookmark:
+    """Kubernetes resumes a log at a whole second, so that second's lines come again."""
+
+    def __init__(self) -> None:
+        self._second: datetime | None = None
+        self._read: set[Line] = set()
+
+    def query(self) -> dict[str, str]:
+        if self._second is None:
+            return {"tailLines": str(_BACKLOG_LINES)}
+        return {"sinceTime": f"{self._second:%Y-%m-%dT%H:%M:%SZ}"}
+
+    def passes(self, line: Line) -> bool:
+        """Whether the line is new. The bookmark moves up to it."""
+        if line in self._read:
+            return False
+        # Backwards too, or after the node's clock was set back the next resume would skip lines.
+        if line.at and (second := line.at.replace(microsecond=0)) != self._second:
+            self._second, self._read = second, set()
+        self._read.add(line)
+        return True

@@ -1,0 +1,159 @@
+"""One line of the provider's log, in the format of v0.8 and before or in that of v0.10 and later.
+
+A line counts only by the message that stands right after its level, and its order is read with
+quoted values skipped. So text that a tenant gets into the log cannot pass for either.
+"""
+
+import re
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from akash_ext.errors import InputError
+from akash_ext.facts import OrderUnit, Resources
+from akash_ext.sources.decoding import decode_shape
+
+Step = Literal[
+    "seen", "reserved", "bid", "won", "lost", "closed", "timeout", "declined", "ended",
+    "released", "restart", "snapshot",
+]  # fmt: skip
+
+MAX_LINE_BYTES = 2**18
+RESERVED, RELEASED = b"Reservation fulfilled", b"unreserve capacity complete"
+RESTART, REQUESTED = b"starting with existing reservations", b"reservation requested. order="
+SNAPSHOT = b"cluster resources dump="
+_STEPS: dict[bytes, Step] = {
+    b"order detected": "seen",
+    b"creating catchup order": "seen",
+    RESERVED: "reserved",
+    b"submitting fulfillment": "bid",
+    b"bid complete": "bid",
+    b"Fulfillment already exists": "bid",
+    b"lease won": "won",
+    b"lease lost": "lost",
+    b"order closed": "closed",
+    b"bid timeout, closing bid": "timeout",
+    b"declined to bid": "declined",
+    b"reserving resources": "declined",
+    b"error calculating price": "declined",
+    b"Price too high, not bidding": "declined",
+    b"Unsupported Denomination": "declined",
+    b"bid failed": "declined",
+    b"shutting down": "ended",
+    RELEASED: "released",
+}
+
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
+# `kubectl logs` may put `--prefix` and `--timestamps` before the provider's own time and level.
+_HEAD = (
+    rb"(?:\[pod/\S+\] )?(?:(?P<stamp>\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)) )?"
+    rb"(?:[DIE]\[(?P<dated>\d{4}-\d\d-\d\d\|[\d:.]+)\]|\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR)) "
+)
+ORDER_ID = rb"[a-z0-9]{1,90}/\d{1,20}/\d{1,10}/\d{1,10}"
+_FIELD = rb' ++[\w.-]++=(?:"(?:[^"\\]++|\\.)*+"|[^ "]*+)'
+_ORDER_FIELD = rb'(?:%s)*? ++order="?(?:order/)?(?P<id>%s)(?![^\s"])' % (_FIELD, ORDER_ID)
+_STEP = re.compile(_HEAD + rb"(?P<message>%s)" % b"|".join(_STEPS) + _ORDER_FIELD)
+_REQUEST = re.compile(
+    _HEAD + re.escape(REQUESTED) + rb"(?P<id>%s), resources=(?P<units>\[.*\])?" % ORDER_ID
+)
+_RESTART, _SNAPSHOT = re.compile(_HEAD + RESTART), re.compile(_HEAD + SNAPSHOT)
+_ANY_LINE = re.compile(rb"^" + _HEAD + rb".* (?:module|cmp|order)=", re.MULTILINE)
+
+
+class Line(NamedTuple):
+    step: Step
+    order: str
+    """Empty for a restart or a snapshot."""
+    at: datetime | None
+    units: tuple[OrderUnit, ...] = ()
+
+
+def has_provider_line(text: bytes) -> bool:
+    return bool(_ANY_LINE.search(_COLOUR.sub(b"", text)))
+
+
+def parse_line(line: bytes) -> Line | None:
+    """`None` for a line that says nothing of an order's life."""
+    line = line[:MAX_LINE_BYTES]
+    if b"\x1b" in line:
+        line = _COLOUR.sub(b"", line)
+    if found := _STEP.match(line):
+        return Line(_STEPS[found["message"]], found["id"].decode(), _time(found))
+    if found := _REQUEST.match(line):
+        return Line("seen", found["id"].decode(), _time(found), _units(found["units"] or b"[]"))
+    if found := _RESTART.match(line):
+        return Line("restart", "", _time(found))
+    if found := _SNAPSHOT.match(line):
+        return Line("snapshot", "", _time(found))
+    return None
+
+
+def _time(found: re.Match[bytes]) -> datetime | None:
+    """The provider's own time has no zone, and a container's is UTC."""
+    text = found["stamp"] or found["dated"]
+    try:
+        time = datetime.fromisoformat(text.decode()) if text else None
+        return time and (time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        return None
+
+
+class _Value(Struct):
+    val: str = "0"
+
+
+class _Attribute(Struct):
+    key: str = ""
+    value: str = ""
+
+
+class _Amount(Struct):
+    units: _Value | None = None
+    size: _Value | None = None
+    attributes: list[_Attribute] | None = None
+
+    @property
+    def amount(self) -> int:
+        text = (self.units or self.size or _Value()).val
+        return int(text) if text.isdecimal() and len(text) <= 20 else 0
+
+    @property
+    def traits(self) -> dict[str, str]:
+        return {attribute.key: attribute.value for attribute in self.attributes or ()}
+
+
+class _Resource(Struct):
+    cpu: _Amount | None = None
+    gpu: _Amount | None = None
+    memory: _Amount | None = None
+    storage: list[_Amount] | None = None
+
+
+class _Unit(Struct):
+    resource: _Resource = field(default_factory=_Resource)
+    count: int = 1
+
+    def unit(self) -> OrderUnit:
+        asked, none = self.resource, _Amount()
+        volumes = [(volume.traits, volume.amount) for volume in asked.storage or ()]
+        in_ram = sum(size for traits, size in volumes if traits.get("class") == "ram")
+        on_node = sum(
+            size
+            for traits, size in volumes
+            if traits.get("class") != "ram" and traits.get("persistent") != "true"
+        )
+        resources = Resources(
+            cpu=(asked.cpu or none).amount,
+            gpu=(asked.gpu or none).amount,
+            memory=(asked.memory or none).amount + in_ram,
+            storage=on_node,
+        )
+        return OrderUnit(resources=resources, count=min(max(0, self.count), 2**32))
+
+
+def _units(text: bytes) -> tuple[OrderUnit, ...]:
+    try:
+        return tuple(unit.unit() for unit in decode_shape(text, list[_Unit], "order"))
+    except InputError:
+        return ()

@@ -1,0 +1,186 @@
+"""Reading `/status` seldom and `/v1/inventory` often, and telling the world of them as a pair.
+
+The provider keeps every request to its gateway in memory for good (akash-network/support#658), so
+each read of `/status` comes out of one allowance. The inventory operator has no such gateway.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from akash_ext.config import ProviderConfig
+from akash_ext.errors import InputError, Unavailable, Waiting
+from akash_ext.facts import ProviderStatus
+from akash_ext.kube.client import Kube
+from akash_ext.sources.provider.bids import OpenBids
+from akash_ext.sources.provider.http import (
+    Endpoint,
+    ProviderHttp,
+    inventory_endpoint,
+    status_endpoint,
+)
+from akash_ext.sources.provider.status import decode_inventory, decode_status
+from akash_ext.sources.world import World
+from akash_ext.threads import backoff
+
+T = TypeVar("T")
+_READS_TO_AGREE = 3
+# Also the time that a change of the inventory gets to reach the provider.
+_SHORTEST_PAUSE_SECONDS = 0.05
+
+
+@dataclass
+class _Feed(Generic[T]):
+    endpoint: Endpoint
+    decode: Callable[[bytes], T]
+    document: bytes | None = None
+    fact: T | None = None
+    error: str | None = None
+
+    def read(self, http: ProviderHttp) -> bool:
+        """Gives whether the fact changed."""
+        before = self.fact
+        try:
+            if (document := http.fetch(self.endpoint)) != self.document:
+                self.fact, self.document = self.decode(document), document
+            self.error = None
+        except (Unavailable, InputError) as error:
+            self.error = str(error)
+        return self.fact != before
+
+
+class Poller:
+    def __init__(self, config: ProviderConfig, kube: Kube, world: World) -> None:
+        self._config = config
+        self._world = world
+        self._http = ProviderHttp(config, kube)
+        self._status = _Feed(status_endpoint(config), decode_status)
+        self._inventory = _Feed(inventory_endpoint(config), decode_inventory)
+        self._allowance = ReadAllowance(config.status_seconds)
+        self._open_bids = OpenBids()
+        self._status_due = 0.0
+        self._status_failures = 0
+        self._reading = threading.Lock()
+        self._woken = threading.Event()
+        for name in ("provider", "inventory"):
+            world.set_source(name, "unknown", Waiting())
+
+    @property
+    def status_document(self) -> bytes | None:
+        """The provider's latest answer as it came, unless reading it has failed since."""
+        return None if self._status.error else self._status.document
+
+    def read_now(self) -> ProviderStatus | None:
+        """Read both and tell the world. `None` if the status is unknown, or may not be read yet."""
+        with self._reading:
+            if not self._allowance.take():
+                self._status_due = 0
+                return None
+            # Set first, so that a wish that comes during the read gets a read of its own.
+            self._status_due = time.monotonic() + self._config.status_seconds
+            began = self._world.clock()
+            self._read_pair()
+            status = self._status.fact
+            error = self._status.error or _emptiness(status)
+            self._status_failures = self._status_failures + 1 if error else 0
+            if error:
+                retry = backoff(self._status_failures, longest=self._config.status_seconds)
+                self._status_due = min(self._status_due, time.monotonic() + retry)
+            self._publish(error, began)
+            return None if error else status
+
+    def read_soon(self) -> None:
+        """Have the polling thread read `/status` as soon as the allowance lets it."""
+        self._status_due = 0
+        self._woken.set()
+
+    def follow(self, stop: threading.Event) -> None:
+        failures = 0
+        while not stop.is_set():
+            self._woken.clear()
+            if self._seconds_to_status() > 0:
+                self._poll_inventory()
+            else:
+                self.read_now()
+            failures = failures + 1 if self._inventory.error else 0
+            pause = max(self._config.poll_seconds, backoff(failures, longest=5) if failures else 0)
+            stop.wait(_SHORTEST_PAUSE_SECONDS)
+            self._woken.wait(min(pause - _SHORTEST_PAUSE_SECONDS, self._seconds_to_status()))
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _seconds_to_status(self) -> float:
+        return max(self._status_due - time.monotonic(), self._allowance.seconds_to_next)
+
+    def _read_pair(self) -> None:
+        """A change of the inventory between the two reads would look like a disagreement."""
+        self._inventory.read(self._http)
+        for attempt in range(1, _READS_TO_AGREE + 1):
+            self._status.read(self._http)
+            if self._inventory.error or not self._inventory.read(self._http):
+                return
+            if attempt == _READS_TO_AGREE or not self._allowance.take():
+                break
+        self._status_due = 0
+
+    def _poll_inventory(self) -> None:
+        """A changed inventory waits for the `/status` to go with it, unless that is unknown."""
+        with self._reading:
+            if self._inventory.read(self._http):
+                self._status_due = 0
+            paired = self._inventory.fact == self._world.cluster.inventory
+            if paired or self._inventory.error or self._status_failures:
+                self._publish_inventory()
+
+    def _publish(self, error: str | None, began: datetime) -> None:
+        world, status = self._world, self._status.fact
+        with world.lock:
+            if error:
+                world.set_source("provider", "unknown", error)
+            self._publish_inventory()
+            world.update(status=status)
+            if status and not error:
+                bids = self._open_bids.settled(world.cluster, status, began)
+                world.update(bids=bids, status_read_at=began)
+                world.set_source("provider", "ok")
+
+    def _publish_inventory(self) -> None:
+        world, error = self._world, self._inventory.error
+        with world.lock:
+            world.set_source("inventory", "unknown" if error else "ok", error)
+            if not error:
+                world.update(inventory=self._inventory.fact)
+
+
+def _emptiness(status: ProviderStatus | None) -> str | None:
+    """A provider that has lost its inventory operator shows an empty cluster, not an error."""
+    if status and status.ready and status.nodes:
+        return None
+    return "/status lists no nodes: the provider has no snapshot, or every node is left out"
+
+
+# With the default of 30 s, 8,660 reads a day at most.
+_READS_PER_PERIOD, _BURST = 3, 20
+
+
+class ReadAllowance:
+    def __init__(self, period: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._spacing = period / _READS_PER_PERIOD
+        self._clock = clock
+        self._paid_until = clock()
+
+    @property
+    def seconds_to_next(self) -> float:
+        return max(0, self._paid_until - (_BURST - 1) * self._spacing - self._clock())
+
+    def take(self) -> bool:
+        """Spend one read, if there is one."""
+        if self.seconds_to_next:
+            return False
+        self._paid_until = max(self._paid_until, self._clock()) + self._spacing
+        return True

@@ -1,0 +1,137 @@
+"""A saved log of the provider, of any size.
+
+Only its end is read line by line. Of all that comes before, just the orders that keep their
+reservation matter, and a few searches of each block find those.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from akash_ext.facts import Order
+from akash_ext.sources.provider.log_lines import (
+    ORDER_ID,
+    RELEASED,
+    REQUESTED,
+    RESERVED,
+    RESTART,
+    has_provider_line,
+    parse_line,
+)
+from akash_ext.sources.provider.orders import OrderLedger
+
+FULLY_READ_BYTES = 8 * 2**20
+_BLOCK_BYTES = 2**20
+_FEW_LINES = 40
+_MOST_FOLLOWED = 200
+# No quote may follow the message, which rules out one that stands inside a quoted value.
+_ID_AFTER = re.compile(rb'[^"\n]*order=(?:\x1b\[0m)?(%s)[^"\n]*$' % ORDER_ID, re.MULTILINE)
+
+
+def looks_like_provider_log(head: bytes) -> bool:
+    return has_provider_line(head)
+
+
+def read_provider_log(blocks: Iterable[bytes]) -> tuple[Order, ...]:
+    ledger, size = OrderLedger(), 0
+    last: deque[_Block] = deque()
+    skimmed = False
+    for text in _thinned(blocks):
+        last.append(_Block(text))
+        size += len(text)
+        while len(last) > 1 and size - len(last[0].text) >= FULLY_READ_BYTES:
+            size -= len(last[0].text)
+            last.popleft().skim(ledger, last[0])
+            skimmed = True
+    whole = set(ledger.held)
+    for block in last:
+        whole |= block.read(ledger)
+    # One that began in the skimmed part and was passed over would show with half its life.
+    return tuple(o for o in ledger.orders if not skimmed or o.held or o.id in whole)
+
+
+def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Cut blocks with few orders down to those lines, so that a quiet log is read whole."""
+    gathered = bytearray()
+    for block in blocks:
+        spans = list(islice(_lines_with(block, b"order="), _FEW_LINES))
+        is_thin = len(spans) < _FEW_LINES
+        if is_thin:
+            for start, end in sorted({*spans, *_lines_with(block, RESTART)}):
+                gathered += block[start:end] + b"\n"
+        if gathered and (not is_thin or len(gathered) >= _BLOCK_BYTES):
+            yield bytes(gathered)
+            gathered.clear()
+        if not is_thin:
+            yield block
+    yield bytes(gathered)
+
+
+class _Block:
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        self._released: dict[str, int] | None = None
+
+    @property
+    def released(self) -> dict[str, int]:
+        if self._released is None:
+            self._released = self._orders_with(RELEASED)
+        return self._released
+
+    def read(self, ledger: OrderLedger) -> set[str]:
+        """Note every line. Gives the orders that begin here."""
+        begun = set()
+        for text in self.text.split(b"\n"):
+            if (b"order=" in text or RESTART in text) and (line := parse_line(text)):
+                ledger.note(line)
+                if line.step == "seen":
+                    begun.add(line.order)
+        return begun
+
+    def skim(self, ledger: OrderLedger, following: "_Block") -> None:
+        """Note only the orders that are still held at the end of the following block."""
+        released = self.released
+        new = {
+            id: at
+            for id, at in self._orders_with(RESERVED).items()
+            if at > released.get(id, -1) and id not in following.released
+        }
+        waiting = [id for id, o in ledger.held.items() if o.outcome != "won" and id not in released]
+        if RESTART in self.text or len(new) + len(waiting) > _MOST_FOLLOWED:
+            self.read(ledger)
+            return
+        for id in released.keys() & ledger.held.keys():
+            del ledger.held[id]
+        for id in waiting:
+            self._follow(ledger, id, 0)
+        for id, at in new.items():
+            requested = self.text.rfind(REQUESTED + id.encode() + b",", 0, at)
+            self._follow(ledger, id, at if requested < 0 else requested)
+
+    def _follow(self, ledger: OrderLedger, id: str, offset: int) -> None:
+        for start, end in _lines_with(self.text, id.encode(), offset):
+            if (line := parse_line(self.text[start:end])) and line.order == id:
+                ledger.note(line)
+                if line.step == "won":
+                    return
+
+    def _orders_with(self, message: bytes) -> dict[str, int]:
+        """Each order that has this message, and where it has it last."""
+        text, found = self.text, {}
+        at = text.find(message)
+        while at >= 0:
+            if named := _ID_AFTER.match(text, at):
+                found[named[1].decode()] = at
+            at = text.find(message, named.end() if named else _end_of_line(text, at))
+        return found
+
+
+def _lines_with(text: bytes, phrase: bytes, offset: int = 0) -> Iterator[tuple[int, int]]:
+    while (at := text.find(phrase, offset)) >= 0:
+        offset = _end_of_line(text, at)
+        yield text.rfind(b"\n", 0, at) + 1, offset
+
+
+def _end_of_line(text: bytes, at: int) -> int:
+    return end if (end := text.find(b"\n", at)) >= 0 else len(text)

@@ -1,0 +1,184 @@
+"""The provider's `/status` and the inventory operator's `/v1/inventory`."""
+
+from decimal import Decimal
+from math import floor
+
+from msgspec import Raw, Struct, field
+
+from akash_ext.errors import InputError
+from akash_ext.facts import (
+    Inventory,
+    InventoryNode,
+    InventoryStorage,
+    OfferedNode,
+    ProviderStatus,
+    Reservation,
+    Resources,
+)
+from akash_ext.sources.decoding import Quantity, decode_shape, exact_quantity
+
+# A float is what `jq` and browsers leave of a number near 2**64.
+_Number = int | float
+
+
+def _whole(number: _Number) -> int:
+    """A float gives the digits that were printed, so that its rounding can still be seen."""
+    if abs(number) > 2**65:
+        raise InputError("not a valid provider /status: it has a number far beyond 64 bits")
+    return number if isinstance(number, int) else int(Decimal(repr(number)))
+
+
+class _Amounts(Struct):
+    cpu: _Number = 0
+    gpu: _Number = 0
+    memory: _Number = 0
+    storage_ephemeral: _Number = 0
+
+    def resources(self) -> Resources:
+        return Resources(
+            cpu=_whole(self.cpu),
+            gpu=_whole(self.gpu),
+            memory=_whole(self.memory),
+            storage=_whole(self.storage_ephemeral),
+        )
+
+
+class _Reserved(_Amounts):
+    storage: dict[str, _Number] | None = None
+
+    def reservation(self) -> Reservation:
+        volumes = {name: _whole(size) for name, size in (self.storage or {}).items()}
+        return Reservation(resources=self.resources(), volumes=volumes)
+
+
+class _StatusNode(_Amounts):
+    """Before v0.5 a node is its available amounts and nothing else."""
+
+    name: str | None = None
+    allocatable: _Amounts | None = None
+    available: _Amounts | None = None
+
+
+class _StatusStorage(Struct):
+    name: str = field(name="class")
+    size: _Number = 0
+
+
+class _Available(Struct):
+    nodes: list[_StatusNode] | None = None
+    storage: list[_StatusStorage] | None = None
+
+
+class _StatusInventory(Struct):
+    available: _Available = field(default_factory=_Available)
+    pending: list[_Reserved] | None = None
+    active: list[_Reserved] | None = None
+    error: dict[str, Raw] | str | None = None
+
+
+class _StatusCluster(Struct):
+    inventory: _StatusInventory
+
+
+class _Status(Struct):
+    cluster: _StatusCluster
+
+
+def decode_status(data: bytes | Raw) -> ProviderStatus:
+    inventory = decode_shape(data, _Status, "provider /status").cluster.inventory
+    return ProviderStatus(
+        nodes=tuple(
+            OfferedNode(
+                name=node.name or None,
+                available=(node.available or node).resources(),
+                allocatable=node.allocatable.resources() if node.allocatable else None,
+            )
+            for node in inventory.available.nodes or ()
+        ),
+        pending=tuple(entry.reservation() for entry in inventory.pending or ()),
+        active=tuple(entry.reservation() for entry in inventory.active or ()),
+        storage={entry.name: _whole(entry.size) for entry in inventory.available.storage or ()},
+        ready=inventory.error is None,
+    )
+
+
+class _Pair(Struct):
+    allocatable: Quantity | None = None
+    allocated: Quantity | None = None
+
+    def amount(self, which: str, scale: int = 1) -> int:
+        # `0.1Gi` is no whole number of bytes. The provider rounds up what that leaves available.
+        return floor(exact_quantity(getattr(self, which) or 0) * scale)
+
+
+class _Counted(Struct):
+    quantity: _Pair = field(default_factory=_Pair)
+
+
+class _Card(Struct):
+    name: str = ""
+
+
+class _Gpus(_Counted):
+    info: list[_Card] | None = None
+
+
+class _NodeResources(Struct):
+    cpu: _Counted = field(default_factory=_Counted)
+    memory: _Counted = field(default_factory=_Counted)
+    gpu: _Gpus = field(default_factory=_Gpus)
+    ephemeral_storage: _Pair = field(default_factory=_Pair)
+
+    def amounts(self, which: str) -> Resources:
+        return Resources(
+            cpu=self.cpu.quantity.amount(which, 1000),
+            gpu=self.gpu.quantity.amount(which),
+            memory=self.memory.quantity.amount(which),
+            storage=self.ephemeral_storage.amount(which),
+        )
+
+
+class _Capabilities(Struct):
+    storage_classes: list[str] | None = None
+
+
+class _InventoryNode(Struct):
+    name: str
+    resources: _NodeResources
+    capabilities: _Capabilities = field(default_factory=_Capabilities)
+
+
+class _Class(Struct):
+    name: str = field(name="class")
+
+
+class _Pool(_Counted, kw_only=True):
+    info: _Class
+
+
+class _Inventory(Struct):
+    nodes: list[_InventoryNode] | None
+    storage: list[_Pool] | None = None
+
+
+def decode_inventory(data: bytes | Raw) -> Inventory:
+    inventory = decode_shape(data, _Inventory, "/v1/inventory")
+    return Inventory(
+        nodes=tuple(
+            InventoryNode(
+                name=node.name,
+                allocatable=node.resources.amounts("allocatable"),
+                allocated=node.resources.amounts("allocated"),
+                gpu_models=tuple(card.name for card in node.resources.gpu.info or ()),
+                storage_classes=tuple(node.capabilities.storage_classes or ()),
+            )
+            for node in inventory.nodes or ()
+        ),
+        storage={
+            pool.info.name: InventoryStorage(
+                allocatable=pool.quantity.amount("allocatable"),
+                allocated=pool.quantity.amount("allocated"),
+            )
+            for pool in inventory.storage or ()
+        },
+    )

@@ -1,1 +1,0 @@
-"""What outlives the process, kept in Kubernetes objects in our own namespace."""

@@ -1,1 +1,0 @@
-"""Tenants' bearer tokens (AEP-64), verified without the chain."""

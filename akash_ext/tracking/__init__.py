@@ -1,1 +1,0 @@
-"""Findings through time: when they open, what is due for them, and when they close."""

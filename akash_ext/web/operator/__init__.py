@@ -1,0 +1,1 @@
+"""The operator's listener: the page, health, metrics and the bid screen."""

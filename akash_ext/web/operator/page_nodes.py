@@ -1,0 +1,133 @@
+"""Each node on the page: what Kubernetes has against what the provider offers, and its GPUs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from akash_ext.facts import (
+    NOTHING,
+    AgentReport,
+    Cluster,
+    GpuCard,
+    GpuEvent,
+    Node,
+    OfferedNode,
+    format_amount,
+)
+from akash_ext.findings import SEVERITY_RANK, Finding, Severity
+
+_RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "storage": "Storage"}
+_MAX_CARDS, _MAX_EVENTS = 16, 4
+
+
+@dataclass(frozen=True)
+class Bar:
+    text: str
+    percent: float = 0
+    wrong: bool = False
+
+
+@dataclass(frozen=True)
+class NodeCard:
+    """The properties are worked out only for the nodes that are shown."""
+
+    name: str
+    node: Node
+    offered: OfferedNode | None
+    no_offer: str
+    """What to say if `offered` is missing."""
+    findings: list[Finding]
+
+    @property
+    def severity(self) -> Severity | None:
+        return max((f.severity for f in self.findings), key=SEVERITY_RANK.__getitem__, default=None)
+
+    @property
+    def states(self) -> Iterator[str]:
+        node = self.node
+        if not node.ready:
+            yield "not ready"
+        if node.hold and node.held:
+            yield f"{node.hold.kind}ed by akash-ext"
+        elif node.unschedulable:
+            yield "cordoned"
+        elif node.taints:
+            yield "tainted"
+        if node.dead_pods:
+            yield f"{node.dead_pods} dead pod{'s' * (node.dead_pods != 1)}"
+
+    @property
+    def has_gpus(self) -> bool:
+        offered = self.offered.available if self.offered else None
+        amounts = (self.node.capacity, self.node.allocatable, self.node.used, offered)
+        cards = self.node.agent and (self.node.agent.cards or self.node.agent.events)
+        return bool(cards or any(each.gpu for each in amounts if each))
+
+    @property
+    def bars(self) -> Iterator[tuple[str, Bar, Bar]]:
+        for resource, label in _RESOURCES.items():
+            if resource != "gpu" or self.has_gpus:
+                yield label, *self._bars(resource)
+
+    @property
+    def gpus(self) -> list[tuple[GpuCard, str, str]]:
+        """Each card with its tone and a word on its state."""
+        cards = self.node.agent.cards if self.node.agent else ()
+        rows = [(card, *self._card_state(card)) for card in cards]
+        return sorted(rows, key=lambda row: row[1] == "ok")[:_MAX_CARDS]
+
+    @property
+    def events(self) -> list[tuple[str, GpuEvent]]:
+        latest = (self.node.agent or AgentReport()).events[: -_MAX_EVENTS - 1 : -1]
+        names = {"xid": "Xid", "sxid": "SXid"}
+        return [(f"{names.get(e.kind, e.kind)} {e.code or ''}".strip(), e) for e in latest]
+
+    def _bars(self, resource: str) -> tuple[Bar, Bar]:
+        total = (self.node.allocatable or NOTHING).as_dict()[resource]
+        free = (self.node.free or NOTHING).as_dict()[resource]
+        if not self.offered:
+            return _bar(resource, free, total, total), Bar(self.no_offer)
+        counted = self.offered.allocatable
+        theirs = total if counted is None else counted.as_dict()[resource]
+        available, scale = self.offered.signed_available(resource), max(total, theirs)
+        return _bar(resource, free, total, scale), _bar(resource, available, theirs, scale)
+
+    def _card_state(self, card: GpuCard) -> tuple[str, str]:
+        """The plugins judge; without a finding a card is only described."""
+        about = [f for f in self.findings if f.details.get("pci") == card.pci]
+        worst = max(about, key=lambda f: SEVERITY_RANK[f.severity], default=None)
+        if worst and worst.severity != "info":
+            return worst.severity, worst.code
+        if card.presence != "present":
+            return "warning", card.presence
+        if card.probe_error is not None:
+            return "warning", f"probe error {card.probe_error}"
+        if self.node.agent and self.node.agent.silent:
+            return "", "as last seen"
+        return ("info", worst.code) if worst else ("ok", "present")
+
+
+def node_cards(cluster: Cluster, findings: Iterable[Finding]) -> list[NodeCard]:
+    """Those in trouble first."""
+    by_node: dict[str | None, list[Finding]] = {}
+    for finding in findings:
+        by_node.setdefault(finding.node, []).append(finding)
+    status = cluster.status if cluster.knows("provider") else None
+    offered = {node.name: node for node in status.nodes} if status else {}
+    no_offer = "unknown" if status is None or None in offered else "not offered"
+    cards = [
+        NodeCard(name, node, offered.get(name), no_offer, by_node.get(name, []))
+        for name, node in cluster.nodes.items()
+    ]
+    return sorted(cards, key=_trouble_first)
+
+
+def _trouble_first(card: NodeCard) -> tuple[int, bool, str]:
+    return -SEVERITY_RANK[card.severity] if card.severity else 1, card.node.takes_pods, card.name
+
+
+def _bar(resource: str, amount: int | None, total: int, scale: int) -> Bar:
+    if amount is None:
+        return Bar("wrapped", wrong=True)
+    text = f"{format_amount(resource, amount)} of {format_amount(resource, total)}"
+    percent = round(100 * min(1, max(0, amount / scale)), 1) if scale > 0 else 0
+    return Bar(text, percent, wrong=not 0 <= amount <= total)

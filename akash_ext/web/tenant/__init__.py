@@ -1,0 +1,1 @@
+"""The tenants' listener, and the tokens that it takes."""

@@ -1,0 +1,93 @@
+"""What is remembered about a node. It is one value, so a crash never keeps half of a change."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Struct, field
+
+from akash_ext import Memory, Remember
+from akash_ext_gpu_health.boots import Boots
+from akash_ext_gpu_health.symptoms import Symptom
+
+_KEY = "record"
+_KEEP_FOR = timedelta(days=400)
+
+
+class Episode(Struct, omit_defaults=True):
+    """One device's trouble within a boot."""
+
+    number: int = 0
+    """How many of its faults a reset has ended."""
+    recovery_asked: bool = False
+    was_reset: bool = False
+    owners: list[str] = []
+    """Of the leases that were on the card."""
+    namespaces: list[str] = []
+    pods: list[str] = []
+
+
+class Storm(Struct, omit_defaults=True):
+    since: datetime
+    explained: bool = False
+    """A card's fault accounts for it."""
+
+
+class ThisBoot(Struct, omit_defaults=True):
+    began: datetime | None = None
+    """When it was noticed; `None` for the boot that the node was in when first seen."""
+    grave: dict[str, Symptom] = {}
+    """Logged symptoms that hold until a reset, even if the agent's report is lost."""
+    reset: dict[str, int] = {}
+    """By symptom, how many of its occurrences a reset has dealt with."""
+    episodes: dict[str, Episode] = {}
+    cards: list[str] = []
+    """Those that have been on the bus."""
+    rejections: dict[str, datetime] = {}
+    storm: Storm | None = None
+    released: bool = False
+    """The cordon for worn-out hardware has been given up."""
+
+
+class CountedFault(Struct, frozen=True, omit_defaults=True):
+    """One fault, as counted towards new hardware."""
+
+    id: str
+    at: datetime
+    device: str
+    uuid: str | None = None
+
+
+class Replacement(Struct, frozen=True, omit_defaults=True):
+    """Hardware that should be replaced."""
+
+    strikes: tuple[CountedFault, ...]
+    uuids: tuple[str, ...] = ()
+    """All the node's cards at the time."""
+    owners: tuple[str, ...] = ()
+
+
+class NodeMemory(Struct, omit_defaults=True):
+    boots: Boots = field(default_factory=Boots)
+    boot: ThisBoot = field(default_factory=ThisBoot)
+    states: dict[str, Symptom] = {}
+    """The symptoms that are states, as last reported."""
+    cleared_at: datetime | None = None
+    clearing: bool = False
+    """`clear-fault` has yet to be applied to a report."""
+    cleared: dict[str, int] = {}
+    """By symptom, how many of its occurrences `clear-fault` has dealt with."""
+    uuids: list[str] = []
+    strikes: list[CountedFault] = []
+    verdicts: dict[str, Replacement] = {}
+
+
+def recall(memory: Memory) -> NodeMemory:
+    try:
+        return msgspec.convert(memory.get(_KEY, {}), NodeMemory)
+    except msgspec.ValidationError:
+        # The report and the dead pods still tell of any present fault.
+        return NodeMemory()
+
+
+def remember(record: NodeMemory) -> Remember:
+    return Remember(_KEY, msgspec.to_builtins(record), _KEEP_FOR)

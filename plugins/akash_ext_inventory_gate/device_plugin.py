@@ -1,0 +1,108 @@
+"""Whether Kubernetes itself has the GPUs. No restart of the operator can help with that."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from akash_ext import Finding, Node, Result
+from akash_ext_inventory_gate import hardware
+from akash_ext_inventory_gate.comparison import NodeComparison
+from akash_ext_inventory_gate.context import CheckContext
+from akash_ext_inventory_gate.expected import evidence
+from akash_ext_inventory_gate.wording import amount
+
+
+class Cause(NamedTuple):
+    name: str
+    text: str
+    advice: str
+
+
+_NO_PLUGIN = Cause(
+    "device-plugin-missing",
+    "No device plugin pod is on the node.",
+    "Install the device plugin, or find out why its DaemonSet passes over this node. "
+    "If the node has no GPUs to sell, set its expected_gpus to 0.",
+)
+_UNHEALTHY = Cause(
+    "gpu-unhealthy",
+    "The device plugin has marked the rest unhealthy.",
+    "Look for an Xid in the node's kernel log. If the card is sound, restart the device plugin's "
+    "pod; that would also put a broken card back on sale.",
+)
+_ABSENT = Cause(
+    "gpu-absent",
+    "The device plugin does not see the rest.",
+    "Compare nvidia-smi or rocm-smi with lspci on the node. If cards were taken out on purpose, "
+    "set expected_gpus or run akash-ext clear-fault for the node.",
+)
+
+
+def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    if not (node := compared.for_sale):
+        return
+    vouched = evidence(node, context)
+    has, should_have = hardware.advertised(node), max(vouched.values(), default=0)
+    if has >= should_have:
+        return
+    booting = not has and context.within(context.grace, node.ready_since)
+    cause = shortage_cause(node)
+    if booting:
+        text = f"It has only just become Ready. {cause.text}"
+        cause = Cause("booting", text, f"Give it a few minutes. {cause.advice}")
+    plugin = hardware.device_plugin_pod(node)
+    # Without NFD the device plugin is scheduled by a label that the operator writes, so the
+    # operator must not be held for it. Nor will one that has registered some cards find more.
+    on_its_way = not has and (plugin or {"nfd", "config"} & vouched.keys())
+    yield Finding(
+        code="gpus-not-allocatable",
+        severity="info" if booting else "warning",
+        node=compared.name,
+        message=f"{compared.title} should have at least {amount('gpu', should_have)}, "
+        f"and has {has} allocatable. {cause.text}",
+        advice=cause.advice,
+        details={
+            "cause": cause.name,
+            "expected": should_have,
+            "allocatable": has,
+            "evidence": list(vouched),
+            "device_plugin": f"{plugin.namespace}/{plugin.name}" if plugin else None,
+            "gpus_unsellable": not has,
+            "wait_gpus": "hold" if on_its_way else "wait",
+        },
+        confirm_after=max(context.confirm, context.grace) if booting else context.confirm,
+    )
+
+
+def check_resource_names(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    node = compared.for_sale
+    if node and (names := sorted(name for name, count in node.other_gpus.items() if count)):
+        yield Finding(
+            code="gpus-not-counted",
+            severity="info",
+            node=compared.name,
+            message=f"{compared.title} has GPUs as {', '.join(names)}, which Akash does not count.",
+            advice="To sell them, have the device plugin advertise nvidia.com/gpu or amd.com/gpu: "
+            "MIG's single strategy, and no renameByDefault.",
+            confirm_after=context.confirm,
+        )
+
+
+def shortage_cause(node: Node) -> Cause:
+    """Why a node has fewer GPUs allocatable than it should."""
+    has, registered = hardware.advertised(node), hardware.registered(node)
+    if has:
+        return _UNHEALTHY if has < registered else _ABSENT
+    pod = hardware.device_plugin_pod(node)
+    if pod is None and not registered:
+        return _NO_PLUGIN
+    if pod is None:
+        text = "Its device plugin is down or restarting."
+    elif pod.ready and not pod.deleting:
+        text = f"The device plugin {pod.namespace}/{pod.name} runs, but offers no healthy GPU."
+    else:
+        text = f"The device plugin {pod.namespace}/{pod.name} is down or restarting."
+    advice = (
+        "If this lasts, read the device plugin's log and check the driver on the node. "
+        "Restarting the inventory operator does not help."
+    )
+    return Cause("device-plugin-down", text, advice)

@@ -1,0 +1,85 @@
+"""Whether the operator lists the nodes that take leases, and no others."""
+
+from collections.abc import Iterator
+
+from akash_ext import Finding, Node, RestartInventory, Result
+from akash_ext_inventory_gate.comparison import NodeComparison
+from akash_ext_inventory_gate.context import CheckContext
+from akash_ext_inventory_gate.hardware import discovery_pod
+
+
+def check_presence(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    if not compared.listed_by or not context.nodes:
+        return
+    node = compared.node
+    if compared.listed and (node is None or node.unschedulable or not node.ready):
+        yield _lingering(compared, context)
+    elif not compared.listed and node and compared.schedulable:
+        if compared.for_sale or _undiscovered(node, context):
+            yield _missing(compared, node, context)
+        else:
+            yield _left_out(compared, context)
+
+
+def _undiscovered(node: Node, context: CheckContext) -> bool:
+    """The operator runs a discovery pod even on a node that it excludes."""
+    if pod := discovery_pod(node):
+        return pod.phase != "Running"
+    return context.has_discovery_pods
+
+
+def _missing(compared: NodeComparison, node: Node, context: CheckContext) -> Finding:
+    pod = discovery_pod(node)
+    stuck = pod if pod and pod.phase != "Running" else None
+    # After an upgrade its image takes minutes to pull, which no restart shortens.
+    starts = (node.ready_since, stuck.created_at if stuck else None)
+    early = context.operator_starting or any(context.within(context.grace, at) for at in starts)
+    message = (
+        f"{compared.title} is Ready and schedulable, but the inventory operator does not list it."
+    )
+    advice = context.restart_advice
+    if early:
+        message += " The node, its discovery pod or the operator has only just started."
+        advice = "Wait for the operator to discover it."
+    elif stuck:
+        message += f" Its discovery pod {stuck.namespace}/{stuck.name} is not running."
+        advice = f"See why with kubectl describe pod. {advice}"
+    return Finding(
+        code="node-missing",
+        severity="info" if early else "warning",
+        node=compared.name,
+        message=message,
+        advice=advice,
+        sources=compared.sources(compared.listed_by),
+        confirm_after=context.confirm + context.grace if early else context.confirm,
+        remedies=() if early else (RestartInventory(),),
+    )
+
+
+def _left_out(compared: NodeComparison, context: CheckContext) -> Finding:
+    return Finding(
+        code="node-left-out",
+        severity="info",
+        node=compared.name,
+        message=f"The inventory operator neither lists nor labels {compared.title}, "
+        "as is the case for a node in its exclude list.",
+        advice="If that is meant, add the node to excluded_nodes. "
+        f"If not, run {context.restart_command}.",
+        sources=compared.sources(compared.listed_by),
+        confirm_after=context.confirm + context.grace,
+    )
+
+
+def _lingering(compared: NodeComparison, context: CheckContext) -> Finding:
+    state = "gone" if compared.node is None else "cordoned" if compared.node.ready else "not Ready"
+    return Finding(
+        code="node-lingering",
+        severity="warning",
+        node=compared.name,
+        message=f"{compared.title} is {state}, but the inventory operator still lists it.",
+        advice="A lease won for it cannot start. Read the operator's log, "
+        f"then run {context.restart_command}.",
+        details={"gpus_unsellable": True},
+        sources=("kubernetes", compared.listed_by or ""),
+        confirm_after=context.confirm,
+    )
