@@ -14,7 +14,6 @@ from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
 from akash_ext.loop import SHAPES, judge_once
 from akash_ext.report import Report
-from akash_ext.sources.files.reading import load_files
 from akash_ext.sources.readers import READERS, SOURCES
 from akash_ext.sources.state import StoreReader
 from akash_ext.sources.world import World
@@ -57,6 +56,9 @@ class Host:
         world, store = World(self._config, lambda: moment, SOURCES), Store(SHAPES)
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
         if paths:
+            # Here and below: a command pays only for the readers and libraries that it uses.
+            from akash_ext.sources.files.reading import load_files
+
             load_files(world, paths)
         else:
             store = read_live(self._config, world)
@@ -89,7 +91,6 @@ class Host:
 
 def read_live(config: Config, world: World) -> Store:
     """Fill the world once, and give the stored memory and history. What fails is unknown."""
-    # Here and above: a plugin's import of this package should not pay for HTTP libraries.
     from akash_ext.kube.client import Kube
 
     with closing(Kube(config.kubernetes, read_only=True)) as kube:

@@ -1,7 +1,9 @@
 """`akash-ext check`."""
 
+import gc
 import json
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
@@ -13,7 +15,9 @@ from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections
 from akash_ext.config import Config
 from akash_ext.host import Host
-from akash_ext.report import Report
+from akash_ext.report import Report, Row
+
+_ROWS_AT_ONCE = 200
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
@@ -52,11 +56,26 @@ def check(config: Config, as_json: bool, now: datetime | None, files: tuple[str,
     set_up_logging(logging.WARNING)
     report = Host(config).check(files, now=now)
     if as_json:
-        # With `indent`, json falls back to its slow encoder.
-        click.echo(msgspec.json.format(json.dumps(report.as_dict()), indent=2))
+        sys.stdout.writelines(_indented(report.as_dict()))
     else:
         echo_sections(_sections(report))
+    # Or the collector would walk every pod and module once more, just before the exit.
+    gc.freeze()
     raise SystemExit(report.exit_status)
+
+
+def _indented(document: Row) -> Iterator[str]:
+    """As `json.dumps(indent=2)`, which is slow, and without holding thousands of rows as text."""
+    for number, (key, value) in enumerate(document.items()):
+        yield f"{',' if number else '{'}\n  {json.dumps(key)}: "
+        if not value or not isinstance(value, list):
+            yield json.dumps(value)
+            continue
+        for start in range(0, len(value), _ROWS_AT_ONCE):
+            rows = msgspec.json.format(json.dumps(value[start : start + _ROWS_AT_ONCE]), indent=2)
+            yield ("," if start else "[") + rows[1:-2].replace("\n", "\n  ")
+        yield "\n  ]"
+    yield "\n}\n"
 
 
 def _sections(report: Report) -> Iterator[Iterable[str]]:

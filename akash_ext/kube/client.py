@@ -1,5 +1,6 @@
 """Requests to the API server. Replies stay bytes, so callers decode only what they need."""
 
+import io
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -86,7 +87,7 @@ class Kube:
     def lines(self, path: str, query: Query, silence: float | None) -> Iterator[Iterator[bytes]]:
         """Open a stream. It fails once nothing has arrived for `silence` seconds."""
         timeout = urllib3.Timeout(connect=self.config.timeout_seconds, read=silence)
-        response = self._send("GET", path, query, None, "json", timeout)
+        response = self._send("GET", path, query, None, {}, timeout)
         self._streams.add(response)
         try:
             yield iter(()) if self._closed.is_set() else _split_lines(response)
@@ -125,7 +126,9 @@ class Kube:
     ) -> bytes:
         seconds = timeout or self.config.timeout_seconds
         limits = urllib3.Timeout(connect=seconds, read=seconds)
-        return _read_whole(self._send(method, path, query, body, media, limits))
+        # Unpacked, a long list comes in chunks of 2 kB, which cost more to read than to decode.
+        headers = {"Content-Type": f"application/{media}", "Accept-Encoding": "gzip"}
+        return _read_whole(self._send(method, path, query, body, headers, limits))
 
     def _send(
         self,
@@ -133,7 +136,7 @@ class Kube:
         path: str,
         query: Query | None,
         body: object,
-        media: str,
+        headers: dict[str, str],
         timeout: urllib3.Timeout,
     ) -> urllib3.BaseHTTPResponse:
         if method != "GET" and self._read_only:
@@ -142,7 +145,7 @@ class Kube:
         payload = None if body is None else msgspec.json.encode(body)
         renewed, throttled = False, 0
         while True:
-            response = self._send_once(method, target, payload, media, timeout)
+            response = self._send_once(method, target, payload, headers, timeout)
             if response.status < 300:
                 return response
             error = ApiError(response.status, _reason_in(_read_whole(response)))
@@ -159,14 +162,18 @@ class Kube:
                 raise error
 
     def _send_once(
-        self, method: str, target: str, payload: bytes | None, media: str, timeout: urllib3.Timeout
+        self,
+        method: str,
+        target: str,
+        payload: bytes | None,
+        headers: dict[str, str],
+        timeout: urllib3.Timeout,
     ) -> urllib3.BaseHTTPResponse:
         if self._closed.is_set():
             raise Unavailable("shutting down")
         connection = self._connect()
         try:
-            headers = {"User-Agent": FIELD_MANAGER, "Content-Type": f"application/{media}"}
-            headers |= connection.headers()
+            headers = {"User-Agent": FIELD_MANAGER, **headers, **connection.headers()}
             if not all(map(str.isprintable, headers.values())):
                 raise Unavailable(
                     "the token for Kubernetes holds a line break or control character"
@@ -196,18 +203,18 @@ def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
 
 
 def _read_whole(response: urllib3.BaseHTTPResponse) -> bytes:
-    chunks, size = [], 0
+    whole = io.BytesIO()
     try:
-        for chunk in response.stream(2**20):
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+        for chunk in response.stream(2**16, decode_content=True):
+            whole.write(chunk)
+            if whole.tell() > MAX_REPLY_BYTES:
                 response.close()
                 raise Unavailable(f"a reply from Kubernetes is over {MAX_REPLY_BYTES >> 20} MiB")
     except _TRANSPORT_ERRORS as error:
         raise Unavailable(f"a reply from Kubernetes broke off: {describe_error(error)}") from None
     finally:
         response.release_conn()
-    return b"".join(chunks)
+    return whole.getvalue()
 
 
 def _split_lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from akash_ext.kube.client import Kube
 
 T = TypeVar("T")
-PAGE_SIZE = 500
+PAGE_SIZE = 250
 
 
 class _Metadata(Struct, rename={"version": "resourceVersion", "next_page": "continue"}):
@@ -96,6 +96,8 @@ class Watch(Generic[T]):
         items: list[T] = []
         for page in _pages(self._kube, self._collection.path, self._collection.selectors):
             items.extend(map(self._collection.decode, page.items or ()))
+            # A page holds on to megabytes of reply.
+            page.items = None
         self._collection.replace(items)
         self._version = page.metadata.version
 

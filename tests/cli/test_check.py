@@ -152,3 +152,14 @@ def test_the_kubernetes_client_is_not_imported(arguments):
     assert result.stdout
     assert "click" in imported
     assert not imported & {"kubernetes", "requests", "starlette", "yaml"}
+
+
+def test_json_of_many_pods_is_one_indented_document(save):
+    pod = json.loads(PODS).get("items", [json.loads(PODS)])[0]
+    names = [f"web-{number:03}" for number in range(450)]
+    pods = [pod | {"metadata": pod["metadata"] | {"name": name, "uid": name}} for name in names]
+
+    printed = akash_ext("check", "--json", save(json.dumps(pods))).stdout
+
+    assert [row["name"] for row in json.loads(printed)["pods"]] == names
+    assert printed == json.dumps(json.loads(printed), indent=2) + "\n"
