@@ -13,6 +13,11 @@ def system_time() -> datetime:
     return datetime.now(UTC)
 
 
+def real_time(time: datetime | None) -> datetime | None:
+    """`None` for one that stands for "never", as 1970 does, or that adding to would overflow."""
+    return time.astimezone(UTC) if time and 1970 < time.year < 9000 else None
+
+
 def micro_time(time: datetime) -> str:
     """Kubernetes refuses a MicroTime that does not have exactly six fractional digits."""
     return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

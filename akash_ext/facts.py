@@ -158,6 +158,11 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
         return self.phase in ("Failed", "Succeeded")
 
     @property
+    def admitted(self) -> bool:
+        """Whether a kubelet has taken it on, and it has not ended."""
+        return not self.ended and (self.phase != "Pending" or self.container is not None)
+
+    @property
     def last_exit(self) -> Exit | None:
         return self.exits[-1] if self.exits else None
 
@@ -300,6 +305,8 @@ class Node(Struct, frozen=True, kw_only=True):
     """Each condition's status by type, as in `{"DiskPressure": "False"}`."""
     capacity: Resources | None = None
     allocatable: Resources | None = None
+    gpus_by_resource: Mapping[str, int] = {}
+    """The parts of `allocatable.gpu`, as in `{"nvidia.com/gpu": 4, "amd.com/gpu": 2}`."""
     other_gpus: Mapping[str, int] = {}
     """Allocatable GPU resources that Akash does not count, such as `nvidia.com/mig-1g.10gb`."""
     cleared_at: datetime | None = None

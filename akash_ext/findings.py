@@ -39,9 +39,11 @@ class Cordon(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="cordon"
     gpus_unusable: bool = False
     """No GPU pod could start there, so one that waits is no reason to lift the cordon."""
     or_taint: bool = False
-    """Where the cap forbids a cordon, set a NoSchedule taint."""
+    """Where the cap forbids a cordon, set a NoSchedule taint. It is taken off now and then."""
     insist: bool = False
     """Keep it although a lease's pod waits for the node. Set it only on the operator's word."""
+    suspected: bool = False
+    """The evidence is weak: open the node on trial, with back-off, until it rejects a pod."""
 
 
 class RefreshInventory(

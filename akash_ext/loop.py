@@ -82,6 +82,8 @@ class Loop:
         self._executor.collect_outcomes(now)
         self.memories.expire(now)
         self.hooks.mark_due(self.world.take_changes(), now)
+        if self.tracker.keep_open(self._cordons.doubted_findings()):
+            self.hooks.mark_all_due()
         for hook in LOOP_HOOKS:
             for answer in self.hooks.call(hook, now, wait=wait):
                 self._take(answer, now)
@@ -107,7 +109,7 @@ class Loop:
                 return
             before, offset = offset, self._clock_offset()
             if abs(offset - before) > _CLOCK_STEP_SECONDS:
-                self._follow_clock_step(timedelta(seconds=offset - before))
+                self.follow_clock_step(timedelta(seconds=offset - before))
             began = time.process_time()
             self.turn(wait=False)
             # Resting for as long as the turn computed leaves the watches their share of a storm.
@@ -117,10 +119,18 @@ class Loop:
             wake = earliest(self.next_due, now + timedelta(seconds=_LONGEST_SLEEP_SECONDS)) or now
             self.world.changed.wait((wake - now).total_seconds())
 
+    def follow_clock_step(self, step: timedelta) -> None:
+        """No wait has become longer or shorter for it."""
+        log().warning("the clock was stepped", seconds=round(step.total_seconds()))
+        self.tracker.shift(step)
+        self.world.shift(step)
+        self._cordons.forget_times()
+        self.hooks.mark_all_due()
+
     @property
     def next_due(self) -> datetime | None:
         """When a turn is needed although nothing changes."""
-        timers = (self.hooks.wakes.next, self._planner.timers.next, self._cordons.next_due)
+        timers = (self.hooks.next_due, self._planner.timers.next, self._cordons.next_due)
         return earliest(*timers, self._confirm_ours_at)
 
     @property
@@ -150,13 +160,6 @@ class Loop:
 
     def _clock_offset(self) -> float:
         return self.world.clock().timestamp() - time.monotonic()
-
-    def _follow_clock_step(self, step: timedelta) -> None:
-        log().warning("the clock was stepped", seconds=round(step.total_seconds()))
-        self.tracker.shift(step)
-        self.world.shift(step)
-        self._cordons.forget_times()
-        self.hooks.mark_all_due()
 
 
 def judge_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:

@@ -15,6 +15,8 @@ BENCHMARKS = (
     "bid",
     "cordon",
     "dead_pods",
+    "fleet_fault",
+    "writes",
     "agent_idle",
     "kernel_log",
     "provider_log",

@@ -98,7 +98,7 @@ class Executor:
             self._record_result(run)
             if run.on_finish:
                 run.on_finish(run, now)
-        self._world.update(actions=self._journal.actions)
+        self._world.set_actions(self._journal.actions)
 
     def _add_to_pool(self, run: Run) -> None:
         with self._lock:

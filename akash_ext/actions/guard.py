@@ -49,6 +49,10 @@ class Guard:
         mode, operator = self._performer.mode(), cluster.inventory_operator
         return mode, world.control.paused, cluster.provider_stopped, states, operator
 
+    @property
+    def is_state_damaged(self) -> bool:
+        return self._performer.mode().damaged is not None
+
     def refusal(self, job: AnyJob) -> Refusal | None:
         """Why the job may not run now."""
         mode, world = self._performer.mode(), self._world

@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from akash_ext.facts import Cluster
 from akash_ext.findings import (
     ACTS_ON,
     Diagnosis,
@@ -23,7 +24,7 @@ from akash_ext.hooks.loader import Plugin
 from akash_ext.incidents.tracker import Origin
 
 T = TypeVar("T")
-MAX_RESULTS = 10_000
+MAX_RESULTS, _RESULTS_PER_SUBJECT = 10_000, 10
 MAX_FINDING_BYTES = 256 * 2**10
 MAX_MEMORY_BYTES = 256 * 2**10
 _LONGEST = timedelta(days=36_500)
@@ -42,19 +43,20 @@ class Answer:
     diagnoses: dict[str, Diagnosis] = field(default_factory=dict)
 
 
-def read_results(given: object, origin: Origin, plugin: Plugin, sources: Collection[str]) -> Answer:
+def read_results(given: object, origin: Origin, plugin: Plugin, cluster: Cluster) -> Answer:
     """Raises `TypeError` or `ValueError` on rubbish."""
     if given is None or isinstance(given, Finding | Remember | Wake | Explain):
         given = [] if given is None else [given]
     if not isinstance(given, Iterable) or isinstance(given, str | bytes | Mapping):
         raise TypeError(f"it returned a {type(given).__name__}, not findings")
-    results = list(islice(given, MAX_RESULTS + 1))
-    if len(results) > MAX_RESULTS:
-        raise ValueError(f"it gave more than {MAX_RESULTS} results")
+    most = MAX_RESULTS + _RESULTS_PER_SUBJECT * _subjects(cluster)
+    results = list(islice(given, most + 1))
+    if len(results) > most:
+        raise ValueError(f"it gave more than {most} results")
     answer = Answer(origin)
     for result in results:
         if isinstance(result, Finding):
-            answer.findings.append(_checked_finding(result, plugin, sources))
+            answer.findings.append(_checked_finding(result, plugin, cluster.sources))
         elif isinstance(result, Remember):
             memory = _checked(result, Remember, MAX_MEMORY_BYTES)
             answer.memories.append(replace(memory, keep_for=_bounded(memory.keep_for)))
@@ -72,6 +74,12 @@ def read_results(given: object, origin: Origin, plugin: Plugin, sources: Collect
     if len(remembered) > MAX_MEMORY_BYTES and len(zlib.compress(remembered)) > MAX_MEMORY_BYTES:
         raise ValueError(f"its memories are over {MAX_MEMORY_BYTES} bytes in all")
     return answer
+
+
+def _subjects(cluster: Cluster) -> int:
+    """How many things there are to say something about."""
+    listed = (len(side.nodes) for side in (cluster.status, cluster.inventory) if side)
+    return len(cluster.nodes) + sum(listed) + len(cluster.pending_pods)
 
 
 def _checked(value: T, shape: type[T], limit: int) -> T:

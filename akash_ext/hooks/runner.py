@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import zip_longest
 
@@ -23,6 +23,9 @@ from akash_ext.log import log
 from akash_ext.sources.world import Changes, World
 
 _ORDER = list(LOOP_HOOKS)
+# So that a pod which comes or goes costs the same in a cluster of any size.
+_NODES_AT_ONCE, _BETWEEN_NODES, _NODES_PER_SECOND = 5, timedelta(seconds=3), 25
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _PATIENCE_SECONDS = 0.1
 _RETRY = timedelta(seconds=5)
 # A hook that asks to be woken in the past would otherwise spin the loop.
@@ -82,7 +85,7 @@ class HookRunner:
         memories: Memories,
         timeout: float,
     ) -> None:
-        self.wakes: Timers[Origin] = Timers()
+        self._wakes: Timers[Origin] = Timers()
         self._queues = {plugin.name: PluginQueue(plugin) for plugin in plugins if plugin.enabled}
         self._world = world
         self._tracker = tracker
@@ -90,6 +93,8 @@ class HookRunner:
         self._timeout = timeout
         self._withheld: set[str] = set()
         """Leases with a finding that could not open, because one of its sources was unknown."""
+        self._nodes_behind: dict[str, None] = {}
+        self._cluster_behind: set[str] = set()
         self._orphans = set(filter(self._is_unused, tracker.origins()))
         self.mark_all_due()
 
@@ -97,6 +102,12 @@ class HookRunner:
     def failures(self) -> dict[str, str]:
         """By plugin. Safe to read from any thread."""
         return {name: cause for name, queue in self._queues.items() if (cause := queue.failure)}
+
+    @property
+    def next_due(self) -> datetime | None:
+        node = self._next_node_at if self._nodes_behind else None
+        cluster = (self._next_cluster_at[hook] for hook in self._cluster_behind)
+        return earliest(self._wakes.next, node, *cluster)
 
     def has_judged_nodes(self, plugin: str) -> bool:
         """Whether the plugin has had its say on known facts, or is not in use and never will."""
@@ -106,6 +117,8 @@ class HookRunner:
         return not blind and queue.is_up_to_date(_hooks_about("node", "cluster"))
 
     def mark_all_due(self) -> None:
+        self._next_node_at = _LONG_AGO
+        self._next_cluster_at = dict.fromkeys(LOOP_HOOKS, _LONG_AGO)
         self._mark("node", self._world.cluster.nodes)
         self._mark("cluster", [""])
         self._mark("lease", self._world.lease_ids())
@@ -119,15 +132,18 @@ class HookRunner:
         self._mark("node", changes.nodes)
         self._mark("lease", changes.leases)
         placing = bool(changes.nodes) or changes.pending_pods or changes.lease_list
-        if placing or changes.sources:
-            self._mark("node", self._reported_on("node"))
+        if placing:
+            self._note_placement()
         if changes.sources:
-            self._mark("node", self._world.cluster.nodes)
+            self._mark("node", self._reported_on("node").union(self._world.cluster.nodes))
             self._mark("lease", self._reported_on("lease") | self._withheld)
             self._withheld = set()
-        if placing or changes.cluster or changes.sources:
+        if changes.held_actions:
+            self._cluster_behind.update(_hooks_about("cluster"))
+        if changes.cluster or changes.sources:
             self._mark("cluster", [""])
-        for origin in self.wakes.take_due(now):
+        self._catch_up_on_a_node(now)
+        for origin in self._wakes.take_due(now):
             self._queues[origin.plugin].due[origin.hook].add(origin.subject)
         self.close_orphans(now)
 
@@ -138,6 +154,7 @@ class HookRunner:
         """
         for queue in self._queues.values():
             yield from self._collect(queue, now)
+        self._catch_up_on_the_cluster(hook, now)
         started = []
         for queue in self._queues.values():
             if not queue.batch and queue.due[hook]:
@@ -154,7 +171,7 @@ class HookRunner:
         origin = answer.origin
         asked = answer.wake_at and max(answer.wake_at, now + _SOONEST_WAKE)
         expiry = self._memories.next_expiry(origin)
-        self.wakes.set(origin, earliest(asked, update.confirm_at, expiry))
+        self._wakes.set(origin, earliest(asked, update.confirm_at, expiry))
         held_up = any(answer.unknown.intersection(each.sources) for each in answer.findings)
         if held_up and LOOP_HOOKS[origin.hook] == "lease":
             self._withheld.add(origin.subject)
@@ -171,6 +188,28 @@ class HookRunner:
                 unknown = unknown_sources(self._world.cluster) if queue else frozenset()
                 self._mark_later_hooks(origin.hook, self._tracker.report(origin, (), unknown, now))
                 self._orphans.intersection_update(self._tracker.origins())
+
+    def _note_placement(self) -> None:
+        """It may bear on every node with a finding, and on the cluster. A large one can wait."""
+        reported = self._reported_on("node")
+        if len(reported) <= _NODES_AT_ONCE:
+            self._mark("node", reported)
+        else:
+            self._nodes_behind |= dict.fromkeys(sorted(reported))
+        self._cluster_behind.update(_hooks_about("cluster"))
+
+    def _catch_up_on_a_node(self, now: datetime) -> None:
+        if self._nodes_behind and now >= self._next_node_at:
+            self._mark("node", [name := next(iter(self._nodes_behind))])
+            del self._nodes_behind[name]
+            self._next_node_at = now + _BETWEEN_NODES
+
+    def _catch_up_on_the_cluster(self, hook: str, now: datetime) -> None:
+        if hook in self._cluster_behind and now >= self._next_cluster_at[hook]:
+            self._cluster_behind.remove(hook)
+            self._mark_hook(hook, [""])
+            seconds = len(self._world.cluster.nodes) // _NODES_PER_SECOND
+            self._next_cluster_at[hook] = now + timedelta(seconds=seconds)
 
     def _is_unused(self, origin: Origin) -> bool:
         queue = self._queues.get(origin.plugin)
@@ -191,7 +230,7 @@ class HookRunner:
             return
         for later in _ORDER[_ORDER.index(hook) + 1 :]:
             if LOOP_HOOKS[later] == "cluster":
-                self._mark_hook(later, [""])
+                self._cluster_behind.add(later)
         for before, after in update.changed:
             finding = after or before
             if finding and _as_a_tenant_sees(before) != _as_a_tenant_sees(after):
@@ -219,7 +258,7 @@ class HookRunner:
             elif "kubernetes" not in unknown:
                 queue.failures.pop(origin, None)
                 yield Answer(origin, unknown)
-                self.wakes.set(origin, None)
+                self._wakes.set(origin, None)
                 # A node may come back under its name; a lease never does.
                 if LOOP_HOOKS[hook] == "lease":
                     self._memories.forget(origin)
@@ -253,7 +292,7 @@ class HookRunner:
             else:
                 queue.fail(origin, describe_failure(reply))
                 self._tracker.suspend(origin)
-                self.wakes.set(origin, now + _RETRY)
+                self._wakes.set(origin, now + _RETRY)
         (queue.slow.add if batch.calls.took > _PATIENCE_SECONDS else queue.slow.discard)(batch.hook)
         queue.batch = queue.hung = None
 
@@ -263,11 +302,11 @@ class HookRunner:
         for origin in self._tracker.origins():
             if origin.plugin == queue.plugin.name and origin not in self._orphans:
                 self._tracker.suspend(origin)
-                self.wakes.set(origin, now)
+                self._wakes.set(origin, now)
 
 
 def _ask(plugin: Plugin, origin: Origin, cluster: Cluster, arguments: dict[str, object]) -> Answer:
-    return read_results(plugin.call(origin.hook, **arguments), origin, plugin, cluster.sources)
+    return read_results(plugin.call(origin.hook, **arguments), origin, plugin, cluster)
 
 
 def _hooks_about(*subjects: Subject) -> list[str]:

@@ -66,6 +66,7 @@ class Tracker:
         self.current: set[str] = set()
         """Open incidents whose latest judgement rests on known facts. Only these are acted on."""
         self._changed: set[str] = set()
+        self._kept_open: set[str] = set()
         self._by_hook: dict[str, dict[str, Incident]] = defaultdict(dict)
         self._by_origin: dict[Origin, set[str]] = {}
         self._store = store
@@ -83,6 +84,11 @@ class Tracker:
         """Ids of the incidents that may have new work since the last call, or have closed."""
         changed, self._changed = self._changed, set()
         return changed
+
+    def keep_open(self, ids: set[str]) -> bool:
+        """These stay open although nobody reports them. Gives whether any has been let go."""
+        before, self._kept_open = self._kept_open, ids
+        return bool(before - ids)
 
     def origins(self) -> list[Origin]:
         return list(self._by_origin)
@@ -106,9 +112,10 @@ class Tracker:
         for id in self._by_origin.get(origin, set()) - reported.keys():
             incident = self.incidents[id]
             self.current.discard(id)
+            silent = id not in given and id not in self._kept_open
             if not incident.opened_at:
                 self._remove(incident)
-            elif id not in given and unknown.isdisjoint(incident.finding.sources):
+            elif silent and unknown.isdisjoint(incident.finding.sources):
                 self._close(incident, now)
                 changed.append((incident.finding, None))
         confirm_at = None

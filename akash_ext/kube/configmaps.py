@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from akash_ext.kube.client import Kube
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
+"""The newest that we read. A document says the oldest that reads it right."""
 DAMAGED = "damaged"
 """The role of a copy that was set aside."""
 _PLAIN, _PACKED = "state.json", "state.json.gz"
 _GZIP = 31
 _MAX_UNPACKED_BYTES = 64 * 2**20
+_METADATA_BYTES = 500
 _SWAP_ATTEMPTS = 5
 _UNTIL_WATCHED_SECONDS = 120
 
@@ -55,6 +57,12 @@ class Document:
     @property
     def role(self) -> str | None:
         return (self.body["metadata"].get("labels") or {}).get(ROLE)
+
+    @property
+    def size(self) -> int:
+        """Roughly what etcd holds of it, in bytes."""
+        packed = self.body.get("binaryData") or {}
+        return _METADATA_BYTES + sum(map(len, packed.values())) * 3 // 4
 
     def content(self, shape: type[T]) -> T:
         data = self.body.get("data") or {}
@@ -109,13 +117,20 @@ class ConfigMaps:
         return map(Document, found.get("items") or ())
 
     def write(
-        self, name: str, role: str, content: object, version: str | None, *, pack: bool = False
-    ) -> str:
+        self,
+        name: str,
+        role: str,
+        content: object,
+        version: str | None,
+        *,
+        pack: bool = False,
+        format: int = 1,
+    ) -> Document:
         """Compare and swap: the answer is 409 or 404 unless the object is still at `version`."""
         encoded = msgspec.json.encode(content)
         body: dict[str, Any] = {
             "metadata": {"name": name, "labels": {ROLE: role}, "resourceVersion": version},
-            "data": {"format": str(FORMAT)},
+            "data": {"format": str(format)},
         }
         if pack:
             body["binaryData"] = {_PACKED: zlib.compress(encoded, wbits=_GZIP)}
@@ -125,7 +140,7 @@ class ConfigMaps:
             written = self.kube.replace(CONFIG_MAPS.path(self.namespace, name), body)
         else:
             written = create_in(self.kube, self.namespace, CONFIG_MAPS.path(self.namespace), body)
-        return Document(written).version
+        return Document(written)
 
     def update(self, name: str, role: str, blank: T, change: Callable[[T], T]) -> T:
         """Read, change and write a document, again if someone else wrote in between.

@@ -1,7 +1,7 @@
-"""Memory, incidents and history: records in RAM, written in merged batches to a few ConfigMaps."""
+"""Memory, incidents and history: records in RAM, written in merged batches to ConfigMaps."""
 
 import threading
-import zlib
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,12 +11,15 @@ from msgspec import Raw
 from akash_ext.errors import Unavailable
 from akash_ext.kube.api import ApiError
 from akash_ext.kube.configmaps import ConfigMaps, Damaged, Document, NewerFormat
+from akash_ext.kube.shards import Shards
 from akash_ext.threads import keep_trying
 
 ROLE = "state"
-# A ConfigMap holds 1 MiB, and a change rewrites only the shard that it falls in.
-SHARDS = 16
+# In format 1 a record's shard followed from its key, among 16. The records are the same.
+_FORMAT = 2
 _MERGE_SECONDS = 1
+# Beyond a first burst, at most 432 MB a day.
+_BYTES_PER_SECOND, _BURST_BYTES = 5000, 5_000_000
 
 
 class Store:
@@ -39,29 +42,36 @@ class Store:
         self._configmaps = configmaps
         self._shapes = shapes
         self._may_write = may_write
-        self._shards: dict[str, dict[str, Raw]] = {}
+        self.bytes_written = 0
+        self._shards = Shards()
+        self._split_off: dict[str, list[str]] = {}
+        """By shard, those that must be stored before it: they have taken over its records."""
         self._versions: dict[str, str] = {}
         self._unwritten: set[str] = set()
         self._lock = threading.Lock()
         self._writing = threading.Lock()
 
     def load(self) -> None:
-        for document in self._configmaps.with_role(ROLE) if self._configmaps else ():
+        documents = self._configmaps.with_role(ROLE) if self._configmaps else ()
+        # After a crash in mid-split a record is there twice, and the later write has it right.
+        for document in sorted(documents, key=lambda each: int(each.version)):
             try:
-                self._shards[document.name] = self._records_in(document)
+                self._unwritten |= self._shards.load(document.name, self._records_in(document))
                 self._versions[document.name] = document.version
             except NewerFormat as error:
                 self.newer_format = str(error)
             except Damaged:
                 # With no version on record, writing it finds the conflict and sets it aside.
+                self._shards.load(document.name, {})
                 self.damaged.add(document.name)
                 self._unwritten.add(document.name)
-                self.changed.set()
+        if self._unwritten:
+            self.changed.set()
 
     def read(self, prefix: str) -> dict[str, Any]:
         """The records under a prefix, by the rest of their keys."""
         with self._lock:
-            found = [item for shard in self._shards.values() for item in shard.items()]
+            found = [item for shard in self._shards.records.values() for item in shard.items()]
         return {
             key.partition("/")[2]: self._decode(key, raw)
             for key, raw in found
@@ -70,23 +80,15 @@ class Store:
 
     def put(self, prefix: str, key: str, record: object | None) -> None:
         """Stage a record, or with `None` its removal."""
-        key = f"{prefix}/{key}"
-        name = f"akash-ext-state-{zlib.crc32(key.encode()) % SHARDS:02}"
         raw = None if record is None else Raw(msgspec.json.encode(record))
         with self._lock:
-            shard = self._shards.setdefault(name, {})
-            if shard.get(key) == raw:
-                return
-            if raw is None:
-                del shard[key]
-            else:
-                shard[key] = raw
-            self._unwritten.add(name)
-        self.changed.set()
+            if name := self._shards.put(f"{prefix}/{key}", raw):
+                self._unwritten.add(name)
+                self.changed.set()
 
     def write_all_again(self) -> None:
         with self._lock:
-            self._unwritten.update(self._shards)
+            self._unwritten.update(self._shards.records)
         self.changed.set()
 
     def flush(self) -> None:
@@ -108,7 +110,16 @@ class Store:
 
     def _flush_shard(self, configmaps: ConfigMaps, name: str) -> None:
         with self._lock:
-            records = dict(self._shards.get(name, {}))
+            if name not in self._unwritten:
+                return
+            others = list(self._shards.split(name))
+            self._unwritten.update(others)
+            self._split_off.setdefault(name, []).extend(others)
+        for other in self._split_off[name]:
+            self._flush_shard(configmaps, other)
+        with self._lock:
+            del self._split_off[name]
+            records = dict(self._shards.records[name])
             self._unwritten.discard(name)
         try:
             try:
@@ -125,9 +136,10 @@ class Store:
 
     def _write(self, configmaps: ConfigMaps, name: str, records: dict[str, Raw]) -> None:
         self._check_right_to_write()
-        self._versions[name] = configmaps.write(
-            name, ROLE, records, self._versions.get(name), pack=True
-        )
+        version = self._versions.get(name)
+        written = configmaps.write(name, ROLE, records, version, pack=True, format=_FORMAT)
+        self._versions[name] = written.version
+        self.bytes_written += written.size
         self.damaged.discard(name)
 
     def _check_right_to_write(self) -> None:
@@ -163,12 +175,16 @@ class Store:
 
 
 class StateWriter:
-    """Writes a store's first change at once, and merges those that follow within a second."""
+    """Writes a store's first change at once, and merges those that follow within a second.
+
+    It merges for longer if that is what it takes to stay within a day's allowance of bytes.
+    """
 
     def __init__(self, store: Callable[[], Store | None]) -> None:
         """`store` gives the one to write, or `None` while this copy does not lead."""
         self.error: str | None = None
         self._store = store
+        self._paid_until = time.monotonic()
 
     def run(self, stop: threading.Event) -> None:
         keep_trying(stop, self._write, longest=5)
@@ -180,6 +196,7 @@ class StateWriter:
         if not store.changed.wait(1):
             return 0
         store.changed.clear()
+        before = store.bytes_written
         try:
             store.flush()
         except Unavailable as error:
@@ -187,4 +204,6 @@ class StateWriter:
             store.changed.set()
             raise
         self.error = None
-        return _MERGE_SECONDS
+        now, written = time.monotonic(), store.bytes_written - before
+        self._paid_until = max(self._paid_until, now) + written / _BYTES_PER_SECOND
+        return max(_MERGE_SECONDS, self._paid_until - now - _BURST_BYTES / _BYTES_PER_SECOND)

@@ -15,7 +15,7 @@ from akash_ext.clock import Clock
 from akash_ext.config import Config
 from akash_ext.errors import Waiting
 from akash_ext.facts import AgentReport, Bid, Cluster, Lease, LeaseId, Node, Order, Pod, Source
-from akash_ext.findings import Diagnosis
+from akash_ext.findings import ActionRecord, Diagnosis
 from akash_ext.kube.control import Control
 from akash_ext.kube.store import Store
 from akash_ext.report import LeaseView
@@ -38,6 +38,7 @@ class Changes:
     lease_list: bool = False
     pending_pods: bool = False
     cluster: bool = False
+    held_actions: bool = False
     sources: set[str] = field(default_factory=set)
 
 
@@ -101,6 +102,15 @@ class World:
             with self._changing() as changes:
                 self.cluster = replace(self.cluster, **facts)
                 changes.cluster = True
+
+    def set_actions(self, actions: tuple[ActionRecord, ...]) -> None:
+        if actions is self.cluster.actions:
+            return
+        with self._changing() as changes:
+            known = set(map(id, self.cluster.actions))
+            changes.cluster |= any(a.result != "held" and id(a) not in known for a in actions)
+            changes.held_actions = True
+            self.cluster = replace(self.cluster, actions=actions)
 
     def add_bid(self, order: Order, refusal: str | None) -> None:
         """The loop sees it at its next turn. Waking it would delay the price script's answer."""
@@ -210,6 +220,11 @@ class World:
         with self.lock:
             return [pod for pod in self.pods.by_uid.values() if pod.namespace in self.leases.ids]
 
+    def unplaced_system_pods(self) -> list[Pod]:
+        """Those outside any lease that the scheduler has tried and failed to place."""
+        with self.lock:
+            return [p for p in self.pods.unplaced.values() if p.namespace not in self.leases.ids]
+
     def deletable_pods(self, node: str, most: int) -> tuple[Pod, ...]:
         with self.lock:
             return self.pods.deletable(node, self.leases.ids, most)
@@ -309,4 +324,5 @@ class World:
 
 def _placement(pod: Pod) -> tuple[object, ...]:
     """What the node and cluster hooks care about. A restart changes none of it."""
-    return pod.node, pod.ended, pod.deleting, pod.requests, pod.reason if pod.ended else None
+    reason = pod.reason if pod.ended else None
+    return pod.node, pod.admitted, pod.ended, pod.deleting, pod.requests, reason

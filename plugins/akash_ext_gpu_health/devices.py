@@ -1,10 +1,11 @@
 """The symptoms of one device taken together, and who was using it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from akash_ext import AgentReport, Cluster, GpuCard, Node
 from akash_ext_gpu_health.memory import Episode, ThisBoot
@@ -85,6 +86,14 @@ def no_gpu_pod_can_start(devices: Iterable[Device], report: AgentReport | None) 
         for device in broken.values()
         for symptom in device.symptoms
     )
+
+
+def beyond_doubt(devices: Iterable[Device], report: AgentReport | None) -> Iterator[Device]:
+    """A probe can fail for a passing cause, and a silent agent would not tell of a recovery."""
+    heard = report is not None and not report.silent
+    for device in devices:
+        if sure := [s for s in device.symptoms if s.logged or (heard and s.kind != "probe")]:
+            yield replace(device, symptoms=tuple(sure))
 
 
 def _gravest_first(symptom: Symptom) -> tuple[bool, int, bool, str]:

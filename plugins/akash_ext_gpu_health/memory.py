@@ -30,11 +30,22 @@ class Storm(Struct, omit_defaults=True):
     since: datetime
     explained: bool = False
     """A card's fault accounts for it."""
+    last_at: datetime | None = None
+    """When the newest rejected pod was made."""
+    last_pod: str = ""
+    seen_at: datetime | None = None
+    """When we first saw that pod, by our own clock."""
+    bound: list[str] = []
+    """The GPU pods that were on the node by then. Their running proves nothing."""
+    common: bool = False
+    """Many nodes were rejecting pods at the time."""
 
 
 class ThisBoot(Struct, omit_defaults=True):
     began: datetime | None = None
     """When it was noticed; `None` for the boot that the node was in when first seen."""
+    old_pods_until: datetime | None = None
+    """When the newest pod was made that an earlier boot, or a storm that is over, has rejected."""
     grave: dict[str, Symptom] = {}
     """Logged symptoms that hold until a reset, even if the agent's report is lost."""
     reset: dict[str, int] = {}

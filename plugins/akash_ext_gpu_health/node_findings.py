@@ -1,49 +1,80 @@
 """Findings about the node as a whole that can close it: a storm, and worn-out hardware."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
-from akash_ext import Finding
+from akash_ext import Cluster, Finding, Result, Wake
 from akash_ext_gpu_health.device_findings import BUG_REPORT
 from akash_ext_gpu_health.memory import Replacement, Storm
 from akash_ext_gpu_health.node_state import NodeState
+from akash_ext_gpu_health.storms import FORGOTTEN_AFTER
 from akash_ext_gpu_health.tenants import PROVIDER_FAULT
-from akash_ext_gpu_health.wording import counted, moment, sentences
+from akash_ext_gpu_health.wording import counted, listed, moment, sentences
 
+_OFF_SALE_FOR = timedelta(minutes=2)
 _STILL_ON_SALE = (
     "Until the node is cordoned the provider can sell its GPUs: it ignores taints, and from "
     "v0.6.7 it soon stops counting the rejected pods."
 )
 
 
-def node_findings(state: NodeState) -> Iterator[Finding]:
+def node_findings(state: NodeState) -> Iterator[Result]:
     if storm := state.record.boot.storm:
-        yield _storm(state, storm)
+        yield from _storm(state, storm)
     holding = _keeps_cordon(state)
     for device, replacement in state.record.verdicts.items():
         yield _replacement(state, device, replacement, holding)
 
 
-def _storm(state: NodeState, storm: Storm) -> Finding:
+def _storm(state: NodeState, storm: Storm) -> Iterator[Result]:
     message = f"{state.node.name} rejects new GPU pods because the query of its GPUs fails"
     # A tenant that can provoke a fault must not get past its cap by way of the storm.
     owners = {owner for episode in state.record.boot.episodes.values() for owner in episode.owners}
-    return Finding(
+    on_a_card = any(device.is_grave for device in state.devices)
+    common, seen_at = storm.common and not on_a_card, storm.seen_at or state.now
+    # The bid screen must let an order through in the end, or nothing would ever try the node.
+    unsellable = state.node.held or state.now < seen_at + _OFF_SALE_FOR
+    turns = (seen_at + _OFF_SALE_FOR, seen_at + FORGOTTEN_AFTER)
+    yield from (Wake(at) for at in turns if at > state.now)
+    yield Finding(
         code="pod-storm",
-        severity="critical",
+        severity="info" if common else "critical",
         message=message,
         advice=sentences(
             "" if state.node.unschedulable else _STILL_ON_SALE,
             "Look for Xid lines in the node's kernel log.",
             BUG_REPORT,
-            f"The storm counts as over after a reboot, or {state.clear_command}.",
+            "" if on_a_card else "If akash-ext closes the node, it opens it on trial now and then.",
+            f"It is over once a GPU pod starts there, after a reboot, or {state.clear_command}.",
             state.lease_advice,
         ),
         node=state.node.name,
         key=moment(storm.since),
-        details={"since": moment(storm.since), "gpus_unsellable": True, **state.lease_details},
+        details={
+            "since": moment(storm.since),
+            "gpus_unsellable": unsellable,
+            "common_cause": common,
+            **state.lease_details,
+        },
         for_tenant=PROVIDER_FAULT,
-        requests=state.containment(message, sorted(owners), or_taint=True),
+        requests=state.containment(message, sorted(owners), storm=True),
     )
+
+
+def common_cause(cluster: Cluster) -> Iterator[Finding]:
+    """One finding for storms on many nodes, whose own findings are only `info`."""
+    storms = (each for each in cluster.findings if each.code == "pod-storm")
+    if nodes := sorted(each.node or "" for each in storms if each.details.get("common_cause")):
+        yield Finding(
+            code="storms-common-cause",
+            severity="critical",
+            message="Many nodes began to reject GPU pods at once, so the cause is likely no card "
+            f"but something that they share. Not yet seen to work again: {listed(nodes)}.",
+            advice="Look at what changed on all of them: the driver, the device plugin or its "
+            "config, the container runtime, or a systemctl daemon-reload. Restarting the device "
+            "plugin's pods often mends it. No reboot is needed for a node to be tried again.",
+            details={"nodes": nodes},
+        )
 
 
 def _keeps_cordon(state: NodeState) -> bool:

@@ -6,9 +6,16 @@ from functools import cached_property
 
 from akash_ext import AgentReport, Cluster, Cordon, DeleteDeadPods, Node, Pod, Request
 from akash_ext_gpu_health.active_symptoms import active_symptoms
-from akash_ext_gpu_health.devices import Device, group_by_device, no_gpu_pod_can_start, note_episode
+from akash_ext_gpu_health.devices import (
+    Device,
+    beyond_doubt,
+    group_by_device,
+    no_gpu_pod_can_start,
+    note_episode,
+)
 from akash_ext_gpu_health.memory import NodeMemory
 from akash_ext_gpu_health.placement import homeless
+from akash_ext_gpu_health.recovery import note_clock
 from akash_ext_gpu_health.recurrence import count_faults, note_hardware
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.storms import note_storm
@@ -65,17 +72,19 @@ class NodeState:
         return sorted(str(self.cluster.leases.get(name) or name) for name in namespaces)
 
     def containment(
-        self, reason: str, owners: list[str], *, or_taint: bool = False
+        self, reason: str, owners: list[str], *, storm: bool = False
     ) -> tuple[Request, ...]:
         if self.node.name is None:
             return ()
-        storm = self.record.boot.storm is not None
+        lost = no_gpu_pod_can_start(self.devices, self.report)
+        surely = no_gpu_pod_can_start(beyond_doubt(self.devices, self.report), self.report)
         cordon = Cordon(
             reason=reason,
             tenants=tuple(owners),
-            gpus_unusable=storm or no_gpu_pod_can_start(self.devices, self.report),
-            or_taint=or_taint,
+            gpus_unusable=storm or lost,
+            or_taint=storm,
             insist=self.settings.insist,
+            suspected=(storm or lost) and not surely,
         )
         if not self.node.dead_pods:
             return (cordon,)
@@ -86,12 +95,13 @@ def assess(
     node: Node, cluster: Cluster, settings: Settings, record: NodeMemory, now: datetime
 ) -> NodeState:
     """Brings the record up to date."""
+    note_clock(record, now)
     symptoms = active_symptoms(record, node, settings, now)
     report = record.boots.present_report(node)
     devices = group_by_device(symptoms, record.boot, report)
     for device in devices:
         note_episode(device, record.boot, node, cluster)
-    note_storm(record, node, settings, now)
+    note_storm(record, node, cluster, settings, now)
     note_hardware(record, report)
     if node.name is not None:
         count_faults(record, devices, settings, now)

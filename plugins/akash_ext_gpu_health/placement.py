@@ -1,5 +1,6 @@
 """Where pods would find room, and why a tenant's pod finds none."""
 
+from bisect import insort
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Literal
@@ -131,22 +132,23 @@ def homeless(node: Node, cluster: Cluster) -> list[Pod]:
 
     The biggest go first, each to the emptiest node, which is how the scheduler spreads them.
     """
-    others = [each for each in cluster.nodes.values() if each.name != node.name and each.takes_pods]
-    room = {each.name: free for each in others if (free := each.free)}
+    others = (each for each in cluster.nodes.values() if each.name != node.name and each.takes_pods)
+    rooms = sorted(((free, each) for each in others if (free := each.free)), key=_emptiest_first)
     left = []
     for pod in sorted(_staying(node.lease_pods), key=_biggest_first):
-        homes = [
-            each.name
-            for each in others
-            if each.name in room and pod.requests.fits_in(room[each.name]) and each.suits(pod)
-        ]
+        home = next((r for r in rooms if pod.requests.fits_in(r[0]) and r[1].suits(pod)), None)
         # A persistent volume may be on the node's own disk.
-        if homes and not pod.has_volumes:
-            home = max(homes, key=lambda name: _size(room[name]))
-            room[home] -= pod.requests
+        if home and not pod.has_volumes:
+            rooms.remove(home)
+            insort(rooms, (home[0] - pod.requests, home[1]), key=_emptiest_first)
         else:
             left.append(pod)
     return left
+
+
+def _emptiest_first(room: tuple[Resources, Node]) -> tuple[int, int, int, str]:
+    free, node = room
+    return -free.gpu, -free.cpu, -free.memory, node.name or ""
 
 
 def _staying(pods: Iterable[Pod]) -> list[Pod]:

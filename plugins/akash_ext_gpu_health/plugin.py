@@ -6,7 +6,7 @@ from datetime import datetime
 from akash_ext import Cluster, Memory, Node, Result, hookimpl
 from akash_ext_gpu_health.device_findings import device_findings
 from akash_ext_gpu_health.memory import recall, remember
-from akash_ext_gpu_health.node_findings import node_findings
+from akash_ext_gpu_health.node_findings import common_cause, node_findings
 from akash_ext_gpu_health.node_state import assess
 from akash_ext_gpu_health.placement import pending_findings
 from akash_ext_gpu_health.settings import Settings
@@ -33,5 +33,6 @@ class GpuHealth(Settings, frozen=True, kw_only=True):
 
     @hookimpl
     def cluster_health(self, cluster: Cluster) -> Iterator[Result]:
+        yield from common_cause(cluster)
         yield from pending_findings(cluster)
         yield from withdrawn_findings(cluster)

@@ -16,8 +16,8 @@ def note_reboot(
 ) -> None:
     """`undated` are the symptoms of a report without a boot id, which would never end by itself."""
     # Our clock may be behind the one that dated the old boot's dead pods.
-    began = max([now, *(pod.created_at for pod in node.rejections if pod.created_at)])
-    record.boot, record.clearing = ThisBoot(began=began), False
+    newest = max((pod.created_at for pod in node.rejections if pod.created_at), default=None)
+    record.boot, record.clearing = ThisBoot(began=now, old_pods_until=newest), False
     record.states = {
         key: replace(symptom, from_earlier_boot=True)
         for key, symptom in record.states.items()
@@ -33,7 +33,9 @@ def note_clear(record: NodeMemory, at: datetime) -> None:
     record.cleared_at, record.clearing = at, True
     record.cleared |= {key: symptom.count for key, symptom in (boot.grave | record.states).items()}
     record.strikes, record.verdicts = [], {}
-    record.boot = ThisBoot(began=boot.began, reset=boot.reset, cards=boot.cards)
+    record.boot = ThisBoot(
+        began=boot.began, old_pods_until=boot.old_pods_until, reset=boot.reset, cards=boot.cards
+    )
 
 
 def clear_reported(
@@ -97,3 +99,11 @@ def _probed_sound_since(report: AgentReport, card: GpuCard | None, symptoms: lis
         return False
     at = report.probed_at
     return all(at and s.last_at and at > s.last_at for s in symptoms if s.logged and s.is_fault)
+
+
+def note_clock(record: NodeMemory, now: datetime) -> None:
+    """What we dated in the future was dated by a clock that has since been set back."""
+    boot = record.boot
+    boot.began = boot.began and min(boot.began, now)
+    if boot.storm and boot.storm.seen_at:
+        boot.storm.seen_at = min(boot.storm.seen_at, now)

@@ -7,6 +7,7 @@ from akash_ext import AgentReport
 from akash_ext_gpu_health.devices import Device
 from akash_ext_gpu_health.memory import CountedFault, NodeMemory, Replacement
 from akash_ext_gpu_health.settings import Settings
+from akash_ext_gpu_health.storms import fault_id
 
 
 def note_hardware(record: NodeMemory, report: AgentReport | None) -> None:
@@ -39,8 +40,8 @@ def count_faults(
     owners = {fault: tuple(device.episode.owners) for fault, device in present.items()}
     if storm := record.boot.storm:
         storm.explained |= bool(grave)
-        fault = CountedFault(f"storm/{storm.since.isoformat()}", now, "")
-        if storm.explained:
+        fault = CountedFault(fault_id(storm), now, "")
+        if storm.explained or storm.common:
             record.strikes = [each for each in record.strikes if each.id != fault.id]
         else:
             owners[fault] = ()

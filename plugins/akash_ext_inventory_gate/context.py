@@ -1,6 +1,6 @@
 """What every check of one call shares: the sources that can be relied on, and the waits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -68,6 +68,10 @@ class CheckContext:
     @cached_property
     def has_discovery_pods(self) -> bool:
         return any(map(discovery_pod, self.nodes.values()))
+
+    @cached_property
+    def faulty_nodes(self) -> Container[str]:
+        return self.cluster.faulty_nodes
 
     @property
     def restart_command(self) -> str:

@@ -65,9 +65,15 @@ def _step_instead_of_a_restart(
     if lacks_all_gpus(node, context):
         # An operator that starts now would count 0 GPUs, and before v0.6.5 stay there.
         return "Get the device plugin working first."
+    parts = [count for count in node.gpus_by_resource.values() if count]
+    if len(parts) > 1:
+        return (
+            "The operator counts the GPUs of only one vendor on each node, and no restart changes "
+            "that. Move one vendor's cards to another node, or take its device plugin off this one."
+        )
     if actual < counted <= hardware.registered(node) and _may_be_a_tenants_doing(node, context):
         return (
-            "The device plugin has withdrawn a card after an Xid that a workload can cause. If the "
+            "The device plugin has withdrawn a card, which a workload's Xid can cause. If the "
             "card is sound, restart the device plugin's pod. "
             f"If not, run {context.restart_command}."
         )
@@ -75,6 +81,9 @@ def _step_instead_of_a_restart(
 
 
 def _may_be_a_tenants_doing(node: Node, context: CheckContext) -> bool:
-    """The node has logged an Xid, and no earlier hook has found a card of it to be broken."""
-    logged = node.agent and any(event.kind == "xid" for event in node.agent.events)
-    return bool(logged) and node.name not in context.cluster.faulty_nodes
+    """No hook has found a card to be broken, and no agent can say that there was no Xid."""
+    agent = node.agent
+    ruled_out = agent and not (agent.silent or agent.problems or agent.lost_records)
+    if agent and ruled_out and all(event.kind != "xid" for event in agent.events):
+        return False
+    return node.name not in context.faulty_nodes

@@ -73,7 +73,7 @@ def _kept_off_sale_by_dead_pods(
     return [
         compared.title
         for compared in comparisons
-        if compared.name in context.cluster.faulty_nodes
+        if compared.name in context.faulty_nodes
         and (node := compared.node)
         and node.rejections
         and compared.counted
@@ -87,7 +87,9 @@ def _awaited_since(comparisons: list[NodeComparison], context: CheckContext) -> 
     awaited = {}
     for compared in comparisons:
         if compared.for_sale and lacks_all_gpus(compared.for_sale, context):
-            awaited[compared.title] = known.get(compared.title, context.now.isoformat())
+            # One in the future was dated by a clock that has since been set back.
+            since = datetime.fromisoformat(known.get(compared.title, context.now.isoformat()))
+            awaited[compared.title] = min(since, context.now).isoformat()
         elif (
             compared.node
             and not compared.node.ready

@@ -54,7 +54,7 @@ def removal_of_dead_pods(node: Node, context: CheckContext) -> tuple[Remedy, ...
         return ()
     times = [pod.created_at for pod in node.rejections if pod.created_at]
     still_rejecting = context.within(context.grace, max(times, default=None))
-    if still_rejecting or node.name in context.cluster.faulty_nodes:
+    if still_rejecting or node.name in context.faulty_nodes:
         return (DeleteDeadPods(only_while_cordoned=True),) if node.unschedulable else ()
     return (DeleteDeadPods(),)
 

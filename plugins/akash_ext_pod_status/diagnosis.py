@@ -61,7 +61,7 @@ def _fault_on(node: str | None, cluster: Cluster) -> Finding | None:
         finding
         for finding in cluster.findings
         if finding.code in _NODE_FAULTS and node and finding.node == node
-        if finding.severity != "info"
+        if finding.severity != "info" or finding.details.get("common_cause")
     ]
     return min(faults, key=lambda fault: (_NODE_FAULTS.index(fault.code), fault.id), default=None)
 

@@ -328,3 +328,64 @@ def test_nothing_happens_while_paused_unknown_or_not_allowed():
     paused.pause(False)
     blind.set_source("kubernetes", "ok")
     assert paused.node.held and blind.node.held
+
+
+def system_pod(name="akash-provider-0", **fields):
+    outside = {"namespace": "akash-services", "service": "", "required_labels": ()}
+    return waiting_pod(name, **outside | fields)
+
+
+@pytest.mark.parametrize("nodes", [1, 3], ids=["taint", "cordon"])
+def test_it_is_lifted_for_a_system_pod_even_where_the_config_insists(nodes):
+    yard = Yard(nodes)
+    yard.ask(or_taint=True, insist=True)
+    yard.put(system_pod("trainer", gpus=1))
+    assert yard.node.held
+    yard.put(pod := system_pod())
+    assert yard.node.takes_pods
+    yard.put(replace(pod, node="node1", phase="Running", reason=None))
+    assert yard.node.held
+
+
+def test_a_taint_is_taken_off_now_and_then_and_sooner_for_a_daemon_that_has_gone():
+    yard = Yard(1)
+    yard.put(
+        plugin := system_pod("nvdp", node="node1", phase="Running", controller_kind="DaemonSet")
+    )
+    yard.ask(gpus_unusable=True, or_taint=True)
+    yard.advance(DAY := 86_400)
+    lifts = sum(action.summary.startswith("lift") for action in yard.actions)
+    assert DAY // 620 <= lifts <= DAY // 600 + 5
+
+    while not yard.node.held:
+        yard.advance(1)
+    before = len(yard.done(Cordon))
+    yard.remove(plugin)
+    yard.advance(90)
+    assert len(yard.done(Cordon)) > before
+
+
+def test_a_chance_that_the_scheduler_does_not_answer_is_given_again():
+    yard = Yard()
+    yard.ask()
+    yard.put(waiting_pod(message="1 node(s) were unschedulable"))
+    for pause in (30, 60, 90, 90):
+        yard.advance(20 + pause - 1)
+        assert yard.node.held
+        yard.advance(1)
+        assert yard.node.takes_pods
+    yard.put(waiting_pod(message="1 node(s) had volume node affinity conflict"))
+    yard.advance(20)
+    yard.put(waiting_pod(message="1 node(s) were unschedulable"))
+    lifts = len(yard.done(Cordon))
+    yard.advance(3600)
+    assert yard.node.held and len(yard.done(Cordon)) == lifts
+
+
+def test_past_the_cap_even_a_sure_hold_is_tried_for_a_gpu_pod_that_waits():
+    for nodes, tried in ((["node1"], False), (["node1", "node2"], True)):
+        yard = Yard()
+        yard.ask(*nodes, gpus_unusable=True)
+        yard.put(waiting_pod(gpus=1))
+        yard.advance(30)
+        assert yard.node.takes_pods == tried

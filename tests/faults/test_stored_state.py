@@ -56,12 +56,12 @@ def test_a_damaged_pause_switch_holds_disruptive_actions_until_it_is_written_ane
 
 def test_a_newer_format_is_left_untouched(scene):
     rig = scene.rig
-    stored(rig, "akash-ext-state-03", "state", {"format": "2", "anything": "new"})
+    stored(rig, "akash-ext-state-03", "state", {"format": "3", "anything": "new"})
     product = scene.start()
     crash(rig, scene.lease, 101)
     ask(rig, "node1", "restart-1")
 
-    assert "format 2" in product.wait_for_finding("state-newer")["message"]
+    assert "format 3" in product.wait_for_finding("state-newer")["message"]
     eventually(lambda: len(product.logs(reason="the stored state is of a newer format")) >= 2)
     assert product.stop() == 0
     assert {r.resource for r in rig.audit.writes()} <= {"leases", "selfsubjectaccessreviews"}

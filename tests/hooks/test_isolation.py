@@ -71,7 +71,7 @@ def without_end():
         (lambda: "all is well", "returned a str"),
         (lambda: 7, "returned a int"),
         (lambda: [{"code": "x"}], "gave a dict"),
-        (without_end, "more than 10000 results"),
+        (without_end, "more than 10010 results"),
         (lambda: [finding(severity="awful")], "'awful'"),
         (lambda: [finding(message=None)], "$.message"),
         (lambda: [finding(details={"what": object()})], "bad Finding"),

@@ -1,8 +1,8 @@
 """What a release has stored opens, whole, in every later one.
 
 Each `stored_format_N.json` is what a run left behind: four exits of lease 4242, a restart of the
-inventory operator, a refresh, Xid 79 with a cordon on node2, a cleared fault and a pause. These
-files are never changed.
+inventory operator, a refresh, Xid 79 with a cordon on node2, a cleared fault and a pause. Each
+later one is what its release made of the one before. These files are never changed.
 """
 
 import json
@@ -87,6 +87,12 @@ def test_a_run_goes_on_from_it(rig, number):
     assert sorted(exit["exit_code"] for exit in history) == [1, 1, 137, 139]
     assert product.wait_for_finding("gpu-fault")["opened_at"].startswith("2026-12-25")
     assert "akash_ext_paused 1" in product.get("/metrics").text
+
+    assert product.stop() == 0
+    written = rig.api.list("configmaps", "akash-ext", "akash-ext.io/role=state")
+    assert str(FORMAT) in {each["data"]["format"] for each in written}
+    product.start().wait_ready()
+    assert json.loads(product.command("lease", "4242", "--json").stdout)["history"] == history
 
     product.command("resume")
     rig.kubelet.reboot("node2")

@@ -78,6 +78,14 @@ class ControlPlane:
             self._clients_are_behind = False
         self.audit.mark()
 
+    @contextlib.contextmanager
+    def scheduler_down(self):
+        kill(self._processes.pop("kube-scheduler"))
+        try:
+            yield
+        finally:
+            self._start("kube-scheduler", config=self.folder / "scheduler.json", secure_port=0)
+
     def kill_api_server(self):
         kill(self._processes.pop("kube-apiserver"))
         self._clients_are_behind = True

@@ -1,6 +1,8 @@
 """Direct access to etcd, for what the API server does slowly or not at all."""
 
 import base64
+import contextlib
+import json
 import re
 import time
 
@@ -46,6 +48,27 @@ class Etcd:
                 if not key.startswith(in_bulk):
                     self._call("deleterange", key=_encode(key))
             time.sleep(0.1)
+
+    @contextlib.contextmanager
+    def recording_writes(self):
+        """Gives a list that afterwards holds (key, bytes of key and value) for each put."""
+        first, writes = self._revision() + 1, []
+        yield writes
+        last = int(self._call("put", key=_encode("/rig/recorded"))["header"]["revision"])
+        asked = {"create_request": {**_prefix("/"), "start_revision": first}}
+        with self._session.post(
+            f"{self.url}/v3/watch", json=asked, stream=True, timeout=60
+        ) as reply:
+            for line in reply.iter_lines(2**16):
+                for event in json.loads(line)["result"].get("events", ()):
+                    if int((entry := event["kv"])["mod_revision"]) >= last:
+                        return
+                    if "value" in entry:
+                        key, value = (base64.b64decode(entry[part]) for part in ("key", "value"))
+                        writes.append((key.decode(), len(key) + len(value)))
+
+    def _revision(self):
+        return int(self._call("range", key=_encode("/rig/recorded"))["header"]["revision"])
 
     def compact(self):
         revision = self._call("put", key=_encode("/rig/compacted"))["header"]["revision"]

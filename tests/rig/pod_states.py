@@ -9,6 +9,10 @@ GPU_LOST = (
     "error getting list of preferred allocation devices: unable to get device link information: "
     "error getting NVLink for devices (0, 1): GPU is lost"
 )
+NVML_UNKNOWN = (
+    "device plugin GetPreferredAllocation rpc failed with err: rpc error: code = Unknown desc = "
+    "error getting list of preferred allocation devices: error calling nvml.Init: Unknown Error"
+)
 NO_HEALTHY_DEVICES = "no healthy devices present; cannot allocate unhealthy devices nvidia.com/gpu"
 
 

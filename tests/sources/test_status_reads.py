@@ -53,6 +53,9 @@ def test_with_the_log_a_release_costs_no_read(rig, version):
     for _ in range(8):
         provider.order(gpu=8).close()
         eventually(lambda: provider.available("gpu"), equals=8)
+        # One at a time: a refresh that finds its work done by the one before asks /status.
+        polls = provider.operator.endpoint.requests
+        eventually(lambda polls=polls: provider.operator.endpoint.requests > polls + 1)
 
     assert provider.leaked_requests == before
 

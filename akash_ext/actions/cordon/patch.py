@@ -47,6 +47,8 @@ class CordonJob(Job[Cordon]):
     node: Node
     """As it was seen. Nothing is done if it has since changed in a way that matters."""
     change: HoldChange
+    is_return: bool = False
+    """It closes the node again for a fault that was paid for when it first did."""
 
     @classmethod
     def rights(cls, config: Config) -> Iterator[Right]:
@@ -58,6 +60,10 @@ class CordonJob(Job[Cordon]):
     def summary(self) -> str:
         kind = self.change.hold.kind
         verb = {"set": kind, "amend": f"note on the {kind} of", "lift": f"lift the {kind} of"}
+        if self.node.hold and not self.node.held:
+            verb["lift"] = (
+                f"remove our record, whose {kind} a person has lifted or taken over, from"
+            )
         return f"{verb[self.change.step]} {self.node.name}: {self.change.reason}"
 
     @property
@@ -66,7 +72,7 @@ class CordonJob(Job[Cordon]):
 
     @property
     def disruptive(self) -> bool:
-        return self.change.step == "set"
+        return self.change.step == "set" and not self.is_return
 
     def spend(self, budgets: Budgets) -> None:
         if self.disruptive:

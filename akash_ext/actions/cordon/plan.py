@@ -7,9 +7,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from akash_ext.actions.budgets import Slot
+from akash_ext.actions.cordon.node_watch import Opening
 from akash_ext.actions.cordon.patch import HoldChange
-from akash_ext.actions.cordon.rules import cordon_limit, cordoned_by_us, hold_on, over_the_cap
-from akash_ext.facts import Cluster, Hold, Node, Pod
+from akash_ext.actions.cordon.rules import Caps, hold_on
+from akash_ext.facts import Hold, Node
 from akash_ext.findings import Cordon
 
 _UNASKED = "no open finding asks for it any more"
@@ -25,7 +26,9 @@ class Situation:
     asks: list[Cordon]
     is_known: bool
     """What is asked, or that nothing is, was judged on known facts."""
-    stranded: Pod | None
+    opening: Opening | None
+    unnoted: bool
+    """Our record has yet to say that a person has overruled it."""
     erased: Hold | None
     """A record of ours that someone else has taken off the node."""
 
@@ -43,27 +46,26 @@ class Plan:
     escalation: str | None = None
 
 
-def plan(seen: Situation, cluster: Cluster, share: float, now: datetime) -> Plan:
+def plan(seen: Situation, caps: Caps, now: datetime) -> Plan:
     node, hold = seen.node, seen.node.hold
     if hold is None:
-        return _when_open(seen, cluster, share, now)
+        return _when_open(seen, caps, now)
     if not seen.asks and seen.is_known:
         return Plan(HoldChange("lift", hold, _UNASKED))
     if not node.held:
         return _when_overruled(seen, hold)
-    if seen.stranded:
-        reason = _no_other_place(seen.stranded)
-        escalation = f"the {hold.kind} cannot stay: {reason}"
-        return Plan(HoldChange("lift", hold, reason), escalation=escalation)
+    if opening := seen.opening:
+        escalation = None if opening.is_trial else f"the {hold.kind} cannot stay: {opening.reason}"
+        return Plan(HoldChange("lift", hold, opening.reason), escalation=escalation)
     if hold.kind == "taint" and seen.is_known:
-        if not node.unschedulable and not over_the_cap(node, seen.asks, cluster, share):
-            return Plan(_cordon(seen, cluster, share, now))
+        if not node.unschedulable and not caps.forbid(node, seen.asks):
+            return Plan(_cordon(seen, caps, now))
         if not any(ask.or_taint for ask in seen.asks):
             return Plan(HoldChange("lift", hold, _UNASKED))
     return Plan(_amendment(seen, hold))
 
 
-def _when_open(seen: Situation, cluster: Cluster, share: float, now: datetime) -> Plan:
+def _when_open(seen: Situation, caps: Caps, now: datetime) -> Plan:
     node = seen.node
     if orphan := hold_on(node, now):
         return Plan(HoldChange("lift", orphan, orphan.reason))
@@ -73,11 +75,12 @@ def _when_open(seen: Situation, cluster: Cluster, share: float, now: datetime) -
     if seen.erased and not set(seen.erased.findings).isdisjoint(seen.ids):
         # Back on the node, the person's decision outlasts a restart.
         return Plan(HoldChange("amend", replace(seen.erased, in_force=False), seen.erased.reason))
-    cordon = _cordon(seen, cluster, share, now)
-    if seen.stranded:
-        why = _no_other_place(seen.stranded)
-        return Plan(None, cordon, why, f"it is not cordoned: {why}")
-    if not (cap := over_the_cap(node, seen.asks, cluster, share)):
+    if seen.opening and seen.opening.is_trial:
+        return Plan()
+    cordon = _cordon(seen, caps, now)
+    if seen.opening:
+        return Plan(None, cordon, seen.opening.reason, f"it is not cordoned: {seen.opening.reason}")
+    if not (cap := caps.forbid(node, seen.asks)):
         return Plan(cordon)
     hold = _new_hold(seen, "taint", now)
     taint = HoldChange("set", hold, hold.reason) if any(a.or_taint for a in seen.asks) else None
@@ -85,6 +88,9 @@ def _when_open(seen: Situation, cluster: Cluster, share: float, now: datetime) -
 
 
 def _when_overruled(seen: Situation, hold: Hold) -> Plan:
+    if seen.unnoted:
+        # Kubernetes forgets in time who set a field, so a later cordon could pass for ours.
+        return Plan(HoldChange("amend", hold, f"a person lifted our {hold.kind}"))
     if not seen.asks:
         return Plan()
     if set(hold.findings).isdisjoint(seen.ids):
@@ -101,9 +107,8 @@ def _amendment(seen: Situation, hold: Hold) -> HoldChange | None:
     return HoldChange("amend", amended, amended.reason)
 
 
-def _cordon(seen: Situation, cluster: Cluster, share: float, now: datetime) -> HoldChange:
-    taken = frozenset(held.name or "" for held in cordoned_by_us(cluster))
-    slot = Slot(name=seen.node.name or "", limit=cordon_limit(cluster, share), taken=taken)
+def _cordon(seen: Situation, caps: Caps, now: datetime) -> HoldChange:
+    slot = Slot(name=seen.node.name or "", limit=caps.limit, taken=caps.cordoned)
     hold = _new_hold(seen, "cordon", now)
     return HoldChange("set", hold, hold.reason, slot)
 
@@ -119,7 +124,3 @@ def _new_hold(seen: Situation, kind: Literal["cordon", "taint"], now: datetime) 
         gpus=(room + seen.node.used).gpu if room is not None else 0,
         tenants=seen.tenants,
     )
-
-
-def _no_other_place(pod: Pod) -> str:
-    return f"the pod {pod.namespace}/{pod.name} fits nowhere else"

@@ -1,7 +1,9 @@
 """When a node must not be cordoned, whichever plugin asks."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from math import floor
 
 from akash_ext.facts import Cluster, Hold, Node, Pod
@@ -18,33 +20,54 @@ def has_our_cordon(node: Node) -> bool:
     return node.held and node.hold is not None and node.hold.kind == "cordon"
 
 
-def cordoned_by_us(cluster: Cluster) -> list[Node]:
-    return list(filter(has_our_cordon, cluster.nodes.values()))
+@dataclass(frozen=True)
+class Caps:
+    """What the limits on cordons rest on, worked out once for all nodes."""
+
+    limit: int
+    nodes: int
+    cordoned: frozenset[str]
+    """By us."""
+    open: tuple[str, ...]
+    open_with_gpus: tuple[str, ...]
+    """Two of each at most, which is enough to tell whether a node is the last."""
+    charged: frozenset[str]
+    """Tenants for whose card a node is cordoned."""
+
+    @classmethod
+    def of(cls, cluster: Cluster, share: float) -> "Caps":
+        holds = {name: n.hold for name, n in cluster.nodes.items() if n.hold and has_our_cordon(n)}
+        taking = {name: node for name, node in cluster.nodes.items() if node.takes_pods}
+        with_gpus = (name for name, n in taking.items() if n.allocatable and n.allocatable.gpu)
+        return cls(
+            limit=cordon_limit(cluster, share),
+            nodes=len(cluster.nodes),
+            cordoned=frozenset(holds),
+            open=tuple(islice(taking, 2)),
+            open_with_gpus=tuple(islice(with_gpus, 2)),
+            charged=frozenset(tenant for hold in holds.values() for tenant in hold.tenants),
+        )
+
+    def forbid(self, node: Node, asks: Sequence[Cordon]) -> str | None:
+        """Why one more cordon would be one too many."""
+        if len(self.cordoned) >= self.limit:
+            return f"the cap of {self.limit} cordoned among {self.nodes} nodes is reached"
+        if set(self.open) <= {node.name}:
+            return "it is the last node that takes pods"
+        has_gpus = node.expected_gpus or (node.agent and node.agent.events)
+        if has_gpus and set(self.open_with_gpus) <= {node.name}:
+            return "it is the last GPU node"
+        if all(self.charged.intersection(ask.tenants) for ask in asks):
+            return "another node is cordoned for a card that the same tenant was using"
+        return None
 
 
-def over_the_cap(node: Node, asks: Sequence[Cordon], cluster: Cluster, share: float) -> str | None:
-    """Why one more cordon would be one too many."""
-    held = cordoned_by_us(cluster)
-    if len(held) >= (limit := cordon_limit(cluster, share)):
-        return f"the cap of {limit} cordoned among {len(cluster.nodes)} nodes is reached"
-    others = [n for n in cluster.nodes.values() if n.name != node.name and n.takes_pods]
-    if not others:
-        return "it is the last node that takes pods"
-    has_gpus = node.expected_gpus or (node.agent and node.agent.events)
-    if has_gpus and not any(n.allocatable and n.allocatable.gpu for n in others):
-        return "it is the last GPU node"
-    charged = {tenant for n in held if n.hold for tenant in n.hold.tenants}
-    if all(charged.intersection(ask.tenants) for ask in asks):
-        return "another node is cordoned for a card that the same tenant was using"
-    return None
-
-
-def stranded_pods(node: Node, waiting: Iterable[Pod], *, gpus_usable: bool) -> list[Pod]:
+def stranded_pods(node: Node, waiting: Iterable[Pod]) -> list[Pod]:
     """Those of the waiting pods that could run on the node but for a cordon or taint of ours."""
     closed_anyway = set(node.taints) - {HOLD} or (node.unschedulable and not has_our_cordon(node))
     if not node.ready or closed_anyway:
         return []
-    return [pod for pod in waiting if (gpus_usable or not pod.requests.gpu) and node.would_fit(pod)]
+    return [pod for pod in waiting if node.would_fit(pod)]
 
 
 def hold_on(node: Node, now: datetime) -> Hold | None:

@@ -10,7 +10,7 @@ from akash_ext.errors import InputError
 from akash_ext.labels import ROLE
 from akash_ext.log import log
 from akash_ext.sources.decoding import Shape, decode_shape
-from akash_ext.sources.files.limits import DOCUMENTS
+from akash_ext.sources.files.limits import BYTES_PER_VALUE, DOCUMENTS, MIB, VALUES_OF_ANY_SIZE
 from akash_ext.sources.files.merging import Saved
 from akash_ext.sources.gpus.agent_report import ROLE_AGENT, decode_heartbeat
 from akash_ext.sources.kubernetes.nodes import decode_node
@@ -61,6 +61,8 @@ class Documents:
         self._count += 1
         if self._count > DOCUMENTS:
             raise InputError(f"it holds more than {DOCUMENTS:,} objects, which is the limit")
+        if not depth:
+            _check_density(document)
         opening = bytes(memoryview(document)[:1])
         if opening == b"[":
             self._read_items(document, "", depth)
@@ -141,6 +143,14 @@ class Documents:
     def _note(self, source: str) -> None:
         self._saved.sources.add(source)
         self.understood = True
+
+
+def _check_density(document: Raw) -> None:
+    """A decoded value takes 30 bytes or more, however short it was written."""
+    view = memoryview(document)
+    commas = sum(bytes(view[at : at + MIB]).count(b",") for at in range(0, len(view), MIB))
+    if commas > max(VALUES_OF_ANY_SIZE, len(view) // BYTES_PER_VALUE):
+        raise InputError(f"it is a heap of {commas:,} tiny values, which no known document is")
 
 
 def _role(metadata: Raw) -> str | None:

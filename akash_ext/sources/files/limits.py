@@ -14,3 +14,5 @@ GZIP_RATIO = 500
 """Logs shrink about 10 times, and 300 times if every line is the same."""
 GZIP_GRACE_BYTES = 32 * MIB
 """The ratio counts only beyond this."""
+VALUES_OF_ANY_SIZE, BYTES_PER_VALUE = 500_000, 12
+"""A document with more values than that must average this size. Real ones have over 20 bytes."""

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct, field
 
+from akash_ext.clock import real_time
+
 MAX_LINE_BYTES = 64 * 2**10
 
 _CLOCK = r"\d\d:\d\d:\d\d"
@@ -63,9 +65,9 @@ class Record(Struct, gc=False):
     def time(self) -> datetime | None:
         """When it was written, if the line gives a year and a zone."""
         if self.date and self.date[0].isdigit():
-            with suppress(ValueError, OverflowError):
+            with suppress(ValueError):
                 said = datetime.fromisoformat(self.date)
-                return said.astimezone(UTC) if said.tzinfo else None
+                return real_time(said) if said.tzinfo else None
         return None
 
 

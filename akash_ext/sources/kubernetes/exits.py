@@ -7,6 +7,7 @@ from sys import intern
 
 from msgspec.structs import replace
 
+from akash_ext.clock import real_time
 from akash_ext.facts import Exit, Resources
 from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObject
 from akash_ext.sources.kubernetes.signs import signs_in
@@ -86,7 +87,9 @@ def _container_exits(
     if before and not (stopped_from_outside and _is_invented(before)):
         successor = now.running or now.terminated
         # A successor that could not start has only the time at which it gave up.
-        restarted_at = successor and (_real(successor.started_at) or _real(successor.finished_at))
+        restarted_at = successor and (
+            real_time(successor.started_at) or real_time(successor.finished_at)
+        )
         exit = _from_termination(pod, blank, container, before)
         found.append(replace(exit, restarted_at=restarted_at))
     if now.terminated and not stopped_from_outside:
@@ -96,7 +99,7 @@ def _container_exits(
 
 
 def _from_termination(pod: PodObject, blank: Exit, container: ContainerStatus, end: Phase) -> Exit:
-    started_at, finished_at = _real(end.started_at), _real(end.finished_at)
+    started_at, finished_at = real_time(end.started_at), real_time(end.finished_at)
     return replace(
         blank,
         id=_exit_id(pod, container.name, end.container_id, started_at, finished_at),
@@ -118,12 +121,7 @@ def _exit_id(pod: PodObject, *parts: object) -> str:
     return blake2b("|".join(map(str, identity)).encode(), digest_size=8).hexdigest()
 
 
-def _real(time: datetime | None) -> datetime | None:
-    """A container that never started is said to have started in 1970."""
-    return time.astimezone(UTC) if time and time.year > 1970 else None
-
-
 def _last_known_time(pod: PodObject) -> datetime:
     times = [condition.last_transition_time for condition in pod.status.conditions]
     times += [pod.status.start_time, pod.metadata.creation_timestamp]
-    return max(filter(None, map(_real, times)), default=_UNDATED)
+    return max(filter(None, map(real_time, times)), default=_UNDATED)

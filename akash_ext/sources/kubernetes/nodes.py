@@ -6,9 +6,11 @@ import msgspec
 from msgspec import Raw, field
 from msgspec.structs import replace
 
+from akash_ext.clock import real_time
 from akash_ext.facts import Hold, Node
 from akash_ext.labels import FIELD_MANAGER, HOLD, RECOUNT
 from akash_ext.sources.decoding import (
+    GPU_RESOURCES,
     Quantity,
     Shape,
     decode_shape,
@@ -18,6 +20,9 @@ from akash_ext.sources.decoding import (
 from akash_ext.sources.kubernetes.shapes import Condition
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
+# Past ten managers the API server folds the oldest into one, and our cordon is likely among them.
+# If it was a person's, we have noted that in our record.
+_MAY_BE_US = (FIELD_MANAGER, "ancient-changes")
 # Shared cards, MIG slices, cards passed to virtual machines by model name, and AMD partitions.
 # Both vendors also name network adapters and FPGAs under their domains.
 _OTHER_GPU = re.compile(r"nvidia\.com/(gpu\.|mig-|[A-Z])|amd\.com/[a-z]px_nps")
@@ -71,7 +76,7 @@ def decode_node(data: bytes | Raw) -> Node:
         name=node.metadata.name,
         uid=node.metadata.uid,
         ready=ready.status == "True",
-        ready_since=ready.last_transition_time,
+        ready_since=real_time(ready.last_transition_time),
         boot_id=status.node_info.boot_id or None,
         unschedulable=node.spec.unschedulable,
         taints=tuple(
@@ -85,6 +90,11 @@ def decode_node(data: bytes | Raw) -> Node:
         capacity=None if status.capacity is None else parse_resources(status.capacity),
         allocatable=None if status.allocatable is None else parse_resources(status.allocatable),
         awaits_recount=RECOUNT in (status.capacity or {}),
+        gpus_by_resource={
+            name: parse_quantity(amount)
+            for name, amount in (status.allocatable or {}).items()
+            if name in GPU_RESOURCES
+        },
         other_gpus={
             name: parse_quantity(amount)
             for name, amount in (status.allocatable or {}).items()
@@ -102,12 +112,12 @@ def _hold(node: _NodeObject) -> Hold | None:
         in_force = any(taint.key == HOLD for taint in node.spec.taints or ())
     else:
         in_force = node.spec.unschedulable and not _cordoned_by_another(node)
-    return replace(hold, in_force=in_force)
+    return replace(hold, in_force=hold.in_force and in_force)
 
 
 def _cordoned_by_another(node: _NodeObject) -> bool:
     """True where a person lifted our cordon and set their own, even while we were not looking."""
     return any(
-        entry.manager != FIELD_MANAGER and b'"f:unschedulable"' in bytes(entry.fields_v1)
+        entry.manager not in _MAY_BE_US and b'"f:unschedulable"' in bytes(entry.fields_v1)
         for entry in node.metadata.managed_fields
     )

@@ -5,6 +5,7 @@ from sys import intern
 
 from msgspec import Raw
 
+from akash_ext.clock import real_time
 from akash_ext.facts import NOTHING, Pod, Resources
 from akash_ext.labels import SERVICE
 from akash_ext.sources.decoding import decode_shape, parse_resources
@@ -55,7 +56,7 @@ def decode_pod(data: bytes | Raw) -> Pod:
         phase=intern(status.phase),
         ready=ready,
         deleting=metadata.deletion_timestamp is not None,
-        created_at=metadata.creation_timestamp,
+        created_at=real_time(metadata.creation_timestamp),
         controller_kind=intern(controller.kind) if controller else None,
         controller_name=intern(controller.name) if controller else None,
         requests=requests,
@@ -68,7 +69,7 @@ def decode_pod(data: bytes | Raw) -> Pod:
         init=init,
         restart_count=subject.restart_count if subject else 0,
         waiting_reason=waiting,
-        running_since=state.running.started_at if state.running else None,
+        running_since=real_time(state.running.started_at) if state.running else None,
         exits=exits,
     )
 

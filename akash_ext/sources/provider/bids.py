@@ -23,13 +23,15 @@ from akash_ext.facts import (
 from akash_ext.sources.decoding import decode_shape
 
 _Amount = Annotated[int, Meta(ge=0)]
+# The chain allows 20 in a group. Each order is kept for a while, so its size must be bounded.
+_MOST_SERVICES = 50
 _KEEP = timedelta(minutes=30)
 # Counted apart, so that a flood of refused orders cannot push out the bids that are open.
 _MOST_OPEN, _MOST_OTHERS = 1000, 200
 
 
 class _Card(Struct):
-    model: str = ""
+    model: Annotated[str, Meta(max_length=100)] = ""
 
 
 class _Attributes(Struct):
@@ -75,7 +77,7 @@ class _Service(Struct):
 
 
 class _Request(Struct):
-    resources: list[_Service]
+    resources: Annotated[list[_Service], Meta(max_length=_MOST_SERVICES)]
 
 
 def decode_price_request(data: bytes, owner: str | None) -> Order:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from akash_ext.clock import real_time
 from akash_ext.errors import InputError
 from akash_ext.facts import OrderUnit, Resources
 from akash_ext.sources.decoding import decode_shape
@@ -94,8 +95,8 @@ def _time(found: re.Match[bytes]) -> datetime | None:
     text = found["stamp"] or found["dated"]
     try:
         time = datetime.fromisoformat(text.decode()) if text else None
-        return time and (time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC))
-    except (ValueError, OverflowError):
+        return real_time(time and time.replace(tzinfo=time.tzinfo or UTC))
+    except ValueError:
         return None
 
 

@@ -13,7 +13,6 @@ from starlette.types import ASGIApp
 from akash_ext.config import HttpConfig
 from akash_ext.sources.world import World
 from akash_ext.web.listener import Listener
-from akash_ext.web.tenant.limits import ImpatientProtocol
 from akash_ext.web.tenant.pods import STALE_HEADER, PodsEndpoint, json_response
 from akash_ext.web.tenant.signature import require_ripemd160
 from akash_ext.web.tenant.tls import RenewingTls
@@ -29,10 +28,9 @@ def tenant_listener(http: HttpConfig, world: World, has_started: Callable[[], bo
     )
     app = _app(PodsEndpoint(world, has_started, http.tenant_requests_per_second))
     # An access log would be a write for each request that a stranger cares to send.
-    listener = Listener(_SETTING, http.tenant_listen, app, http=ImpatientProtocol, access_log=False)
-    listener.server.config.load()
-    listener.server.config.ssl = tls.context if tls else None
-    return listener
+    return Listener(
+        _SETTING, http.tenant_listen, app, tls.context if tls else None, access_log=False
+    )
 
 
 def _app(pods: PodsEndpoint) -> ASGIApp:

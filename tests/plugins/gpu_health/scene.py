@@ -78,8 +78,8 @@ class Scene(Replay):
     def new_boot_id(self):
         return f"boot-{next(self._numbers)}"
 
-    def reboot(self, cards=CARDS):
-        self.advance(60)
+    def reboot(self, cards=CARDS, after=60):
+        self.advance(after)
         boot_id = self.new_boot_id()
         self.change_node("node1", boot_id=boot_id)
         if self.node.agent:

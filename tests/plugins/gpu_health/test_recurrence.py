@@ -152,7 +152,7 @@ def test_three_storms_without_an_agent():
     for _ in range(3):
         assert not scene.cordoned
         scene.reject()
-        scene.reboot()
+        scene.reboot(after=10)
     assert (scene.codes(), scene.cordoned) == (["replace-hardware"], True)
 
 

@@ -148,3 +148,19 @@ def test_a_recount_that_a_crash_left_undone_is_made_by_the_next_leader(rig):
     rig.start_product(GATE_ON)
 
     eventually(lambda: "recount" not in json.dumps([n["status"] for n in rig.api.list("nodes")]))
+
+
+def test_neither_a_withdrawn_card_nor_a_second_vendor_brings_a_restart(rig):
+    for name in ("withdrawn", "mixed"):
+        rig.add_node(name, gpus=8)
+    provider = rig.start_provider("0.6.2")
+    product = rig.start_product(GATE_ON)
+
+    rig.kubelet.register_plugin("withdrawn", unhealthy=1)
+    amd = {"amd.com/gpu": "2"}
+    rig.api.patch_status(rig.node("mixed"), {"capacity": amd, "allocatable": amd})
+
+    for node, advice in (("withdrawn", "a workload's Xid"), ("mixed", "only one vendor")):
+        finding = product.wait_for_finding("gpu-count-stale", node=node)
+        assert advice in finding["advice"] and finding["actions"] == []
+    consistently(lambda: provider.operator.restarts, equals=0)

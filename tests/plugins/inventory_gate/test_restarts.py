@@ -1,5 +1,7 @@
 """When the inventory operator is restarted, and when it is not."""
 
+from datetime import timedelta
+
 import pytest
 from msgspec.structs import replace
 
@@ -110,6 +112,34 @@ def test_an_xid_that_a_workload_can_provoke_brings_no_restart(xid, restarts):
     site.advance(DAY)
     assert site.restarts == restarts
     assert restarts or site.only("gpu-count-stale").details["gpus_unsellable"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "restarts"),
+    [
+        (None, 0),
+        (AgentReport(silent=True), 0),
+        (AgentReport(problems=("kernel log: cannot read it",)), 0),
+        (AgentReport(lost_records=3), 0),
+        (AgentReport(), 1),
+    ],
+)
+def test_a_withdrawn_card_brings_a_restart_only_if_an_agent_rules_out_an_xid(agent, restarts):
+    site = Site(plugins={"gpu-health": GpuHealth})
+    site.advertise(7, agent=agent)
+    site.advance(DAY)
+    assert site.restarts == restarts
+
+
+def test_a_wait_that_began_by_a_fast_clock_ends_on_time():
+    site = two_nodes()
+    site.now += timedelta(hours=8)
+    site.advertise(0)
+    site.now -= timedelta(hours=8)
+    site.restart()
+    site.miscount("node2", gpus=0)
+    site.advance(301)
+    assert site.restarts == 1
 
 
 def test_a_restart_that_does_not_help_ends_in_one_escalation():
@@ -344,6 +374,8 @@ def test_no_restart_while_only_rejected_pods_keep_a_broken_node_off_sale():
     rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "GPU is lost"}
     site.put(*(make_pod(f"llm-{n}", gpus=2, created_at=site.now, **rejected) for n in range(4)))
     site.recount()
+    lost = GpuEvent(kind="xid", code=79, pci="0000:01:00", first_at=site.now)
+    site.change_node("node1", agent=AgentReport(boot_id="boot-1", events=(lost,)))
     site.miscount("node2", gpus=0)
     site.advance(3600)
     assert site.restarts == 0

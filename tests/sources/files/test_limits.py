@@ -1,13 +1,16 @@
 """Under a memory cap, a huge log streams and a bomb is refused."""
 
 import gzip
+import json
+import re
 import resource
+from collections import Counter
 
 import pytest
 
 from akash_ext.sources.files.limits import DOCUMENTS, MIB
 from tests.cli.command import akash_ext
-from tests.sources.files.inputs import QUIET_LINE, XID_79
+from tests.sources.files.inputs import PODS, PROVIDER_LOG, QUIET_LINE, XID_79, kube, listed, pod
 
 CAP = 256 * MIB
 
@@ -64,3 +67,43 @@ def test_a_log_larger_than_memory_streams(save):
     result = check_under_a_cap(save(gzipped("", piece, 300) + gzip.compress(XID_79.encode())))
     assert (result.returncode, result.stderr) == (1, "")
     assert "gpu-fault" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("before", "item", "after"),
+    [("[{}, ", "0,", "0]"), ('{"kind": "Pod", "spec": {"containers": [', "{},", "{}]}}")],
+)
+def test_a_heap_of_tiny_values_is_refused_before_it_is_decoded(save, before, item, after):
+    done = check_under_a_cap(save(before + item * (60 * MIB // len(item)) + after))
+    assert (done.returncode, "tiny values" in done.stderr) == (2, True), done.stderr
+
+
+def test_twenty_thousand_wrapped_nodes_are_findings(check):
+    node = {"allocatable": {"gpu": 1}, "available": {"gpu": 2**64 - 1}}
+    nodes = [{"name": f"node{number}", **node} for number in range(20_000)]
+    report = check(json.dumps({"cluster": {"inventory": {"available": {"nodes": nodes}}}}))
+    assert Counter(finding.code for finding in report.findings) == {"count-impossible": 20_000}
+
+
+@pytest.mark.parametrize("date", ["9999-12-31T23:59:59", "0001-01-01T00:00:00"])
+@pytest.mark.parametrize("zone", ["Z", "+14:00", "-12:00"])
+def test_dates_at_the_ends_of_time_fail_no_plugin(check, date, zone):
+    when = date + zone
+    ready = [{"type": "Ready", "status": "True", "lastTransitionTime": when}]
+    booted = kube(
+        "Node",
+        "node1",
+        status={"capacity": {"nvidia.com/gpu": "1"}, "allocatable": {}, "conditions": ready},
+    )
+    refused = pod("llm-0", phase="Failed", reason="UnexpectedAdmissionError", message="GPU is lost")
+    refused["metadata"]["creationTimestamp"] = when
+    reserved = "".join(f"{when} {line}\n" for line in PROVIDER_LOG.splitlines()[:2])
+    report = check(
+        re.sub(r"\d{4}-\d\d-\d\dT[\d:]+Z", when, PODS),
+        listed(booted, refused),
+        f"{when} host kernel: {XID_79}",
+        reserved,
+    )
+    codes = {finding.code for finding in report.findings}
+    assert codes >= {"service-exited", "gpu-fault"} and "plugin-failed" not in codes
+    assert report.as_dict()["pods"]

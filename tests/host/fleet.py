@@ -1,0 +1,183 @@
+"""A stand-in for a whole site, fast enough to play many faults: with akash-ext, or without it.
+
+It has a scheduler, ReplicaSets, a DaemonSet, kubelets, and an inventory operator that strips a
+cordoned node's labels, which takes the device plugin away.
+"""
+
+import dataclasses
+import itertools
+import random
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from akash_ext import AgentReport, GpuCard, GpuEvent, Resources
+from akash_ext.actions.guard import Mode
+from akash_ext.findings import BUILT_IN_ACTIONS
+from akash_ext.incidents.memory import MEMORY
+from akash_ext.kube.store import Store
+from akash_ext.loop import SHAPES
+from akash_ext.testing import START, Replay, make_node, make_pod
+from akash_ext_gpu_health import GpuHealth
+from tests.rig.pod_states import rejected
+
+GPUS, TICK_SECONDS, LABELS_TAKE = 2, 4, 20
+CARDS = (GpuCard(pci="0000:a1:00"), GpuCard(pci="0000:c1:00"))
+PROVIDER = "akash-services"
+
+
+@dataclasses.dataclass
+class Machine:
+    boot: int = 1
+    booted_at: int = -86400
+    agent: AgentReport | None = None
+    rejects: dict = dataclasses.field(default_factory=dict)
+    """By fault, the kubelet's cause."""
+    labelled_from: int = 0
+    plugin: object = None
+
+
+class Fleet:
+    def __init__(self, *, nodes, gpu_leases, cpu_leases, agents, seed, with_us):
+        self.seconds, self.stalls, self.dead_pods = 0, 0, 0
+        self.replay = Replay({"gpu-health": GpuHealth} if with_us else {}, allow=BUILT_IN_ACTIONS)
+        self.machines = {f"node{n + 1}": Machine() for n in range(nodes)}
+        self.wanted = {f"gpu{n}": 1 for n in range(gpu_leases)}
+        self.wanted |= {f"cpu{n}": 0 for n in range(cpu_leases)} | {PROVIDER: 0}
+        self.pods = {}
+        """By namespace, the one that has not ended."""
+        self._random, self._numbers = random.Random(seed), itertools.count()
+        self._damaged = None
+        mode = lambda: Mode(damaged=self._damaged)  # noqa: E731
+        self.replay._performer = dataclasses.replace(self.replay._performer, mode=mode)
+        self.replay.restart()
+        for name, machine in self.machines.items():
+            machine.agent = AgentReport(boot_id="boot-1", cards=CARDS) if agents else None
+            self.replay.put(make_node(name, gpus=GPUS))
+        self.run(2 * TICK_SECONDS)
+
+    @property
+    def running(self):
+        return {name for name, pod in self.pods.items() if pod.phase == "Running"}
+
+    def run(self, seconds):
+        for _ in range(0, seconds, TICK_SECONDS):
+            self.seconds += TICK_SECONDS
+            self.replay.advance(TICK_SECONDS)
+            for name in self.machines:
+                self._update_node(name)
+            for namespace in self.wanted:
+                self._update_pod(namespace)
+
+    def replace_pods(self, *namespaces):
+        self.replay.remove(*(self.pods.pop(name) for name in namespaces if name in self.pods))
+
+    def delete_device_plugin(self, node):
+        if pod := self.machines[node].plugin:
+            self.machines[node].plugin = None
+            self.replay.remove(pod)
+
+    def log_xid(self, node, code):
+        if agent := self.machines[node].agent:
+            event = GpuEvent(kind="xid", code=code, pci=CARDS[0].pci, first_at=self._now)
+            self.report(node, events=(*agent.events, event))
+
+    def report(self, node, **fields):
+        if (machine := self.machines[node]).agent:
+            machine.agent = replace(machine.agent, **fields)
+
+    def reboot(self, node):
+        machine = self.machines[node]
+        machine.boot, machine.booted_at = machine.boot + 1, self.seconds
+        machine.rejects.clear()
+        machine.agent = machine.agent and AgentReport(boot_id=f"boot-{machine.boot}", cards=CARDS)
+
+    def lose_state(self):
+        self.replay._store = Store(SHAPES)
+        self.replay.restart()
+
+    def damage_state(self):
+        for key in self.replay._store.read(MEMORY):
+            self.replay._store.put(MEMORY, key, None)
+        self._damaged = "a shard"
+        self.replay.restart()
+
+    def clear_damage(self):
+        self._damaged = None
+
+    def step_clock(self, hours):
+        self.replay.now += timedelta(hours=hours)
+        self.replay._loop.follow_clock_step(timedelta(hours=hours))
+
+    @property
+    def _now(self):
+        """By the API server's clock, which is never stepped."""
+        return START + timedelta(seconds=self.seconds)
+
+    def _update_node(self, name):
+        machine, seen = self.machines[name], self.replay.cluster.nodes[name]
+        if seen.unschedulable:
+            machine.labelled_from = self.seconds + LABELS_TAKE
+        labelled = machine.labelled_from <= self.seconds
+        if not labelled:
+            self.delete_device_plugin(name)
+        elif not machine.plugin and not seen.taints:
+            machine.plugin = self._system_pod("nvdp", node=name, controller_kind="DaemonSet")
+            self.replay.put(machine.plugin)
+        sized = make_node(name, gpus=GPUS if machine.plugin else 0)
+        fields = {
+            "labels": make_node(name, gpus=GPUS).labels if labelled else {},
+            "capacity": sized.capacity,
+            "allocatable": sized.allocatable,
+            "boot_id": f"boot-{machine.boot}",
+            "agent": machine.agent,
+        }
+        if any(getattr(seen, key) != value for key, value in fields.items()):
+            self.replay.change_node(name, **fields)
+
+    def _update_pod(self, namespace):
+        pod = self.pods.get(namespace) or self._new_pod(namespace)
+        if pod.phase == "Pending" and not self.stalls:
+            pod = self._schedule(pod)
+        if pod != self.pods.get(namespace):
+            self.pods[namespace] = pod
+            self.replay.put(pod)
+        if pod.ended:
+            self.dead_pods += 1
+            del self.pods[namespace]
+
+    def _new_pod(self, namespace):
+        fields = {"node": None, "phase": "Pending", "container": None, "created_at": self._now}
+        if namespace == PROVIDER:
+            return self._system_pod(PROVIDER, **fields)
+        name = f"web-{next(self._numbers)}"
+        return make_pod(name, namespace=namespace, gpus=self.wanted[namespace], **fields)
+
+    def _system_pod(self, namespace, **fields):
+        outside = {"service": "", "required_labels": (), "requests": Resources()}
+        return make_pod(f"pod-{next(self._numbers)}", namespace=namespace, **outside, **fields)
+
+    def _schedule(self, pod):
+        nodes = list(self.replay.cluster.nodes.values())
+        if pod.namespace == PROVIDER:
+            nodes = nodes[:1]  # its volume is there
+        objections = {node.name: _objection(node, pod) for node in nodes}
+        if not (homes := [name for name, objection in objections.items() if not objection]):
+            message = ", ".join(sorted(set(objections.values())))
+            return replace(pod, reason="Unschedulable", message=message)
+        pod = replace(pod, node=self._random.choice(homes), reason=None, message=None)
+        cause = next(iter(self.machines[pod.node].rejects.values()), None)
+        if cause and pod.requests.gpu:
+            status = rejected(cause)
+            return replace(pod, phase="Failed", reason=status["reason"], message=status["message"])
+        return replace(pod, phase="Running", container="web")
+
+
+def _objection(node, pod):
+    if node.unschedulable:
+        return "node(s) were unschedulable"
+    if node.taints:
+        return "node(s) had untolerated taint"
+    if not set(pod.required_labels) <= node.labels.keys():
+        return "node(s) didn't match Pod's node affinity/selector"
+    return None if pod.requests.gpu <= max(0, node.free.gpu) else "Insufficient nvidia.com/gpu"
