@@ -175,7 +175,7 @@ class Store:
 
 
 class StateWriter:
-    """Writes a store's first change at once, and merges those that follow within a second.
+    """Writes a store a second after it changes, since one cause brings several changes.
 
     It merges for longer if that is what it takes to stay within a day's allowance of bytes.
     """
@@ -195,6 +195,7 @@ class StateWriter:
             return 0.2
         if not store.changed.wait(1):
             return 0
+        time.sleep(_MERGE_SECONDS)
         store.changed.clear()
         before = store.bytes_written
         try:
@@ -206,4 +207,4 @@ class StateWriter:
         self.error = None
         now, written = time.monotonic(), store.bytes_written - before
         self._paid_until = max(self._paid_until, now) + written / _BYTES_PER_SECOND
-        return max(_MERGE_SECONDS, self._paid_until - now - _BURST_BYTES / _BYTES_PER_SECOND)
+        return max(0, self._paid_until - now - _BURST_BYTES / _BYTES_PER_SECOND)
