@@ -41,8 +41,10 @@ from akash_ext.findings import (
     Diagnosis,
     Explain,
     Finding,
+    Metric,
     Outcome,
     PluginAction,
+    Poll,
     PublishEvent,
     RefreshInventory,
     Remedy,
@@ -53,7 +55,7 @@ from akash_ext.findings import (
     Severity,
     Wake,
 )
-from akash_ext.hookspecs import Memory, hookimpl
+from akash_ext.hookspecs import Memory, Readings, hookimpl
 from akash_ext.host import Host
 from akash_ext.report import Report
 
@@ -84,6 +86,7 @@ __all__ = [
     "LeaseId",
     "LeaseTimeout",
     "Memory",
+    "Metric",
     "Node",
     "OfferedNode",
     "Order",
@@ -91,8 +94,10 @@ __all__ = [
     "Outcome",
     "PluginAction",
     "Pod",
+    "Poll",
     "ProviderStatus",
     "PublishEvent",
+    "Readings",
     "RefreshInventory",
     "Remedy",
     "Remember",

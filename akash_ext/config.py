@@ -113,6 +113,8 @@ class Config(ConfigFile, frozen=True, kw_only=True):
 
     origin: str = "the default configuration"
     """Where it was read from, for error messages."""
+    folder: str = "."
+    """Where a plugin's `file` is looked for."""
 
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")

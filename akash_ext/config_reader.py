@@ -38,20 +38,24 @@ _HINTS = (
 )
 
 
-def load_config(path: str | os.PathLike[str] | None = None) -> Config:
+def load_config(path: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> Config:
     """Read `path`, else `$AKASH_EXT_CONFIG`, else `./config.toml`, else give the defaults.
 
+    A mapping is taken as the file's tables, and nothing is read.
     Raises `ConfigError`. The plugins' tables are checked when a `Host` is made.
     """
+    if isinstance(path, Mapping):
+        return config_from(path, "the given configuration")
     named = path or os.environ.get("AKASH_EXT_CONFIG")
     file = Path(named or "config.toml")
     if not named and not file.exists():
         return Config()
-    return config_from(_read(file), str(file))
+    return config_from(_read(file), str(file), str(file.absolute().parent))
 
 
-def config_from(tables: dict[str, Any], origin: str) -> Config:
-    config = Config(**asdict(convert_table(tables, ConfigFile, origin, "")), origin=origin)
+def config_from(tables: Mapping[str, Any], origin: str, folder: str = ".") -> Config:
+    read = asdict(convert_table(tables, ConfigFile, origin, ""))
+    config = Config(**read, origin=origin, folder=folder)
     for broken in broken_rules(config):
         raise ConfigError(f"{origin}: {broken}")
     return config

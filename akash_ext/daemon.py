@@ -16,8 +16,9 @@ from akash_ext.config import Config
 from akash_ext.errors import ConfigError, Unavailable
 from akash_ext.facts import Order
 from akash_ext.findings import HOST, Change, Finding
-from akash_ext.hooks.loader import Plugin
 from akash_ext.hooks.notify import Notifier
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.incidents import host_findings
 from akash_ext.incidents.journal import Journal
 from akash_ext.incidents.tracker import INCIDENT
@@ -30,7 +31,7 @@ from akash_ext.kube.store import StateWriter, Store
 from akash_ext.log import log
 from akash_ext.loop import SHAPES, Loop
 from akash_ext.sources.provider.reader import ProviderReader
-from akash_ext.sources.readers import READERS, SOURCES, SourceLog, reader_of
+from akash_ext.sources.readers import READERS, SourceLog, reader_of
 from akash_ext.sources.state import ControlReader
 from akash_ext.sources.world import World
 from akash_ext.threads import Worker, spawn, spawn_worker
@@ -63,7 +64,7 @@ class Daemon:
     def __init__(
         self, config: Config, plugins: Sequence[Plugin], clock: Clock, *, dry_run: bool
     ) -> None:
-        self.world = world = World(config, clock, SOURCES)
+        self.world = world = World(config, clock, source_names(plugins))
         self.journal = Journal()
         self.loop: Loop | None = None
         """Absent until the first answers are in. A copy that stands by has one too."""
@@ -73,6 +74,7 @@ class Daemon:
         self._readers = [reader(kube, config, world) for reader in READERS]
         self._provider = reader_of(ProviderReader, self._readers)
         self._control = reader_of(ControlReader, self._readers)
+        self._pollers = pollers(plugins, world, config.hooks.timeout_seconds)
         self._source_log = SourceLog(world)
         self._configmaps = ConfigMaps(kube, config.state.namespace)
         self._budgets = StoredBudgets(self._configmaps)
@@ -94,6 +96,7 @@ class Daemon:
             journal=self.journal,
             has_started=lambda: self.loop is not None,
             status=self._status,
+            plugin_metrics=lambda: self.loop.hooks.metrics if self.loop else {},
             screen=self._screen,
             status_document=lambda: self._provider.poller.status_document,
             read_status_soon=self._provider.poller.read_soon,
@@ -110,6 +113,7 @@ class Daemon:
             listen=self._config.http.operator_listen,
         )
         workers: list[Worker] = [reader.follow for reader in self._readers]
+        workers += [poller.follow for poller in self._pollers]
         if not self._dry_run:
             workers += [self._election.run, self._writer.run, self._rights.run]
             workers += [notifier.run for notifier in self._notifiers]
@@ -132,6 +136,16 @@ class Daemon:
         for listener in self._listeners:
             listener.close()
         log().info("stopped")
+
+    def findings(self) -> list[Finding]:
+        """Those open now. Before the first turn there are none, which would pass for good news."""
+        deadline = time.monotonic() + _STUCK_TIMEOUTS * self._config.kubernetes.timeout_seconds
+        while not (self.loop and self.loop.has_turned):
+            if self._stop.wait(0.02) or time.monotonic() > deadline:
+                raise Unavailable(f"nothing has been judged yet: {self._not_ready()}")
+        if (kubernetes := self.world.sources["kubernetes"]).is_unknown():
+            raise Unavailable(f"the cluster cannot be read: {kubernetes.error}")
+        return [incident.finding for incident in self.loop.tracker.open_incidents]
 
     def renew_loop(self) -> bool:
         """Make the first loop, or a new term's, if its time has come. Gives whether it had."""
@@ -274,7 +288,7 @@ class Daemon:
                 PluginState(
                     each.name, each.version, each.enabled, failures.get(each.name, each.error)
                 )
-                for each in self._plugins
+                for each in sorted(self._plugins, key=lambda plugin: plugin.name)
             ],
         )
 

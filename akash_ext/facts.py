@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal
@@ -106,9 +106,13 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     restart_count: int = 0
     """The container's count when `restarted_at` was seen, else when the exit was."""
     limits: Resources = NOTHING
+    image: str = ""
+    """The container's, as the SDL names it."""
     seen_at: datetime | None = None
-    """When it entered the history. The two fields from here on are set only there."""
+    """When it entered the history. The fields from here on are set only there."""
     diagnosis: Diagnosis | None = None
+    diagnosed_by: str | None = None
+    """The plugin that gave `diagnosis`, unless that is only a fallback. No other can change it."""
 
     @property
     def oom(self) -> Oom:
@@ -146,6 +150,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     message: str | None = None
     """What the kubelet or the scheduler said about the pod."""
     container: str | None = None
+    image: str = ""
+    """As the SDL names it."""
     init: bool = False
     restart_count: int = 0
     waiting_reason: str | None = None
@@ -291,6 +297,8 @@ class Node(Struct, frozen=True, kw_only=True):
     name: str | None
     """`None` for a saved kernel log, which does not say where it is from."""
     uid: str = ""
+    address: str | None = None
+    """Its internal IP, else its external one. In a URL, an IPv6 address needs brackets."""
     ready: bool = True
     ready_since: datetime | None = None
     """When `ready` last changed."""
@@ -565,6 +573,12 @@ class Source(Struct, frozen=True, kw_only=True):
     name: str
     state: Literal["ok", "unknown", "absent"]
     error: str | None = None
+    nodes: tuple[str, ...] = ()
+    """Of a poll that is read per node: those for which it is unknown."""
+
+    def is_unknown(self, node: str | None = None) -> bool:
+        """For that node, or without one for any."""
+        return self.state == "unknown" and (not node or not self.nodes or node in self.nodes)
 
 
 class Cluster(Struct, frozen=True, kw_only=True):
@@ -617,5 +631,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
         return all(name in self.sources and self.sources[name].state == "ok" for name in sources)
 
 
-def unknown_sources(cluster: Cluster) -> frozenset[str]:
-    return frozenset(name for name, source in cluster.sources.items() if source.state == "unknown")
+def unknown_sources(cluster: Cluster) -> frozenset[Source]:
+    return frozenset(source for source in cluster.sources.values() if source.is_unknown())
+
+
+def rests_on_any(finding: Finding, unknown: Iterable[Source]) -> bool:
+    return any(each.name in finding.sources and each.is_unknown(finding.node) for each in unknown)

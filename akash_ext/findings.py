@@ -105,6 +105,21 @@ class Action(Struct, frozen=True, kw_only=True):
     cooldown: timedelta = timedelta(minutes=10)
 
 
+class Poll(Struct, frozen=True, kw_only=True):
+    """A plugin's own source, named `plugin/name`. Its hooks find the result in `readings`."""
+
+    name: str
+    read: Callable[..., Any]
+    """`read()`, or `read(node)` if `per_node`. It runs off the loop, and gives JSON or raises."""
+    every: timedelta | float
+    """A number is seconds."""
+    per_node: bool = False
+
+    @property
+    def period(self) -> timedelta:
+        return self.every if isinstance(self.every, timedelta) else timedelta(seconds=self.every)
+
+
 class ActionRecord(Struct, frozen=True, kw_only=True):
     """An action that ran, or that the guard held back."""
 
@@ -148,7 +163,10 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     details: Mapping[str, Any] = {}
     """JSON values."""
     sources: tuple[str, ...] = ("kubernetes",)
-    """While one of these is unknown it neither opens nor closes, and its requests wait."""
+    """While one of these is unknown it neither opens nor closes, and its requests wait.
+
+    The plugin's own polls may go by their bare names.
+    """
     confirm_after: timedelta = timedelta(0)
     for_tenant: Diagnosis | None = None
     """The only part that a tenant may be shown."""
@@ -200,9 +218,20 @@ class Explain(Struct, frozen=True):
 
     subject: str
     diagnosis: Diagnosis
+    fallback: bool = False
+    """It gives way to any that is not, and to `diagnose`."""
 
 
-Result = Finding | Remember | Wake | Explain
+class Metric(Struct, frozen=True):
+    """A gauge, served as `akash_ext_<plugin>_<name>` until the next call for the same subject."""
+
+    name: str
+    value: float
+    labels: Mapping[str, str] = {}
+    """From `gpu_health`, `node` is added."""
+
+
+Result = Finding | Remember | Wake | Explain | Metric
 
 
 class Change(Struct, frozen=True, kw_only=True):

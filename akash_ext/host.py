@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Self
 
 from akash_ext.clock import Clock, system_time
 from akash_ext.config import Config
+from akash_ext.findings import Finding
 from akash_ext.hooks.loader import load_plugins
+from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
 from akash_ext.loop import SHAPES, judge_once
-from akash_ext.report import Report
-from akash_ext.sources.readers import READERS, SOURCES
+from akash_ext.report import Report, worst_first
+from akash_ext.sources.readers import READERS
 from akash_ext.sources.state import StoreReader
 from akash_ext.sources.world import World
 from akash_ext.threads import side_by_side
@@ -53,7 +55,10 @@ class Host:
         if now and now.tzinfo is None:
             raise ValueError("now needs a time zone")
         moment = now or self._clock()
-        world, store = World(self._config, lambda: moment, SOURCES), Store(SHAPES)
+        world, store = (
+            World(self._config, lambda: moment, source_names(self._plugins)),
+            Store(SHAPES),
+        )
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
         if paths:
             # Here and below: a command pays only for the readers and libraries that it uses.
@@ -62,7 +67,31 @@ class Host:
             load_files(world, paths)
         else:
             store = read_live(self._config, world)
+            polls = pollers(self._plugins, world, self._config.hooks.timeout_seconds)
+            side_by_side("poll", [poller.read_once for poller in polls])
         return judge_once(self._config, self._plugins, world, store)
+
+    def findings(self) -> list[Finding]:
+        """Those open in the running host, the worst first.
+
+        Raises `Unavailable` while the cluster cannot be read, since none would be no good news.
+        """
+        if not (daemon := self._daemon):
+            raise RuntimeError("this host is not running; for a single pass, call check()")
+        return sorted(daemon.findings(), key=worst_first)
+
+    def wait_gpus(self, timeout: float = 300) -> bool:
+        """Wait until every node that should have GPUs has them. False if the time runs out first.
+
+        Raises `Unavailable` if the cluster could not be read. The host need not be running.
+        """
+        from akash_ext.gpu_watch import GpuWatch
+
+        if not timeout >= 0:
+            raise ValueError("timeout must be 0 or more seconds")
+        with GpuWatch(self._config, holding=False) as watch:
+            report = watch.wait(timeout, threading.Event())
+        return report is not None and not watch.lacking(report)
 
     def run(self, stop: threading.Event | None = None) -> None:
         """Run until `stop` is set, or until an exception such as Ctrl-C's interrupts the wait."""

@@ -22,9 +22,10 @@ from akash_ext.clock import earliest
 from akash_ext.config import Config
 from akash_ext.facts import unknown_sources
 from akash_ext.findings import HOST, Finding
-from akash_ext.hooks.loader import Plugin
+from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.results import Answer
 from akash_ext.hooks.runner import HookRunner
+from akash_ext.hooks.screen_action import ActionScreen
 from akash_ext.hooks.screen_bid import BidScreen
 from akash_ext.hookspecs import LOOP_HOOKS
 from akash_ext.incidents.host_findings import failed_plugin_findings, unknown_source_findings
@@ -58,17 +59,19 @@ class Loop:
     ) -> None:
         """`more_findings` gives what the caller has to say of its own troubles, on each turn."""
         self.world, self.store = world, store
-        self.last_turn = time.monotonic()
+        self.last_turn, self.has_turned = time.monotonic(), False
         world.restore_history(store)
         self.memories = Memories(store)
         self.tracker = Tracker(store, journal.note_change, one_pass=world.cluster.one_pass)
         timeout = config.hooks.timeout_seconds
         self.hooks = HookRunner(plugins, world, self.tracker, self.memories, timeout)
         self.bids = BidScreen(plugins, world, self.tracker, self.memories)
+        self._screen = ActionScreen(plugins, world, self.tracker, timeout)
 
         declared = {f"{p.name}/{name}": own for p in plugins for name, own in p.actions.items()}
         context = Context(config, world, declared)
-        self._executor = Executor(Guard(context, store, performer), world, journal)
+        guard = Guard(context, store, performer, self._screen.reason)
+        self._executor = Executor(guard, world, journal)
         self._planner = Planner(context, self.tracker, self._executor)
         has_judged = self.hooks.has_judged_nodes
         self._cordons = CordonReconciler(context, self.tracker, self._executor, has_judged)
@@ -88,16 +91,17 @@ class Loop:
             for answer in self.hooks.call(hook, now, wait=wait):
                 self._take(answer, now)
         self.hooks.close_orphans(now)
-        self._report_our_troubles(now)
 
         changed = self.tracker.take_changed()
+        self._screen.begin_turn(now, wait=wait)
         self._cordons.reconcile(changed, now)
         self._planner.plan(changed, now)
         self._recounts.reconcile(now)
+        self._report_our_troubles(now)
         self.world.save_history(self.store)
         # Last, so that all state is staged before any write to the cluster.
         self._executor.start(wait=wait)
-        self.last_turn = time.monotonic()
+        self.last_turn, self.has_turned = time.monotonic(), True
 
     def run(self, until: Callable[[], bool]) -> None:
         """Turn on every change and whenever something falls due, with bursts merged."""
@@ -136,13 +140,15 @@ class Loop:
     @property
     def plugin_failures(self) -> dict[str, str]:
         """By plugin. Safe to read from any thread."""
-        return self.bids.failures | self.hooks.failures
+        return self.bids.failures | self._screen.failures | self.hooks.failures
 
     def _take(self, answer: Answer, now: datetime) -> None:
         origin = answer.origin
         self.memories.keep(origin, answer.memories, now)
         if LOOP_HOOKS[origin.hook] == "lease":
-            self.world.attach_diagnoses(origin.subject, origin.plugin, answer.diagnoses)
+            self.world.attach_diagnoses(
+                origin.subject, origin.plugin, origin.hook, answer.explained
+            )
         update = self.tracker.report(origin, answer.findings, answer.unknown, now)
         self.hooks.follow_up(answer, update, now)
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+HIDDEN = "(hidden)"
+
 
 def printable(text: str) -> str:
     """One line without control or direction characters, which could steer a terminal."""
@@ -32,10 +34,16 @@ def describe_error(error: BaseException) -> str:
     return clip(printable(said), 300)
 
 
-def describe_crash(error: BaseException) -> str:
+def hide(text: str, secrets: Iterable[str]) -> str:
+    for secret in filter(None, secrets):
+        text = text.replace(secret, HIDDEN)
+    return text
+
+
+def describe_crash(error: BaseException, secrets: Iterable[str] = ()) -> str:
     """What foreign code raised, by type and text."""
     try:
-        said = str(error)
+        said = hide(str(error), secrets)
     except Exception:
         said = ""
     return clip(printable(f"{type(error).__name__}: {said}" if said else type(error).__name__), 300)

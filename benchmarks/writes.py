@@ -36,7 +36,8 @@ def run(quick: bool) -> list[Figure]:
         _store_history(plane, leases)
         rig.start_product()
         rig.start_agent("node1")
-        time.sleep(calm)
+        # There is no provider here, which is reported, and so stored, after a minute.
+        time.sleep(calm * 1.5)
         figures = _daily("at rest", _ours(plane, lambda: time.sleep(calm)), calm)
 
         singly = pods[:20]

@@ -1,11 +1,16 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t REGISTRY/akash-ext:0.1.0 .
 # Not Alpine: the NVIDIA runtime mounts libraries that need glibc.
-FROM python:3.11-slim AS build
+ARG BASE=python:3.11-slim
+FROM $BASE AS build
 COPY . /source
-RUN python -m venv /opt/akash-ext \
-    && /opt/akash-ext/bin/pip install --no-cache-dir "/source[notify,nvml]"
+# The base's pip serves this environment from outside, here and in a derived image.
+RUN python3 -m venv --without-pip /opt/akash-ext \
+    && python3 -m pip --python /opt/akash-ext/bin/python install --no-cache-dir "/source[notify,nvml]"
+# Of the Kubernetes client we load only what reads a kubeconfig. Its asyncio twin is a third of all.
+RUN cd /opt/akash-ext/lib/python*/site-packages/kubernetes \
+    && rm -rf aio client/api/__pycache__ client/models/__pycache__
 
-FROM python:3.11-slim
+FROM $BASE
 COPY --from=build /opt/akash-ext /opt/akash-ext
 ENV PATH=/opt/akash-ext/bin:$PATH PYTHONDONTWRITEBYTECODE=1 PYTHONUNBUFFERED=1
 USER 65532:65532

@@ -61,7 +61,7 @@ class Executor:
 
     def refusal(self, job: AnyJob, findings: list[str], now: datetime) -> Refusal | None:
         """The guard's, put on record."""
-        refusal = self.guard.refusal(job)
+        refusal = self.guard.refusal(job) or self.guard.screened(job, findings)
         if refusal and not refusal.quiet:
             self.held_back(job, findings, refusal.reason, now)
         return refusal

@@ -1,15 +1,17 @@
 """The only road to an action: the checks that every job passes, in their order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 from akash_ext.actions.budgets import Budgets, Deferred
 from akash_ext.actions.job import AnyJob, Context, Refusal
-from akash_ext.findings import Outcome
+from akash_ext.findings import Outcome, Request
 from akash_ext.kube.store import Store
 
 _SOON = timedelta(seconds=1)
+Screen = Callable[[Request, Sequence[str], bool], str | None]
+"""Gets the request, the findings that make it, and whether it is disruptive."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,10 @@ class Performer:
 
 
 class Guard:
-    def __init__(self, context: Context, store: Store, performer: Performer) -> None:
+    def __init__(
+        self, context: Context, store: Store, performer: Performer, screen: Screen
+    ) -> None:
+        self._screen = screen
         self._allowed = context.config.actions.allow
         self._world = context.world
         self._store = store
@@ -73,6 +78,11 @@ class Guard:
                 return Refusal(f"the source {name} is unknown", quiet=True)
         return job.refusal()
 
+    def screened(self, job: AnyJob, findings: Sequence[str]) -> Refusal | None:
+        """On the loop, for a job that nothing else refuses: whether a plugin holds it back."""
+        reason = self._screen(job.request, findings, job.disruptive) if job.is_screened else None
+        return None if reason is None else Refusal(reason, quiet=not reason, look_again=True)
+
     def run(self, job: AnyJob, sources: frozenset[str]) -> Outcome:
         """Off the loop. `sources` are those that the findings behind the job rest on."""
 
@@ -81,7 +91,7 @@ class Guard:
             if refusal := self.refusal(job):
                 raise Deferred(refusal.reason, _SOON)
             for name in sources:
-                if self._world.sources[name].state == "unknown":
+                if self._world.sources[name].is_unknown(job.node_name):
                     raise Deferred(f"the source {name} is unknown", _SOON)
 
         recheck()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Request)
 DAY = timedelta(days=1)
+LOOK_AGAIN = timedelta(seconds=2)
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,11 @@ class Job(ABC, Generic[R]):
     @property
     def disruptive(self) -> bool:
         """It is paid from a stored budget, and held while the state is damaged."""
+        return True
+
+    @property
+    def is_screened(self) -> bool:
+        """A plugin's `screen_action` may hold it back."""
         return True
 
     @property

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from akash_ext.actions.budgets import Deferred
 from akash_ext.actions.catalog import JOBS
 from akash_ext.actions.executor import Executor, Run, retry_at
-from akash_ext.actions.job import AnyJob, Context
+from akash_ext.actions.job import LOOK_AGAIN, AnyJob, Context
 from akash_ext.clock import Timers, earliest
 from akash_ext.findings import Cordon, Finding, Request
 from akash_ext.incidents.tracker import Incident, Progress, Tracker
@@ -16,7 +16,6 @@ _REMEDY = "remedy "
 _REMEDIES_REMEMBERED = 64
 _FAILURES_PER_REMEDY = 5
 _AFTER_FAILURES = timedelta(minutes=5)
-_LOOK_AGAIN = timedelta(seconds=2)
 
 
 class Planner:
@@ -71,7 +70,7 @@ class Planner:
             elif not (refusal := self._executor.refusal(job, [finding.id], now)):
                 return self._offer(incident, key, job, now)
             elif not refusal.lasting:
-                return now + _LOOK_AGAIN
+                return now + LOOK_AGAIN
         if tried:
             names = ", ".join(dict.fromkeys(tried))
             self._tracker.escalate(incident, f"it is still there after {names}", now)
@@ -91,10 +90,10 @@ class Planner:
                 self._queued[job.lane][id] = None
             return None
         if refusal := self._executor.refusal(job, [id], now):
-            return now + _LOOK_AGAIN if refusal.look_again else None
+            return now + LOOK_AGAIN if refusal.look_again else None
         if not job.has_work:
             incident.progress[key] = Progress(result="no-effect", at=now)
-            return now + _LOOK_AGAIN
+            return now + LOOK_AGAIN
         run = Run(job, [], frozenset(incident.finding.sources), now, self.finish)
         self._join(run, incident, key, now)
         self._executor.add(run)

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from akash_ext.cli import tables, verdict
-from akash_ext.cli.common import config_option, set_up_logging
+from akash_ext.cli.common import config_option, for_this_command, set_up_logging
 from akash_ext.cli.layout import echo_sections
 from akash_ext.config import Config
 from akash_ext.host import Host
@@ -54,7 +54,7 @@ def check(config: Config, as_json: bool, now: datetime | None, files: tuple[str,
     3 no such finding, but a live source was unknown.
     """
     set_up_logging(logging.WARNING)
-    report = Host(config).check(files, now=now)
+    report = Host(for_this_command(config)).check(files, now=now)
     if as_json:
         sys.stdout.writelines(_indented(report.as_dict()))
     else:

@@ -41,6 +41,17 @@ def config_option(command: F) -> F:
     return click.option("--config", metavar="FILE", callback=load, help=help)(command)
 
 
+def for_this_command(config: Config) -> Config:
+    """Without the tables of plugins that only a wrapper script supplies, each of which is named."""
+    from akash_ext.hooks.loader import without_wrappers_plugins
+
+    config, absent = without_wrappers_plugins(config)
+    for name in absent:
+        note = f"note: going without the plugin {name}, which is not installed here"
+        click.echo(printable(note), err=True)
+    return config
+
+
 def set_up_logging(level: int = logging.INFO) -> None:
     """Log to stderr: JSON when piped, readable on a terminal."""
     before_first_line(partial(_configure_structlog, level))

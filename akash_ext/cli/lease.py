@@ -8,17 +8,17 @@ from itertools import groupby
 
 import click
 
-from akash_ext.cli.common import config_option, set_up_logging
+from akash_ext.cli.common import config_option, for_this_command, set_up_logging
 from akash_ext.cli.layout import counted, echo_sections, heading, paragraph, table
 from akash_ext.cli.tables import span
 from akash_ext.clock import system_time, whole_time
 from akash_ext.config import Config
 from akash_ext.errors import InputError, Unavailable
 from akash_ext.hooks.loader import load_plugins
+from akash_ext.hooks.polls import source_names
 from akash_ext.host import read_live
 from akash_ext.loop import judge_once
 from akash_ext.report import FORMAT, LeaseView, Row, time_or_null
-from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World
 
 
@@ -36,7 +36,7 @@ def lease(config: Config, as_json: bool, dseq: int) -> None:
     """
     set_up_logging(logging.WARNING)
     now = system_time()
-    world = _read_world(config, now)
+    world = _read_world(for_this_command(config), now)
     named = sorted(
         (str(id), name) for name, id in world.lease_ids().items() if id and id.dseq == dseq
     )
@@ -53,7 +53,7 @@ def lease(config: Config, as_json: bool, dseq: int) -> None:
 
 def _read_world(config: Config, now: datetime) -> World:
     plugins = load_plugins(config, {})
-    world = World(config, lambda: now, SOURCES)
+    world = World(config, lambda: now, source_names(plugins))
     store = read_live(config, world)
     if (kubernetes := world.sources["kubernetes"]).state != "ok":
         raise Unavailable(kubernetes.error or "Kubernetes did not answer")

@@ -13,10 +13,12 @@ import msgspec
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections, heading, paragraph
 from akash_ext.config import Config
-from akash_ext.hooks.loader import Plugin, load_plugins
+from akash_ext.hooks.loader import load_plugins
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hookspecs import DECLARATIONS
 from akash_ext.report import FORMAT, Row
+from akash_ext.text import HIDDEN, hide
 
-HIDDEN = "(hidden)"
 # A command line or a URL often carries a password, whatever its setting is called.
 _SECRET_NAME = re.compile(
     r"ur[li]|token|secret|pass|pwd|key|credential|auth|webhook|header|command|dsn", re.IGNORECASE
@@ -28,12 +30,13 @@ _COLOURS = {"enabled": "green", "disabled": None, "failed": "red"}
 @config_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def plugins(config: Config, as_json: bool) -> None:
-    """List the installed plugins with their hooks and settings.
+    """List the plugins with their hooks and settings.
 
     Exit status: 0, or 1 if an enabled plugin cannot be loaded.
     """
     set_up_logging(logging.CRITICAL)
-    rows = [_row(plugin, config) for plugin in load_plugins(config, {})]
+    loaded = sorted(load_plugins(config, {}), key=lambda plugin: plugin.name)
+    rows = [_row(plugin, config) for plugin in loaded]
     if as_json:
         click.echo(json.dumps({"format": FORMAT, "plugins": rows}, indent=2))
     else:
@@ -49,8 +52,9 @@ def _row(plugin: Plugin, config: Config) -> Row:
         "built_in": plugin.built_in,
         "state": "disabled" if not plugin.enabled else "failed" if plugin.error else "enabled",
         "error": plugin.error,
-        "hooks": [hook for hook in plugin.hooks if hook != "declare_actions"],
-        "settings": _without_secrets(_settings(plugin.implementation)),
+        "hooks": [hook for hook in plugin.hooks if hook not in DECLARATIONS],
+        "settings": _without_secrets(_settings(plugin.implementation), plugin.secrets),
+        "sources": list(plugin.polls),
         "actions": [{"name": name, "allowed": name in config.actions.allow} for name in actions],
     }
 
@@ -69,14 +73,18 @@ def _settings(implementation: object) -> Any:
     return msgspec.json.decode(msgspec.json.encode(values, enc_hook=str))
 
 
-def _without_secrets(value: Any, key: str = "") -> Any:
+def _without_secrets(value: Any, secrets: list[str], key: str = "") -> Any:
     if value and isinstance(value, str | list | dict) and _SECRET_NAME.search(key):
         return HIDDEN
     if isinstance(value, dict):
-        return {name: _without_secrets(each, name) for name, each in value.items()}
+        return {name: _without_secrets(each, secrets, name) for name, each in value.items()}
     if isinstance(value, list):
-        return [_without_secrets(each) for each in value]
-    return HIDDEN if isinstance(value, str) and "://" in value else value
+        return [_without_secrets(each, secrets) for each in value]
+    return (
+        HIDDEN
+        if isinstance(value, str) and ("://" in value or hide(value, secrets) != value)
+        else value
+    )
 
 
 def _lines(row: Row) -> Iterator[str]:
@@ -86,6 +94,7 @@ def _lines(row: Row) -> Iterator[str]:
     if row["state"] == "disabled":
         yield from paragraph(f"Set enabled = true under [plugins.{row['name']}] to use it.", "  ")
     yield from paragraph(", ".join(row["hooks"]), "  Hooks:    ")
+    yield from paragraph(", ".join(row["sources"]), "  Reads:    ")
     for action in row["actions"]:
         allowed = "allowed" if action["allowed"] else "not in actions.allow"
         yield from paragraph(f"{action['name']} ({allowed})", "  Action:   ")

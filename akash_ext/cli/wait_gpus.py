@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
@@ -14,14 +13,8 @@ from akash_ext.findings import Finding
 from akash_ext.report import Report
 from akash_ext.text import describe_crash, printable
 
-if TYPE_CHECKING:
-    from akash_ext.cli.gpu_watch import GpuWatch
-
-_ROLE = "wait_gpus"
-"""The detail by which a finding asks us to `wait`, to `hold` the operator too, or for a `note`."""
 _TIMEOUT, _INIT_TIMEOUT = 300, 60
 _REMIND_SECONDS = 15
-_BETWEEN_LOOKS = 0.1
 _TIMED_OUT, _INTERRUPTED = 1, 130
 
 
@@ -79,27 +72,12 @@ def wait_gpus(config: Config, timeout: float | None, init_container: bool) -> No
 
 def _wait(config: Config, timeout: float, *, holding: bool) -> int:
     began, stop = time.monotonic(), stop_on_signals()
-    from akash_ext.cli.gpu_watch import GpuWatch
+    from akash_ext.gpu_watch import GpuWatch
 
-    # Even the shortest wait needs a first answer, but the operator is never held for one.
-    patience = timeout if holding and timeout else max(timeout, config.kubernetes.timeout_seconds)
     progress = _Progress(began)
-    with GpuWatch(config, nodes_and_pods_only=holding) as watch:
-        while not stop.is_set():
-            waited, answered = time.monotonic() - began, watch.answered
-            try:
-                report = _look(watch, progress)
-            except Unavailable as error:
-                if waited >= (timeout if answered else patience):
-                    raise Unavailable(f"cannot tell whether the GPUs are there: {error}") from None
-                progress.show([f"waiting for Kubernetes: {error}"] if answered else [])
-            else:
-                lacking = [each for each in report.findings if _is_awaited(each, holding)]
-                if not lacking or waited >= timeout:
-                    return _conclude(report, lacking, timeout)
-                progress.show([f"waiting: {finding.message}" for finding in lacking])
-            stop.wait(_BETWEEN_LOOKS)
-    return _INTERRUPTED
+    with GpuWatch(config, holding=holding) as watch:
+        report = watch.wait(timeout, stop, progress.show, progress.note)
+    return _conclude(report, watch.lacking(report), timeout) if report else _INTERRUPTED
 
 
 class _Progress:
@@ -121,20 +99,6 @@ class _Progress:
         if text not in self._noted:
             self._noted.add(text)
             click.echo(f"note: {printable(text)}", err=True)
-
-
-def _look(watch: "GpuWatch", progress: _Progress) -> Report:
-    report = watch.judge()
-    for name in watch.forbidden:
-        progress.note(f"going without {name}, which this account may not read")
-    for finding in report.findings:
-        if finding.details.get(_ROLE) == "note":
-            progress.note(finding.message)
-    return report
-
-
-def _is_awaited(finding: Finding, holding: bool) -> bool:
-    return finding.details.get(_ROLE) in (("hold",) if holding else ("hold", "wait"))
 
 
 def _conclude(report: Report, lacking: list[Finding], timeout: float) -> int:

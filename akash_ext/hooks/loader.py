@@ -1,115 +1,95 @@
-"""Choosing plugins by the tables of `config.toml`, and building each from its settings."""
+"""Choosing plugins by the tables of `config.toml`, and loading each."""
 
-import dataclasses
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any
 
-import pluggy
-from msgspec import Struct
+from msgspec.structs import replace
 
-from akash_ext import hookspecs
 from akash_ext.config import Config
-from akash_ext.config_reader import convert_table
 from akash_ext.errors import ConfigError
-from akash_ext.findings import BUILT_IN_ACTIONS, HOST, Action
+from akash_ext.findings import BUILT_IN_ACTIONS, HOST
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hooks.plugin_file import load_file
+from akash_ext.hooks.settings import configured
 from akash_ext.hooks.timed_calls import Late, TimedCalls
-from akash_ext.hookspecs import HOOKS, PROJECT
+from akash_ext.hookspecs import PROJECT
 from akash_ext.log import log
-from akash_ext.text import describe_crash, suggestion
+from akash_ext.text import suggestion
 
 _DISTRIBUTION = "akash-ext"
 # A first import on a small, busy node can take far longer than a hook may.
 _IMPORT_TIMEOUTS = 3
-
-
-@dataclass
-class Plugin:
-    """One plugin, in a pluggy manager of its own so that results and errors have a name."""
-
-    name: str
-    version: str | None = None
-    built_in: bool = False
-    enabled: bool = True
-    error: str | None = None
-    """Why it could not be loaded."""
-    implementation: object = None
-    hooks: tuple[str, ...] = ()
-    actions: Mapping[str, Action] = field(default_factory=dict)
-    _manager: pluggy.PluginManager = field(
-        default_factory=lambda: pluggy.PluginManager(hookspecs.PROJECT), repr=False
-    )
-
-    def implements(self, hook: str) -> bool:
-        return self.enabled and self.error is None and hook in self.hooks
-
-    def register(self, implementation: object) -> None:
-        """Raises if a hook or one of its parameters is misspelt, or there is no hook at all."""
-        self._manager.add_hookspecs(hookspecs)
-        self._manager.register(implementation, name=self.name)
-        self._manager.check_pending()
-        found = {caller.name for caller in self._manager.get_hookcallers(implementation) or ()}
-        if not found:
-            raise TypeError("it has no hook; is @hookimpl missing?")
-        self.implementation = implementation
-        self.hooks = tuple(hook for hook in HOOKS if hook in found)
-        self.actions = _by_name(self.call("declare_actions") or ())
-
-    def call(self, hook: str, **arguments: object) -> Any:
-        results = getattr(self._manager.hook, hook)(**arguments)
-        return results[0] if results else None
-
-
-def _by_name(actions: Iterable[object]) -> dict[str, Action]:
-    declared = {}
-    for action in actions:
-        if not isinstance(action, Action) or not callable(action.run):
-            raise TypeError(f"declare_actions gave a {type(action).__name__}, not an Action")
-        declared[action.name] = action
-    return declared
-
-
-class _NoSettings(Struct):
-    pass
+# One slip of the hand. `gpu-heat` is not that close to a name like it.
+_MISSPELT = 0.9
 
 
 def load_plugins(
     config: Config, given: Mapping[str, object], *, installed_too: bool = True
 ) -> list[Plugin]:
-    """Every installed or given plugin, enabled or not. A given one replaces its namesake.
+    """Every plugin that is installed, given or in a file, enabled or not.
 
+    They come in the order of their tables, then as given. A given one replaces its namesake.
     A mistake in the configuration raises `ConfigError`; a broken plugin is marked and logged.
     """
-    installed: dict[str, list[EntryPoint]] = {}
-    for point in entry_points(group=PROJECT) if installed_too else ():
-        installed.setdefault(point.name, []).append(point)
-    names = sorted({*installed, *given})
-    for name in config.plugins:
-        if name not in names:
-            hint = suggestion(name, names)
-            raise ConfigError(
-                f"{config.origin}: plugins.{name}: no such plugin is installed; {hint}"
-            )
-    plugins = [
-        _load_given(config, name, given[name])
-        if name in given
-        else _load_installed(config, name, installed[name])
-        for name in names
-    ]
+    installed = _installed() if installed_too else {}
+    for name in _tables_without_a_plugin(config, [*installed, *given]):
+        hint = suggestion(name, [*installed, *given])
+        raise ConfigError(f"{config.origin}: plugins.{name}: no such plugin is installed; {hint}")
+    plugins: list[Plugin] = []
+    for name in dict.fromkeys((*config.plugins, *given, *sorted(installed))):
+        if name in given:
+            plugins.append(_load_given(config, name, given[name]))
+        elif name in installed:
+            plugins += _load_installed(config, name, installed[name])
+        else:
+            plugins.append(_load_from_file(config, name))
     _check_allowed_actions(config, plugins)
     return plugins
+
+
+def without_wrappers_plugins(config: Config) -> tuple[Config, list[str]]:
+    """Take out, and name, the plugins that only a wrapper script can supply. Typos stay in."""
+    installed = list(_installed())
+    absent = [
+        name
+        for name in _tables_without_a_plugin(config, installed)
+        if not get_close_matches(name.lower().replace("_", "-"), installed, cutoff=_MISSPELT)
+    ]
+    tables = {name: table for name, table in config.plugins.items() if name not in absent}
+    allow = tuple(each for each in config.actions.allow if each.partition("/")[0] not in absent)
+    return replace(config, plugins=tables, actions=replace(config.actions, allow=allow)), absent
+
+
+def _installed() -> dict[str, list[EntryPoint]]:
+    installed: dict[str, list[EntryPoint]] = {}
+    for point in entry_points(group=PROJECT):
+        installed.setdefault(point.name, []).append(point)
+    return installed
+
+
+def _tables_without_a_plugin(config: Config, known: list[str]) -> list[str]:
+    return [n for n, table in config.plugins.items() if n not in known and "file" not in table]
 
 
 def _load_given(config: Config, name: str, target: object) -> Plugin:
     plugin = Plugin(name, enabled=_is_enabled(config, name, default=True))
     if plugin.enabled:
-        _build(config, plugin, lambda: target)
+        _build(config, plugin, lambda: configured(config, plugin, target, ["enabled"]))
     return plugin
 
 
-def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Plugin:
-    # A stranger's package cannot take a built-in's place by taking its name.
+def _load_from_file(config: Config, name: str) -> Plugin:
+    plugin, ours = (
+        Plugin(name, enabled=_is_enabled(config, name, default=True)),
+        ["enabled", "file"],
+    )
+    if plugin.enabled:
+        _build(config, plugin, lambda: configured(config, plugin, load_file(config, name), ours))
+    return plugin
+
+
+def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Iterator[Plugin]:
     ours = [point for point in points if point.dist and point.dist.name == _DISTRIBUTION]
     point = (ours or points)[0]
     plugin = Plugin(
@@ -122,8 +102,13 @@ def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Plug
     if plugin.enabled and len(targets) > 1:
         _fail(plugin, f"several packages claim this name: {', '.join(targets)}")
     elif plugin.enabled or plugin.built_in:
-        _build(config, plugin, point.load)
-    return plugin
+        _build(config, plugin, lambda: configured(config, plugin, point.load(), ["enabled"]))
+    yield plugin
+    # A stranger's package cannot take a built-in's place by taking its name.
+    for other in (each.dist for each in points if ours and each.dist and each not in ours):
+        refused = Plugin(f"{name}@{other.name}", version=other.version)
+        _fail(refused, f"{name} is built in; rename the entry point of {other.name}, or remove it")
+        yield refused
 
 
 def _is_enabled(config: Config, name: str, default: bool) -> bool:
@@ -139,34 +124,18 @@ def _is_enabled(config: Config, name: str, default: bool) -> bool:
     return enabled
 
 
-def _build(config: Config, plugin: Plugin, find: Callable[[], object]) -> None:
+def _build(config: Config, plugin: Plugin, make: Callable[[], object]) -> None:
     if plugin.name == HOST or "/" in plugin.name or "|" in plugin.name:
         _fail(plugin, f"a plugin's name must not be {HOST!r} or contain '/' or '|'")
         return
-
-    def load() -> None:
-        plugin.register(_configured(config, plugin, find()))
-
     seconds = _IMPORT_TIMEOUTS * max(config.hooks.timeout_seconds, 5 if plugin.built_in else 0)
-    error = TimedCalls(plugin.name, [load], seconds).reply()
+    error = TimedCalls(plugin.name, [lambda: plugin.register(make())], seconds).reply()
     if isinstance(error, ConfigError):
         raise error
     if isinstance(error, Late):
         _fail(plugin, f"it did not finish loading within {seconds:g} s")
     elif error:
-        _fail(plugin, describe_crash(error))
-
-
-def _configured(config: Config, plugin: Plugin, target: object) -> object:
-    table: dict[str, Any] = dict(config.plugins.get(plugin.name, {}))
-    table.pop("enabled", None)
-    at = f"plugins.{plugin.name}"
-    if isinstance(target, type) and (
-        issubclass(target, Struct) or dataclasses.is_dataclass(target)
-    ):
-        return convert_table(table, target, config.origin, at, also=["enabled"])
-    convert_table(table, _NoSettings, config.origin, at, also=["enabled"])
-    return target() if isinstance(target, type) else target
+        _fail(plugin, plugin.describe(error))
 
 
 def _fail(plugin: Plugin, cause: str) -> None:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from akash_ext.findings import Change
-from akash_ext.hooks.loader import Plugin
-from akash_ext.hooks.timed_calls import TimedCalls, describe_failure
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hooks.timed_calls import TimedCalls
 from akash_ext.log import log
 from akash_ext.threads import backoff
 
@@ -75,7 +75,7 @@ class Notifier:
         calls = TimedCalls(self.plugin.name, [call], _HUNG_SECONDS)
         if not isinstance(error := calls.reply(), BaseException):
             return True
-        if (cause := describe_failure(error)) != self.failure:
+        if (cause := self.plugin.describe(error)) != self.failure:
             log().error("plugin failed", plugin=self.plugin.name, hook="notify", error=cause)
         self.failure = cause
         # The hook is never called twice at once.

@@ -1,32 +1,36 @@
 """Checking what a hook gave, while the blame can still be put on its plugin."""
 
+import re
 import zlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from akash_ext.facts import Cluster
+from akash_ext.facts import Cluster, Source
 from akash_ext.findings import (
     ACTS_ON,
-    Diagnosis,
     Explain,
     Finding,
+    Metric,
     PluginAction,
     Remember,
+    Result,
     Wake,
 )
-from akash_ext.hooks.loader import Plugin
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hookspecs import LOOP_HOOKS
 from akash_ext.incidents.tracker import Origin
 
 T = TypeVar("T")
 MAX_RESULTS, _RESULTS_PER_SUBJECT = 10_000, 10
 MAX_FINDING_BYTES = 256 * 2**10
 MAX_MEMORY_BYTES = 256 * 2**10
+_LABEL = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 _LONGEST = timedelta(days=36_500)
 
 
@@ -35,20 +39,18 @@ class Answer:
     """What one call gave."""
 
     origin: Origin
-    unknown: frozenset[str] = frozenset()
+    unknown: frozenset[Source] = frozenset()
     """The sources that were unknown at any time between the call and now."""
     findings: list[Finding] = field(default_factory=list)
     memories: list[Remember] = field(default_factory=list)
     wake_at: datetime | None = None
-    diagnoses: dict[str, Diagnosis] = field(default_factory=dict)
+    explained: dict[str, Explain] = field(default_factory=dict)
+    metrics: list[Metric] = field(default_factory=list)
 
 
-def read_results(given: object, origin: Origin, plugin: Plugin, cluster: Cluster) -> Answer:
+def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster: Cluster) -> Answer:
     """Raises `TypeError` or `ValueError` on rubbish."""
-    if given is None or isinstance(given, Finding | Remember | Wake | Explain):
-        given = [] if given is None else [given]
-    if not isinstance(given, Iterable) or isinstance(given, str | bytes | Mapping):
-        raise TypeError(f"it returned a {type(given).__name__}, not findings")
+    given = chain.from_iterable(map(_as_results, replies))
     most = MAX_RESULTS + _RESULTS_PER_SUBJECT * _subjects(cluster)
     results = list(islice(given, most + 1))
     if len(results) > most:
@@ -62,18 +64,28 @@ def read_results(given: object, origin: Origin, plugin: Plugin, cluster: Cluster
             answer.memories.append(replace(memory, keep_for=_bounded(memory.keep_for)))
         elif isinstance(result, Explain):
             explained = _checked(result, Explain, 4096)
-            answer.diagnoses[explained.subject] = explained.diagnosis
+            answer.explained[explained.subject] = explained
+        elif isinstance(result, Metric):
+            answer.metrics.append(_checked_metric(result, origin))
         elif isinstance(result, Wake):
             if not isinstance(result.at, datetime) or result.at.tzinfo is None:
                 raise TypeError("Wake needs a datetime with a time zone")
             answer.wake_at = min(result.at, answer.wake_at or result.at)
         else:
-            raise TypeError(f"it gave a {type(result).__name__}, not a Finding, Remember or Wake")
+            raise TypeError(f"it gave a {type(result).__name__}, not a Finding or another Result")
     # They share a ConfigMap with other plugins' state, which is stored compressed.
     remembered = msgspec.json.encode(answer.memories)
     if len(remembered) > MAX_MEMORY_BYTES and len(zlib.compress(remembered)) > MAX_MEMORY_BYTES:
         raise ValueError(f"its memories are over {MAX_MEMORY_BYTES} bytes in all")
     return answer
+
+
+def _as_results(reply: object) -> Iterable[object]:
+    if isinstance(reply, Result):
+        return [reply]
+    if not isinstance(reply, Iterable) or isinstance(reply, str | bytes | Mapping):
+        raise TypeError(f"it returned a {type(reply).__name__}, not findings")
+    return reply
 
 
 def _subjects(cluster: Cluster) -> int:
@@ -97,11 +109,27 @@ def _bounded(duration: timedelta) -> timedelta:
     return max(timedelta(0), min(duration, _LONGEST))
 
 
+def _checked_metric(given: Metric, origin: Origin) -> Metric:
+    if not isinstance(given.value, int | float):
+        raise TypeError(f"the metric {given.name} is a {type(given.value).__name__}, not a number")
+    # JSON has no NaN, which Prometheus does.
+    metric = _checked(replace(given, value=0), Metric, 4096)
+    wrong = [label for label in metric.labels if not _LABEL.fullmatch(label)]
+    if wrong or not _LABEL.fullmatch(metric.name.replace("-", "_")):
+        raise ValueError(f"bad Metric: Prometheus has no name like {(*wrong, metric.name)[0]!r}")
+    node = {"node": origin.subject} if LOOP_HOOKS[origin.hook] == "node" else {}
+    return Metric(metric.name, float(given.value), {**node, **metric.labels})
+
+
 def _checked_finding(given: Finding, plugin: Plugin, sources: Collection[str]) -> Finding:
     finding = _checked(given, Finding, MAX_FINDING_BYTES)
     if not finding.code:
         raise ValueError("a finding has an empty code")
-    if strange := set(finding.sources).difference(sources):
+    named = (name if name in sources else f"{plugin.name}/{name}" for name in finding.sources)
+    finding = replace(finding, sources=tuple(named))
+    if strange := {
+        name.removeprefix(f"{plugin.name}/") for name in {*finding.sources} - {*sources}
+    }:
         raise ValueError(
             f"{finding.code} rests on {sorted(strange)}; the sources are {tuple(sources)}"
         )

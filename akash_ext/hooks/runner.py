@@ -1,79 +1,34 @@
 """Calling each hook for the subjects that have changed, without waiting for a slow plugin."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 from msgspec.structs import replace
 
 from akash_ext.clock import Timers, earliest
-from akash_ext.facts import Cluster, unknown_sources
-from akash_ext.findings import Finding
-from akash_ext.hooks.loader import Plugin
+from akash_ext.facts import Cluster, rests_on_any, unknown_sources
+from akash_ext.findings import Finding, Metric
+from akash_ext.hooks.diagnose import AskedExits, explanations
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hooks.queue import Batch, PluginQueue
 from akash_ext.hooks.results import Answer, read_results
-from akash_ext.hooks.timed_calls import TimedCalls, describe_failure
-from akash_ext.hookspecs import LOOP_HOOKS, Subject
+from akash_ext.hooks.timed_calls import PATIENCE_SECONDS, TimedCalls
+from akash_ext.hookspecs import LOOP_HOOKS, Subject, hooks_about
 from akash_ext.incidents.memory import Memories
 from akash_ext.incidents.tracker import Origin, Tracker, Update
-from akash_ext.log import log
 from akash_ext.sources.world import Changes, World
 
 _ORDER = list(LOOP_HOOKS)
 # So that a pod which comes or goes costs the same in a cluster of any size.
 _NODES_AT_ONCE, _BETWEEN_NODES, _NODES_PER_SECOND = 5, timedelta(seconds=3), 25
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
-_PATIENCE_SECONDS = 0.1
 _RETRY = timedelta(seconds=5)
 # A hook that asks to be woken in the past would otherwise spin the loop.
 _SOONEST_WAKE = timedelta(seconds=0.1)
-
-
-@dataclass
-class _Batch:
-    """Calls to one hook that are under way."""
-
-    hook: str
-    origins: list[Origin]
-    unknown: frozenset[str]
-    """The sources that were unknown when the arguments were put together."""
-    calls: TimedCalls[Answer]
-
-
-@dataclass
-class PluginQueue:
-    """What one plugin has yet to judge, what it is working on, and how it has failed."""
-
-    plugin: Plugin
-    due: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """By hook, the subjects that have changed since it was last called for them."""
-    batch: _Batch | None = None
-    slow: set[str] = field(default_factory=set)
-    """Hooks whose last batch outlasted the loop's patience, which is not spent on them again."""
-    failures: dict[Origin, str] = field(default_factory=dict)
-    hung: str | None = None
-
-    @property
-    def failure(self) -> str | None:
-        """Safe to read from any thread."""
-        return self.plugin.error or self.hung or next(iter(list(self.failures.values())), None)
-
-    def is_up_to_date(self, hooks: list[str]) -> bool:
-        busy = self.batch is not None and self.batch.hook in hooks
-        return not busy and not self.failure and not any(self.due[hook] for hook in hooks)
-
-    def fail(self, origin: Origin, cause: str) -> None:
-        # One bug can fail a call for each of thousands of leases.
-        if origin not in self.failures and cause != self.hung and len(self.failures) < 3:
-            self.log_failure(origin.hook, cause, origin.subject)
-        self.failures[origin] = cause
-
-    def log_failure(self, hook: str, cause: str, subject: str = "") -> None:
-        about = {"subject": subject} if subject else {}
-        log().error("plugin failed", plugin=self.plugin.name, hook=hook, error=cause, **about)
 
 
 class HookRunner:
@@ -87,6 +42,8 @@ class HookRunner:
     ) -> None:
         self._wakes: Timers[Origin] = Timers()
         self._queues = {plugin.name: PluginQueue(plugin) for plugin in plugins if plugin.enabled}
+        self._diagnosing = [q for q in self._queues.values() if q.plugin.implements("diagnose")]
+        self._asked_exits = AskedExits()
         self._world = world
         self._tracker = tracker
         self._memories = memories
@@ -104,6 +61,11 @@ class HookRunner:
         return {name: cause for name, queue in self._queues.items() if (cause := queue.failure)}
 
     @property
+    def metrics(self) -> dict[str, list[Metric]]:
+        """By plugin. Safe to read from any thread."""
+        return {name: given for name, queue in self._queues.items() if (given := queue.metrics)}
+
+    @property
     def next_due(self) -> datetime | None:
         node = self._next_node_at if self._nodes_behind else None
         cluster = (self._next_cluster_at[hook] for hook in self._cluster_behind)
@@ -113,8 +75,10 @@ class HookRunner:
         """Whether the plugin has had its say on known facts, or is not in use and never will."""
         if (queue := self._queues.get(plugin)) is None:
             return True
-        blind = unknown_sources(self._world.cluster) & {"kubernetes", "agents"}
-        return not blind and queue.is_up_to_date(_hooks_about("node", "cluster"))
+        blind = any(
+            self._world.cluster.sources[name].is_unknown() for name in ("kubernetes", "agents")
+        )
+        return not blind and queue.is_up_to_date(hooks_about("node", "cluster"))
 
     def mark_all_due(self) -> None:
         self._next_node_at = _LONG_AGO
@@ -138,8 +102,10 @@ class HookRunner:
             self._mark("node", self._reported_on("node").union(self._world.cluster.nodes))
             self._mark("lease", self._reported_on("lease") | self._withheld)
             self._withheld = set()
+        for source, node in changes.readings:
+            self._mark_readers(self._queues[source.partition("/")[0]], node)
         if changes.held_actions:
-            self._cluster_behind.update(_hooks_about("cluster"))
+            self._cluster_behind.update(hooks_about("cluster"))
         if changes.cluster or changes.sources:
             self._mark("cluster", [""])
         self._catch_up_on_a_node(now)
@@ -160,7 +126,7 @@ class HookRunner:
             if not queue.batch and queue.due[hook]:
                 yield from self._start(queue, hook, now)
                 started.append(queue)
-        patience = float("inf") if wait else time.monotonic() + _PATIENCE_SECONDS
+        patience = float("inf") if wait else time.monotonic() + PATIENCE_SECONDS
         for queue in started:
             if queue.batch:
                 queue.batch.calls.wait(0 if hook in queue.slow and not wait else patience)
@@ -172,7 +138,7 @@ class HookRunner:
         asked = answer.wake_at and max(answer.wake_at, now + _SOONEST_WAKE)
         expiry = self._memories.next_expiry(origin)
         self._wakes.set(origin, earliest(asked, update.confirm_at, expiry))
-        held_up = any(answer.unknown.intersection(each.sources) for each in answer.findings)
+        held_up = any(rests_on_any(each, answer.unknown) for each in answer.findings)
         if held_up and LOOP_HOOKS[origin.hook] == "lease":
             self._withheld.add(origin.subject)
         self._mark_later_hooks(origin.hook, update)
@@ -196,7 +162,7 @@ class HookRunner:
             self._mark("node", reported)
         else:
             self._nodes_behind |= dict.fromkeys(sorted(reported))
-        self._cluster_behind.update(_hooks_about("cluster"))
+        self._cluster_behind.update(hooks_about("cluster"))
 
     def _catch_up_on_a_node(self, now: datetime) -> None:
         if self._nodes_behind and now >= self._next_node_at:
@@ -217,13 +183,23 @@ class HookRunner:
         return origin.hook in LOOP_HOOKS and not used
 
     def _mark(self, subject: Subject, names: Iterable[str]) -> None:
-        for hook in _hooks_about(subject):
+        for hook in hooks_about(subject):
             self._mark_hook(hook, names)
 
     def _mark_hook(self, hook: str, names: Iterable[str]) -> None:
         for queue in self._queues.values():
             if queue.plugin.implements(hook):
                 queue.due[hook].update(names)
+
+    def _mark_readers(self, queue: PluginQueue, node: str) -> None:
+        """One of the plugin's readings has changed: the node's, or without one the cluster's."""
+        for hook, subject in LOOP_HOOKS.items():
+            if not queue.plugin.takes(hook, "readings"):
+                continue
+            if subject == "node":
+                queue.due[hook].update([node] if node else self._world.cluster.nodes)
+            else:
+                queue.due[hook].update(self._world.lease_ids() if subject == "lease" else [""])
 
     def _mark_later_hooks(self, hook: str, update: Update) -> None:
         if not update.changed or LOOP_HOOKS[hook] == "lease":
@@ -242,37 +218,43 @@ class HookRunner:
         return self._world.leases_on(finding.node) if finding.node else set()
 
     def _reported_on(self, subject: Subject) -> set[str]:
-        return {name for hook in _hooks_about(subject) for name in self._tracker.subjects(hook)}
+        return {name for hook in hooks_about(subject) for name in self._tracker.subjects(hook)}
 
     def _start(self, queue: PluginQueue, hook: str, now: datetime) -> Iterator[Answer]:
         """Gives an empty answer for each subject that is gone, which ends its findings."""
         earlier = self._tracker.open_findings(*_ORDER[: _ORDER.index(hook)])
         cluster, plugin = replace(self._world.cluster, findings=earlier), queue.plugin
-        unknown, calls = unknown_sources(cluster), {}
+        unknown, asked = unknown_sources(cluster), {}
         for name in sorted(queue.due.pop(hook)):
             origin = Origin(plugin.name, hook, name)
             if (about := self._subject(origin, cluster)) is not None:
-                memory = self._memories.recall(origin, now)
-                arguments = {**about, "cluster": cluster, "memory": memory, "now": now}
-                calls[origin] = partial(_ask, plugin, origin, cluster, arguments)
-            elif "kubernetes" not in unknown:
-                queue.failures.pop(origin, None)
-                yield Answer(origin, unknown)
+                node = name if LOOP_HOOKS[hook] == "node" else None
+                readings = self._world.readings.of(plugin.name, node)
+                own = {"memory": self._memories.recall(origin, now), "readings": readings}
+                asked[origin] = {**about, **own, "cluster": cluster, "now": now}
+            elif not cluster.sources["kubernetes"].is_unknown():
+                queue.succeed(answer := Answer(origin, unknown))
+                yield answer
                 self._wakes.set(origin, None)
                 # A node may come back under its name; a lease never does.
                 if LOOP_HOOKS[hook] == "lease":
                     self._memories.forget(origin)
-        if calls:
-            wake = self._world.changed.set
-            timed = TimedCalls(plugin.name, list(calls.values()), self._timeout, wake)
-            queue.batch = _Batch(hook, list(calls), unknown, timed)
+                    self._asked_exits.forget(name)
+        if asked:
+            calls = [partial(_ask, plugin, origin, each) for origin, each in asked.items()]
+            timed = TimedCalls(plugin.name, calls, self._timeout, self._world.changed.set)
+            queue.batch = Batch(hook, asked, unknown, timed)
 
     def _subject(self, origin: Origin, cluster: Cluster) -> dict[str, object] | None:
         """The argument that says what the call is about; `None` if that is gone."""
         if (subject := LOOP_HOOKS[origin.hook]) == "cluster":
             return {}
-        find = cluster.nodes.get if subject == "node" else self._world.lease
-        return {subject: found} if (found := find(origin.subject)) else None
+        if subject == "node":
+            return {"node": node} if (node := cluster.nodes.get(origin.subject)) else None
+        if (lease := self._world.lease(origin.subject)) and origin.hook != "diagnose":
+            heard = [each.plugin.name for each in self._diagnosing if not each.hung]
+            lease = self._asked_exits.without_unasked(lease, heard)
+        return {"lease": lease} if lease else None
 
     def _collect(self, queue: PluginQueue, now: datetime) -> Iterator[Answer]:
         if (batch := queue.batch) is None:
@@ -282,35 +264,40 @@ class HookRunner:
         if not batch.calls.done.is_set():
             return
         unknown = batch.unknown | unknown_sources(self._world.cluster)
-        for origin, reply in zip_longest(batch.origins, batch.calls.replies):
+        for origin, reply in zip_longest(batch.arguments, batch.calls.replies):
+            if batch.hook == "diagnose":
+                self._asked_exits.note(origin.plugin, batch.arguments[origin]["lease"])
+                self._mark_hook("pod_status", [origin.subject])
             if isinstance(reply, Answer):
-                queue.failures.pop(origin, None)
+                queue.succeed(reply)
                 reply.unknown = unknown
                 yield reply
             elif reply is None:
                 queue.due[batch.hook].add(origin.subject)
             else:
-                queue.fail(origin, describe_failure(reply))
+                queue.fail(origin, queue.plugin.describe(reply))
                 self._tracker.suspend(origin)
                 self._wakes.set(origin, now + _RETRY)
-        (queue.slow.add if batch.calls.took > _PATIENCE_SECONDS else queue.slow.discard)(batch.hook)
+        (queue.slow.add if batch.calls.took > PATIENCE_SECONDS else queue.slow.discard)(batch.hook)
         queue.batch = queue.hung = None
 
-    def _note_hang(self, queue: PluginQueue, batch: _Batch, now: datetime) -> None:
+    def _note_hang(self, queue: PluginQueue, batch: Batch, now: datetime) -> None:
         queue.hung = str(batch.calls.lateness)
         queue.log_failure(batch.hook, queue.hung)
+        if queue in self._diagnosing:
+            self._mark_hook("pod_status", self._world.lease_ids())
         for origin in self._tracker.origins():
             if origin.plugin == queue.plugin.name and origin not in self._orphans:
                 self._tracker.suspend(origin)
                 self._wakes.set(origin, now)
 
 
-def _ask(plugin: Plugin, origin: Origin, cluster: Cluster, arguments: dict[str, object]) -> Answer:
-    return read_results(plugin.call(origin.hook, **arguments), origin, plugin, cluster)
-
-
-def _hooks_about(*subjects: Subject) -> list[str]:
-    return [hook for hook, subject in LOOP_HOOKS.items() if subject in subjects]
+def _ask(plugin: Plugin, origin: Origin, arguments: dict[str, Any]) -> Answer:
+    if origin.hook == "diagnose":
+        replies: list[object] = [explanations(plugin, arguments["lease"])]
+    else:
+        replies = plugin.call(origin.hook, **arguments)
+    return read_results(replies, origin, plugin, arguments["cluster"])
 
 
 def _as_a_tenant_sees(finding: Finding | None) -> object:

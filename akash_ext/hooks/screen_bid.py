@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
 from akash_ext.facts import Order
-from akash_ext.hooks.loader import Plugin
-from akash_ext.hooks.timed_calls import TimedCalls, describe_failure
-from akash_ext.hookspecs import LOOP_HOOKS
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hooks.timed_calls import TimedCalls
+from akash_ext.hookspecs import hooks_about
 from akash_ext.incidents.memory import Memories
 from akash_ext.incidents.tracker import Origin, Tracker
 from akash_ext.log import log
@@ -19,7 +18,7 @@ from akash_ext.text import clip, printable
 
 # Together they stay under the second that the price script's wrapper waits.
 _PATIENCE_SECONDS, _QUEUE_SECONDS = 0.5, 0.4
-_HOOKS_SEEN = [hook for hook, subject in LOOP_HOOKS.items() if subject != "lease"]
+_HOOKS_SEEN = hooks_about("node", "cluster")
 
 
 class BidScreen:
@@ -32,7 +31,7 @@ class BidScreen:
         self._world = world
         self._tracker = tracker
         self._memories = memories
-        self._calls: dict[str, TimedCalls[Any]] = {}
+        self._calls: dict[str, TimedCalls[str | None]] = {}
         self._turn = threading.Lock()
 
     def refusal(self, order: Order) -> str | None:
@@ -55,20 +54,17 @@ class BidScreen:
         free = [plugin for plugin in self._plugins if plugin.name not in busy]
         for plugin in free:
             memory = self._memories.recall(Origin(plugin.name, "screen_bid", ""), now)
-            call = partial(plugin.call, "screen_bid", **shared, memory=memory, now=now)
+            own = {"memory": memory, "readings": self._world.readings.of(plugin.name)}
+            call = partial(plugin.ask_reason, "screen_bid", **shared, **own, now=now)
             self._calls[plugin.name] = TimedCalls(plugin.name, [call], _PATIENCE_SECONDS)
-        return next(filter(None, [self._reason(plugin.name) for plugin in free]), None)
+        return next(filter(None, [self._reason(plugin) for plugin in free]), None)
 
-    def _reason(self, plugin: str) -> str | None:
-        reply = self._calls[plugin].reply()
-        if isinstance(reply, str | None):
-            self.failures.pop(plugin, None)
+    def _reason(self, plugin: Plugin) -> str | None:
+        reply = self._calls[plugin.name].reply()
+        if not isinstance(reply, BaseException):
+            self.failures.pop(plugin.name, None)
             return clip(printable(reply), 500) if reply else None
-        if isinstance(reply, BaseException):
-            cause = describe_failure(reply)
-        else:
-            cause = f"it returned a {type(reply).__name__}, not a reason"
-        if self.failures.get(plugin) != cause:
-            log().error("plugin failed", plugin=plugin, hook="screen_bid", error=cause)
-        self.failures[plugin] = cause
+        if (cause := plugin.describe(reply)) != self.failures.get(plugin.name):
+            log().error("plugin failed", plugin=plugin.name, hook="screen_bid", error=cause)
+        self.failures[plugin.name] = cause
         return None

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from akash_ext.text import describe_crash
 from akash_ext.threads import spawn
 
 T = TypeVar("T")
+PATIENCE_SECONDS = 0.1
+"""How long the loop waits for a plugin before it goes on without it."""
 
 
 class Late(Exception):
@@ -72,7 +73,3 @@ class TimedCalls(Generic[T]):
         self.done.set()
         if not self._awaited:
             on_done()
-
-
-def describe_failure(error: BaseException) -> str:
-    return str(error) if isinstance(error, Late) else describe_crash(error)

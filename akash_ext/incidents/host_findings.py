@@ -14,6 +14,7 @@ _ADVICE = {
     "inventory": "Check that the inventory operator runs, and provider.inventory_url.",
     "provider-log": "A release can take provider.status_seconds meanwhile. "
     "provider.follow_log turns the log off.",
+    "poll": "Check what that plugin reads, and its settings. Its findings stand still meanwhile.",
 }
 
 
@@ -30,7 +31,9 @@ def unknown_source_findings(cluster: Cluster) -> Iterator[Finding]:
             key=source.name,
             severity="info" if expected else "warning",
             message=f"The source {source.name} is unknown: {source.error}",
-            advice=_ADVICE.get(source.name, _ADVICE["kubernetes"]),
+            advice=_ADVICE.get(
+                "poll" if "/" in source.name else source.name, _ADVICE["kubernetes"]
+            ),
             details={"source": source.name},
             sources=(),
             confirm_after=_PASSING,

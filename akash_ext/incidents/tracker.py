@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.clock import earliest
+from akash_ext.facts import Source, rests_on_any
 from akash_ext.findings import SEVERITY_RANK, ActionResult, Change, Cordon, Finding, Severity
 from akash_ext.kube.store import Store
 
@@ -103,11 +104,11 @@ class Tracker:
         return tuple(incident.finding for incident in incidents if incident.opened_at)
 
     def report(
-        self, origin: Origin, findings: Iterable[Finding], unknown: frozenset[str], now: datetime
+        self, origin: Origin, findings: Iterable[Finding], unknown: frozenset[Source], now: datetime
     ) -> Update:
         """Take one call's findings. Those that rest on an `unknown` source stand still."""
         given = {f.id: f for f in findings}
-        reported = {id: f for id, f in given.items() if unknown.isdisjoint(f.sources)}
+        reported = {id: f for id, f in given.items() if not rests_on_any(f, unknown)}
         changed: list[tuple[Finding | None, Finding | None]] = []
         for id in self._by_origin.get(origin, set()) - reported.keys():
             incident = self.incidents[id]
@@ -115,7 +116,7 @@ class Tracker:
             silent = id not in given and id not in self._kept_open
             if not incident.opened_at:
                 self._remove(incident)
-            elif silent and unknown.isdisjoint(incident.finding.sources):
+            elif silent and not rests_on_any(incident.finding, unknown):
                 self._close(incident, now)
                 changed.append((incident.finding, None))
         confirm_at = None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from akash_ext.config import HistoryConfig
 from akash_ext.facts import Exit, LeaseId
-from akash_ext.findings import Diagnosis
+from akash_ext.findings import Explain
 
 HISTORY = "history"
 """The prefix in the store."""
@@ -56,11 +56,18 @@ class History:
                 self._set(namespace, lease, sorted((*lease.exits, added), key=lambda e: e.at))
                 self._trim(namespace, lease, self._config.exits_per_lease)
 
-    def explain(self, namespace: str, diagnoses: Mapping[str, Diagnosis]) -> None:
-        lease = self.leases.get(namespace)
-        if lease and any(diagnoses.get(e.id, e.diagnosis) != e.diagnosis for e in lease.exits):
-            exits = [replace(e, diagnosis=diagnoses.get(e.id, e.diagnosis)) for e in lease.exits]
+    def explain(self, namespace: str, plugin: str, said: Mapping[str, Explain]) -> bool:
+        """Gives whether the plugin has made any exit's diagnosis its own."""
+        if not said or not (lease := self.leases.get(namespace)):
+            return False
+        before = lease.exits
+        exits = [_explained(exit, plugin, said.get(exit.id)) for exit in before]
+        if tuple(exits) != before:
             self._set(namespace, lease, exits)
+        return any(
+            new.diagnosed_by and not old.diagnosed_by
+            for old, new in zip(before, exits, strict=True)
+        )
 
     def set_ended(self, namespace: str, at: datetime | None) -> None:
         lease = self.leases.get(namespace)
@@ -135,6 +142,12 @@ class History:
         self._ended.pop(namespace, None)
         self._counted_until.pop(namespace, None)
         self.unsaved.add(namespace)
+
+
+def _explained(exit: Exit, plugin: str, said: Explain | None) -> Exit:
+    if said is None or (exit.diagnosed_by and (said.fallback or exit.diagnosed_by != plugin)):
+        return exit
+    return replace(exit, diagnosis=said.diagnosis, diagnosed_by=None if said.fallback else plugin)
 
 
 def _news(lease: LeaseHistory, exit: Exit) -> int:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from itertools import chain
 
 from akash_ext.clock import Clock
 from akash_ext.config import HistoryConfig
 from akash_ext.facts import Lease, LeaseId, Pod
-from akash_ext.findings import Diagnosis
+from akash_ext.findings import Diagnosis, Explain
 from akash_ext.sources.history import History, LeaseHistory
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.pod_index import PodIndex
@@ -20,7 +21,7 @@ class Leases:
         self.listed = False
         """Whether `ids` is complete, so that a lease that is not in it has ended."""
         self._ending: dict[str, datetime] = {}
-        self._pod_diagnoses: dict[str, dict[str, dict[str, Diagnosis]]] = {}
+        self._pod_diagnoses: dict[str, dict[object, list[Explain]]] = {}
         self._config = config
         self._pods = pods
         self._clock = clock
@@ -79,17 +80,17 @@ class Leases:
         for name in list(self.history.leases):
             self._note_end(name)
 
-    def explain(self, namespace: str, plugin: str, diagnoses: Mapping[str, Diagnosis]) -> None:
-        self.history.explain(namespace, diagnoses)
-        if of_pods := {uid: said for uid, said in diagnoses.items() if uid in self._pods.by_uid}:
-            self._pod_diagnoses.setdefault(namespace, {})[plugin] = of_pods
+    def explain_pods(self, namespace: str, speaker: object, said: Mapping[str, Explain]) -> None:
+        if of_pods := [each for uid, each in said.items() if uid in self._pods.by_uid]:
+            self._pod_diagnoses.setdefault(namespace, {})[speaker] = of_pods
         else:
-            self._pod_diagnoses.get(namespace, {}).pop(plugin, None)
+            self._pod_diagnoses.get(namespace, {}).pop(speaker, None)
 
     def pod_diagnoses(self, namespace: str) -> dict[str, Diagnosis]:
-        """What the plugins last said of the lease's pods, by uid."""
-        by_plugin = self._pod_diagnoses.get(namespace, {}).values()
-        return {uid: said for of_pods in by_plugin for uid, said in of_pods.items()}
+        """What the plugins last said of the lease's pods, by uid. The first to speak counts."""
+        said = chain.from_iterable(self._pod_diagnoses.get(namespace, {}).values())
+        best_first = sorted(said, key=lambda each: each.fallback)
+        return {each.subject: each.diagnosis for each in reversed(best_first)}
 
     def lease(self, namespace: str) -> Lease | None:
         kept = self.history.leases.get(namespace)

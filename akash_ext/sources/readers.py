@@ -44,7 +44,10 @@ class SourceLog:
 
     def write(self) -> None:
         with self._world.lock:
-            sources, waiting = self._world.sources, set(filter(self._world.is_waiting, SOURCES))
+            sources, waiting = (
+                self._world.sources,
+                set(filter(self._world.is_waiting, self._world.sources)),
+            )
         failing = {n: s.error or "" for n, s in sources.items() if s.state == "unknown"}
         for name, error in failing.items():
             told = any(cause in error for cause in self._logged.values())

@@ -15,7 +15,7 @@ from akash_ext.clock import Clock
 from akash_ext.config import Config
 from akash_ext.errors import Waiting
 from akash_ext.facts import AgentReport, Bid, Cluster, Lease, LeaseId, Node, Order, Pod, Source
-from akash_ext.findings import ActionRecord, Diagnosis
+from akash_ext.findings import ActionRecord, Explain
 from akash_ext.kube.control import Control
 from akash_ext.kube.store import Store
 from akash_ext.report import LeaseView
@@ -25,6 +25,7 @@ from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.leases import Leases
 from akash_ext.sources.pod_index import PodIndex
 from akash_ext.sources.provider.bids import recent_bids
+from akash_ext.sources.readings import Readings, Reply
 
 SourceState = Literal["ok", "unknown", "absent"]
 
@@ -40,6 +41,8 @@ class Changes:
     cluster: bool = False
     held_actions: bool = False
     sources: set[str] = field(default_factory=set)
+    readings: set[tuple[str, str]] = field(default_factory=set)
+    """Each as its source and node."""
 
 
 class World:
@@ -53,6 +56,7 @@ class World:
         self.pods = PodIndex()
         self.leases = Leases(config.history, self.pods, clock)
         self.agents = Agents()
+        self.readings = Readings()
         self.sources = {name: Source(name=name, state="absent") for name in sources}
         self.problems: dict[str, Exception] = {}
         """By unknown source, the cause as a value: `Waiting`, or what reading it raised."""
@@ -78,7 +82,10 @@ class World:
     def set_source(
         self, name: str, state: SourceState, cause: Exception | str | None = None
     ) -> None:
-        source = Source(name=name, state=state, error=str(cause) if cause else None)
+        self._put_source(Source(name=name, state=state, error=str(cause) if cause else None), cause)
+
+    def _put_source(self, source: Source, cause: Exception | str | None) -> None:
+        name, state = source.name, source.state
         if source == (before := self.sources.get(name)):
             return
         with self._changing() as changes:
@@ -158,6 +165,15 @@ class World:
             self.agents.reports.update({node: report} if report else {})
             changes.nodes.add(node)
 
+    def expect_reading(self, source: str, *, per_node: bool) -> None:
+        with self._changing():
+            self.readings.expect(source, per_node=per_node)
+
+    def put_reading(self, source: str, node: str, reply: Reply) -> None:
+        with self.lock:
+            if self.readings.put(source, node, reply):
+                self.changed.set()
+
     def put_lease(self, namespace: Namespace) -> None:
         """Count a namespace as a lease, with or without an id."""
         with self.lock:
@@ -197,6 +213,11 @@ class World:
             for pod in pods:
                 self.put_pod(pod)
 
+    def current_nodes(self) -> dict[str, Node]:
+        """As `cluster.nodes` will be after the next `take_changes`."""
+        with self.lock:
+            return self._nodes_with(self._stale_nodes | self._changes.nodes)
+
     def lease(self, namespace: str) -> Lease | None:
         with self.lock:
             return self.leases.lease(namespace)
@@ -229,9 +250,15 @@ class World:
         with self.lock:
             return self.pods.deletable(node, self.leases.ids, most)
 
-    def attach_diagnoses(self, lease: str, plugin: str, said: Mapping[str, Diagnosis]) -> None:
+    def attach_diagnoses(
+        self, lease: str, plugin: str, hook: str, said: Mapping[str, Explain]
+    ) -> None:
         with self.lock:
-            self.leases.explain(lease, plugin, said)
+            self.leases.explain_pods(lease, (plugin, hook), said)
+            if self.leases.history.explain(lease, plugin, said):
+                # Whoever gave the fallback may have to put its words right.
+                with self._changing() as changes:
+                    changes.leases.add(lease)
 
     def restore_history(self, store: Store) -> None:
         with self.lock:
@@ -252,6 +279,9 @@ class World:
     def take_changes(self) -> Changes:
         """Bring `cluster` up to date, and give what has changed since the last call."""
         with self.lock:
+            self._changes.readings = self.readings.publish(self._bare_nodes)
+            for source, cause in self.readings.states(self._bare_nodes):
+                self._put_source(source, cause)
             changes, self._changes = self._changes, Changes()
             now = self.clock()
             changes.nodes.update(self.agents.expire(now))

@@ -88,6 +88,7 @@ def make_exit(
         finished_at=at,
         restart_count=pod.restart_count,
         limits=pod.limits,
+        image=pod.image,
     )
     return replace(exit, **fields)
 

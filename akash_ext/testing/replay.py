@@ -10,9 +10,11 @@ from akash_ext.actions.budgets import Budgets
 from akash_ext.actions.guard import Mode, Performer
 from akash_ext.actions.job import AnyJob
 from akash_ext.config_reader import config_from
+from akash_ext.errors import Unavailable
 from akash_ext.facts import Cluster, Lease, LeaseId, Node, Order, Pod
-from akash_ext.findings import ActionRecord, Change, Finding, Outcome, Request
+from akash_ext.findings import ActionRecord, Change, Finding, Metric, Outcome, Request
 from akash_ext.hooks.loader import load_plugins
+from akash_ext.hooks.polls import encode_reading, pollers, source_names
 from akash_ext.incidents.journal import Journal
 from akash_ext.kube.control import Pause
 from akash_ext.kube.store import Store
@@ -20,9 +22,9 @@ from akash_ext.loop import SHAPES, Loop
 from akash_ext.report import worst_first
 from akash_ext.sources.history import History
 from akash_ext.sources.kubernetes.objects import Namespace
-from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World
 from akash_ext.testing.builders import START, make_exit, make_lease_id, make_pod
+from akash_ext.text import suggestion
 
 R = TypeVar("R", bound=Request)
 _SOURCE_OF = {
@@ -61,7 +63,7 @@ class Replay:
             tables["actions"] = {**tables.get("actions", {}), "allow": list(allow)}
         self._config = config_from(tables, "the replay's configuration")
         self._plugins = load_plugins(self._config, plugins, installed_too=False)
-        self._world = World(self._config, lambda: self.now, SOURCES)
+        self._world = World(self._config, lambda: self.now, source_names(self._plugins))
         self._store = Store(SHAPES)
         self._reactions: dict[type, Callable[[Any], Outcome | None]] = {}
         budgets = Budgets(self._world.clock)
@@ -83,6 +85,11 @@ class Replay:
         """Those open now, the worst first."""
         found = (incident.finding for incident in self._loop.tracker.open_incidents)
         return sorted((f for f in found if code in (None, f.code)), key=worst_first)
+
+    def metrics(self, name: str | None = None) -> list[Metric]:
+        """Those that would be served now, by the names that the plugins gave them."""
+        given = self._loop.hooks.metrics.values()
+        return [metric for each in given for metric in each if name in (None, metric.name)]
 
     def done(self, kind: type[R]) -> list[R]:
         """The requests of one kind that were carried out. Lifting a cordon is a `Cordon` too."""
@@ -109,6 +116,24 @@ class Replay:
         self._world.update(**cluster)
         for field in cluster.keys() & _SOURCE_OF.keys():
             self._world.set_source(_SOURCE_OF[field], "ok")
+        self._settle()
+
+    def put_reading(self, source: str, value: object, *, node: str | None = None) -> None:
+        """Set what the poll `plugin/name` has read. An exception is a read that has failed."""
+        polls = {name: poll for plugin in self._plugins for name, poll in plugin.polls.items()}
+        if source not in polls:
+            raise ValueError(f"no plugin declares {source!r}; {suggestion(source, polls)}")
+        if (per_node := polls[source].per_node) and node not in self.cluster.nodes:
+            raise ValueError(f"{source} is read per node; name one that has been put")
+        reply = Unavailable(str(value)) if isinstance(value, Exception) else encode_reading(value)
+        self._world.expect_reading(source, per_node=per_node)
+        self._world.put_reading(source, node if node and per_node else "", reply)
+        self._settle()
+
+    def poll(self) -> None:
+        """Really make each of the plugins' reads, once. Nothing else in a replay does."""
+        for poller in pollers(self._plugins, self._world, self._config.hooks.timeout_seconds):
+            poller.read_once()
         self._settle()
 
     def change_node(self, name: str, **fields: Any) -> None:
@@ -184,6 +209,7 @@ class Replay:
         world, config = self._world, self._config
         world.leases.history = History(config.history, {})
         world.update(bids=())
+        world.readings.forget()
         self._loop = Loop(config, self._plugins, world, self._store, self._performer, journal)
         self._settle()
 

@@ -1,10 +1,11 @@
 """What the listeners may see of a running host, and ask of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from akash_ext.config import Config
 from akash_ext.facts import Order
+from akash_ext.findings import Metric
 from akash_ext.incidents.journal import Journal
 from akash_ext.incidents.tracker import Incident
 from akash_ext.sources.world import World
@@ -44,6 +45,7 @@ class Backend:
     has_started: Callable[[], bool]
     """Whether the stored state has been loaded."""
     status: Callable[[], Status]
+    plugin_metrics: Callable[[], Mapping[str, list[Metric]]]
     screen: Callable[[Order], str | None]
     """Gives a reason not to bid."""
     status_document: Callable[[], bytes | None]

@@ -13,6 +13,10 @@ config:
     # The controller's rights follow this list. Also: restart-inventory, cordon, delete-dead-pods.
     allow: [publish-event, refresh-inventory]
 
+# Plugins in one file each, by file name, beside config.toml. Name each in a table of
+# config.plugins, as in `heat: {file: heat.py}`. Or: --set-file 'pluginFiles.heat\.py=heat.py'
+pluginFiles: {}
+
 notify:
   # A Secret whose key `urls` holds apprise URLs, one a line.
   secretName: ""
@@ -28,6 +32,9 @@ tenant:
     annotations: {}
 
 controller:
+  # As a container's, such as [{secretRef: {name: my-secret}}]. A plugin's setting takes a
+  # variable as {env: NAME}.
+  envFrom: []
   resources:
     requests: {cpu: 50m, memory: 256Mi}
     limits: {cpu: "1", memory: 1Gi}

@@ -6,6 +6,7 @@ from datetime import datetime
 from akash_ext import Cluster, Memory, Node, Result, hookimpl
 from akash_ext_gpu_health.device_findings import device_findings
 from akash_ext_gpu_health.memory import recall, remember
+from akash_ext_gpu_health.missing_agents import missing_agents
 from akash_ext_gpu_health.node_findings import common_cause, node_findings
 from akash_ext_gpu_health.node_state import assess
 from akash_ext_gpu_health.placement import pending_findings
@@ -36,3 +37,4 @@ class GpuHealth(Settings, frozen=True, kw_only=True):
         yield from common_cause(cluster)
         yield from pending_findings(cluster)
         yield from withdrawn_findings(cluster)
+        yield from missing_agents(cluster)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -66,7 +67,7 @@ def _service(url: str, name: str) -> "Apprise":
     try:
         import apprise
     except ImportError:
-        raise ValueError(f"{name} needs apprise: pip install 'akash-ext[notify]'") from None
+        raise ValueError(f"{name} needs apprise: {sys.executable} -m pip install apprise") from None
     # With a time limit apprise sends on a pool of threads, which would delay our exit.
     asset = apprise.AppriseAsset(app_id="akash-ext", async_mode=False, service_timeout=0)
     service = apprise.Apprise(asset=asset)

@@ -23,7 +23,9 @@ _GPU_FAULT = Diagnosis(
 
 
 def diagnose_exit(exit: Exit, cluster: Cluster, now: datetime) -> Diagnosis:
-    """A stored diagnosis stands, unless a fault has come to light just after the exit."""
+    """Another plugin's stands. So does ours, unless a fault comes to light just after the exit."""
+    if exit.diagnosis and exit.diagnosed_by:
+        return exit.diagnosis
     window = _FAULT_MAY_FOLLOW if exit.diagnosis else _FAULT_MAY_EXPLAIN
     fault = _fault_on(exit.node, cluster) if now - exit.at <= window else None
     if fault and _gpu_could_cause(exit):

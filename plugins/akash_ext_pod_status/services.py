@@ -72,14 +72,15 @@ class Service(Struct, frozen=True, kw_only=True):
     def explanations(self, cluster: Cluster, now: datetime) -> Iterator[Explain]:
         for failure in self.failures:
             if failure.diagnosis != failure.exit.diagnosis:
-                yield Explain(failure.exit.id, failure.diagnosis)
+                yield Explain(failure.exit.id, failure.diagnosis, fallback=True)
         of_exits = {failure.exit.id: failure.diagnosis for failure in self.failures}
         of_waiting = {waiting.pod.uid: waiting.diagnosis for waiting in self.waiting}
         for pod in self.pods:
             if pod.uid in of_waiting:
-                yield Explain(pod.uid, of_waiting[pod.uid])
+                yield Explain(pod.uid, of_waiting[pod.uid], fallback=True)
             elif exit := pod.last_exit:
-                yield Explain(pod.uid, of_exits.get(exit.id) or diagnose_exit(exit, cluster, now))
+                said = of_exits.get(exit.id) or diagnose_exit(exit, cluster, now)
+                yield Explain(pod.uid, said, fallback=True)
 
     def turning_points(self, recent: timedelta) -> Iterator[datetime]:
         """When the passing of time alone may change what is said of it."""

@@ -8,9 +8,11 @@ from msgspec import Meta, Struct
 
 from akash_ext import Cluster, Memory, Order, Result, Seconds, hookimpl
 from akash_ext_reservation_release import overdue, release, screen
+from akash_ext_reservation_release.unused_screen import unused_screen
 
 # Lower case only, as the provider spells an address; anything else could never match.
 _Address = Annotated[str, Meta(pattern=r"^akash1[a-z0-9]+\Z")]
+_OPEN_BIDS = 20
 
 
 class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -19,7 +21,7 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
     allow: frozenset[_Address] = frozenset()
     allow_only: bool = False
     deny: frozenset[_Address] = frozenset()
-    max_open_bids: Annotated[int, Meta(ge=0, le=1000)] = 20
+    max_open_bids: Annotated[int, Meta(ge=0, le=1000)] = _OPEN_BIDS
     newcomer_share: Annotated[float, Meta(ge=0, le=1)] = 1
     screen_gpus: bool = True
 
@@ -40,6 +42,13 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
         )
         if self.newcomer_share < 1:
             yield from screen.remember_tenants(cluster, memory)
+        if self._has_rules:
+            yield from unused_screen(cluster, memory)
+
+    @property
+    def _has_rules(self) -> bool:
+        caps = self.newcomer_share < 1 or self.max_open_bids not in (0, _OPEN_BIDS)
+        return caps or self.allow_only or bool(self.deny)
 
     @hookimpl
     def screen_bid(self, order: Order, cluster: Cluster, memory: Memory) -> str | None:

@@ -2,7 +2,8 @@
 
     program("kube-apiserver")  ->  ~/.cache/akash-ext-tests/<package set>/bin/kube-apiserver
 
-Also: etcd, kube-scheduler, kube-controller-manager, kubectl, helm, prometheus, node and npm.
+Also: etcd, kube-scheduler, kube-controller-manager, kubectl, helm, prometheus, node, npm,
+actionlint, and as python3 the newest Python.
 """
 
 import asyncio
@@ -23,6 +24,8 @@ PACKAGES = {
     "kubectl": ("kubernetes-client=1.34.3",),
     "helm": ("kubernetes-helm=3.19.0",),
     "prometheus": ("prometheus=2.34.0",),
+    "actionlint": ("actionlint=1.7.12",),
+    "python3": ("python=3.15.*=*_cp315",),
     "node": NODE,
     "npm": NODE,
 }

@@ -74,6 +74,11 @@ class CordonJob(Job[Cordon]):
     def disruptive(self) -> bool:
         return self.change.step == "set" and not self.is_return
 
+    @property
+    def is_screened(self) -> bool:
+        """To hold back a return would be to lift for good what was only opened for a while."""
+        return self.disruptive
+
     def spend(self, budgets: Budgets) -> None:
         if self.disruptive:
             budgets.spend(self._budget, slot=self.change.slot)

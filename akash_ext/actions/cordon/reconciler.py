@@ -12,7 +12,7 @@ from akash_ext.actions.cordon.plan import Situation, plan
 from akash_ext.actions.cordon.rules import Caps
 from akash_ext.actions.cordon.waiting_pods import WaitingPods
 from akash_ext.actions.executor import Executor, Run, retry_at
-from akash_ext.actions.job import Context
+from akash_ext.actions.job import LOOK_AGAIN, Context
 from akash_ext.clock import earliest
 from akash_ext.facts import Hold, Node
 from akash_ext.findings import Cordon, plugin_of
@@ -152,7 +152,7 @@ class CordonReconciler:
             return False
         if decided.forbidden:
             forbidden = self._job(node, watch, decided.forbidden)
-            if self._executor.refusal(forbidden, ids, now):
+            if self._is_refused(forbidden, watch, ids, now):
                 return True
             self._executor.held_back(forbidden, ids, decided.why, now)
         if decided.escalation:
@@ -165,7 +165,7 @@ class CordonReconciler:
             return True
         if self._executor.in_lane(job.lane):
             return False
-        if self._executor.refusal(job, ids, now):
+        if self._is_refused(job, watch, ids, now):
             return True
         rests_on = [] if step == "lift" else self._current(incidents)
         sources = frozenset(source for each in rests_on for source in each.finding.sources)
@@ -174,11 +174,18 @@ class CordonReconciler:
         watch.lifted = node.hold if step == "lift" else watch.lifted
         return False
 
+    def _is_refused(self, job: CordonJob, watch: NodeWatch, ids: list[str], now: datetime) -> bool:
+        refusal = self._executor.refusal(job, ids, now)
+        if refusal and refusal.look_again:
+            watch.next_due = earliest(watch.next_due, now + LOOK_AGAIN)
+        return refusal is not None
+
     def _job(self, node: Node, watch: NodeWatch, change: HoldChange) -> CordonJob:
         before = node.hold or watch.lifted
         return CordonJob(
             request=Cordon(reason=change.reason),
             context=self._context,
+            node_name=node.name or "",
             node=node,
             change=change,
             is_return=bool(before and set(before.findings).intersection(change.hold.findings)),

@@ -21,6 +21,13 @@ def kubelet_text(message: str | None) -> str | None:
     return intern(clip(printable(message.strip()), 600)) if message else None
 
 
+def image_of(pod: PodObject, container: ContainerStatus | None) -> str:
+    """From the spec: the status may have only a digest."""
+    containers = (*pod.spec.containers, *pod.spec.init_containers)
+    image = next((c.image for c in containers if not container or c.name == container.name), "")
+    return intern(clip(printable(image), 300))
+
+
 def pod_ending(pod: PodObject) -> tuple[str | None, str | None]:
     """The reason and message with which something other than its own code ended the pod."""
     status = pod.status
@@ -49,6 +56,7 @@ def exits_of(
         pod=pod.metadata.name,
         node=pod.spec.node_name,
         limits=limits,
+        image=image_of(pod, subject),
         at=_last_known_time(pod),
     )
     # Containers stop when an update or the lease's end deletes their pod. That is no failure.
@@ -104,6 +112,7 @@ def _from_termination(pod: PodObject, blank: Exit, container: ContainerStatus, e
         blank,
         id=_exit_id(pod, container.name, end.container_id, started_at, finished_at),
         container=container.name,
+        image=image_of(pod, container),
         init=any(container is other for other in pod.status.init_container_statuses),
         exit_code=end.exit_code,
         reason=end.reason and intern(end.reason),

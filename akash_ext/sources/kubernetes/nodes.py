@@ -55,7 +55,13 @@ class _Info(Shape):
     boot_id: str = field(default="", name="bootID")
 
 
+class _Address(Shape):
+    type: str = ""
+    address: str = ""
+
+
 class _Status(Shape):
+    addresses: list[_Address] = []
     capacity: dict[str, Quantity] | None = None
     allocatable: dict[str, Quantity] | None = None
     conditions: list[Condition] = []
@@ -72,9 +78,11 @@ def decode_node(data: bytes | Raw) -> Node:
     node = decode_shape(data, _NodeObject, "node")
     status = node.status
     ready = next((c for c in status.conditions if c.type == "Ready"), Condition())
+    addresses = {each.type: each.address for each in reversed(status.addresses)}
     return Node(
         name=node.metadata.name,
         uid=node.metadata.uid,
+        address=addresses.get("InternalIP") or addresses.get("ExternalIP"),
         ready=ready.status == "True",
         ready_since=real_time(ready.last_transition_time),
         boot_id=status.node_info.boot_id or None,

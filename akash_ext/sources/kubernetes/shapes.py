@@ -40,6 +40,7 @@ class Requirements(Shape):
 
 class Container(Shape):
     name: str = ""
+    image: str = ""
     resources: Requirements = field(default_factory=Requirements)
     restart_policy: str | None = None
 

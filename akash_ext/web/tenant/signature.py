@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import bech32
 import msgspec
-from coincurve import PublicKey
+from btclib_secp256k1.recovery import recover
 
 from akash_ext.errors import ConfigError
 
@@ -44,10 +44,10 @@ def is_signed_by(address: str, message: bytes, signature: bytes) -> bool:
     # Anyone can turn a signature into its high-S twin, so Cosmos accepts only the low one.
     if len(signature) != 64 or int.from_bytes(signature[32:]) > _CURVE_ORDER // 2:
         return False
-    for recovery_id in (b"\0", b"\1"):
+    for recovery_id in (0, 1):
         with suppress(ValueError):
-            key = PublicKey.from_signature_and_message(signature + recovery_id, message)
-            if _ripemd160(hashlib.sha256(key.format()).digest()) == _key_hash(address):
+            key = recover(hashlib.sha256(message).digest(), signature, recovery_id)
+            if _ripemd160(hashlib.sha256(key).digest()) == _key_hash(address):
                 return True
     return False
 

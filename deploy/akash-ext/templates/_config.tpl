@@ -38,6 +38,17 @@
 {{- if (($config.plugins).notify).urls -}}
   {{- fail "config.plugins.notify.urls would put tokens in a ConfigMap; use notify.secretName" -}}
 {{- end -}}
+{{- range $name, $text := .Values.pluginFiles -}}
+  {{- if or (eq $name "config.toml") (not (regexMatch "^[A-Za-z0-9_][A-Za-z0-9_.-]*$" $name)) -}}
+    {{- fail (printf "pluginFiles: %q must be a plain file name, such as my_plugin.py" $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $name, $table := $config.plugins -}}
+  {{- $file := ($table).file | default "" | toString | splitList ":" | first -}}
+  {{- if and (regexMatch "^[^/]+[.]py$" $file) (ne (toString $table.enabled) "false") (not (hasKey ($.Values.pluginFiles | default dict) $file)) -}}
+    {{- fail (printf "config.plugins.%s.file names %s, which is not in pluginFiles" $name $file) -}}
+  {{- end -}}
+{{- end -}}
 {{- if and $tenant.enabled (not $tls) (not $config.http.tenant_proxy_ends_tls) -}}
   {{- fail "tenant.enabled needs tenant.tlsSecretName, or config.http.tenant_proxy_ends_tls" -}}
 {{- end -}}
@@ -64,5 +75,5 @@
 
 {{/* Named by its content, so that a change rolls the pods. */}}
 {{- define "akash-ext.configSuffix" -}}
--config-{{ include "akash-ext.config" . | sha256sum | trunc 10 }}
+-config-{{ print (include "akash-ext.config" .) (.Values.pluginFiles | default dict | toJson) | sha256sum | trunc 10 }}
 {{- end }}

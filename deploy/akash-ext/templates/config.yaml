@@ -5,3 +5,6 @@ metadata: {{- include "akash-ext.metadata" (list . (include "akash-ext.configSuf
 immutable: true
 data:
   config.toml: | {{- include "akash-ext.config" . | nindent 4 }}
+  {{- range $name, $text := .Values.pluginFiles }}
+  {{ quote $name }}: {{ toJson $text }}
+  {{- end }}

@@ -42,6 +42,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: urls}
             {{- end }}
+          envFrom: {{- toYaml (.Values.controller.envFrom | default list) | nindent 12 }}
           ports:
             - {name: operator, containerPort: 8470}
             {{- if .Values.tenant.enabled }}

@@ -2,24 +2,28 @@
 
 import subprocess
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any
-
-from msgspec import Meta, Struct
+from typing import Any
 
 from akash_ext import Action, Finding, Node, Outcome, PluginAction, Seconds, hookimpl
 
 __all__ = ["PowerCycle"]
 
 
-class PowerCycle(Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True)
+class PowerCycle:
     """The fields are the keys of `[plugins.power-cycle]`."""
 
-    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    command: tuple[str, ...]
     """The program and its arguments, in which `{node}` stands for the node's name."""
     xids: tuple[int, ...] = (79,)
     wait_seconds: Seconds = 300
     """Time for a person to look at the node first."""
+
+    def __post_init__(self) -> None:
+        if not self.command:
+            raise ValueError("command is empty")
 
     @hookimpl
     def gpu_health(self, node: Node) -> Iterator[Finding]:

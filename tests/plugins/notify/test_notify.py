@@ -13,7 +13,7 @@ import responses
 from akash_ext import Change, ConfigError, Diagnosis, Finding, Host, Unavailable, hookimpl
 from akash_ext.config_reader import config_from
 from akash_ext.hooks import notify as notifier
-from akash_ext.hooks.loader import Plugin
+from akash_ext.hooks.plugin import Plugin
 from akash_ext.testing import START
 from akash_ext_notify import Notify, destination
 from tests.rig import Product, eventually, free_port
@@ -287,7 +287,7 @@ def test_a_bad_url_is_refused_by_its_place_in_the_list(url, webhook, caplog):
 
 def test_without_apprise_it_says_what_to_install(monkeypatch, webhook):
     monkeypatch.setitem(sys.modules, "apprise", None)
-    with pytest.raises(ConfigError, match=re.escape("pip install 'akash-ext[notify]'")):
+    with pytest.raises(ConfigError, match=re.escape(f"{sys.executable} -m pip install apprise")):
         Host(config_from({"plugins": {"notify": {"urls": [webhook.url]}}}, "config.toml"))
 
 

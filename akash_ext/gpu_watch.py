@@ -1,7 +1,9 @@
-"""For `wait-gpus`: following just enough of the cluster to tell which nodes lack their GPUs."""
+"""For `wait_gpus`: following just enough of the cluster to tell which nodes lack their GPUs."""
 
 import dataclasses
 import threading
+import time
+from collections.abc import Callable
 from typing import Self
 
 from msgspec.structs import replace
@@ -9,8 +11,9 @@ from msgspec.structs import replace
 from akash_ext.clock import system_time
 from akash_ext.config import Config
 from akash_ext.errors import Unavailable, Waiting
-from akash_ext.findings import HOST
-from akash_ext.hooks.loader import Plugin, load_plugins
+from akash_ext.findings import HOST, Finding
+from akash_ext.hooks.loader import load_plugins, without_wrappers_plugins
+from akash_ext.hooks.plugin import Plugin
 from akash_ext.kube.api import is_forbidden
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps, Damaged, NewerFormat
@@ -26,6 +29,7 @@ from akash_ext.sources.state import ControlReader, StoreReader
 from akash_ext.sources.world import World
 from akash_ext.threads import spawn_worker
 
+_BETWEEN_LOOKS = 0.1
 _OPTIONAL = {"pods": "pods", "state": "remembered counts", "agents": "the agents' reports"}
 
 
@@ -42,8 +46,9 @@ class _SystemPodReader(PodReader):
 class GpuWatch:
     """It never writes. It needs the nodes, and goes without whatever else it is forbidden."""
 
-    def __init__(self, config: Config, *, nodes_and_pods_only: bool) -> None:
-        self._config = config
+    def __init__(self, config: Config, *, holding: bool) -> None:
+        """`holding`: as the inventory operator's init container, which reads nodes and pods."""
+        self._config, self._holding = config, holding
         self._plugins = _inventory_plugins(config)
         self._kube = kube = Kube(config.kubernetes, read_only=True)
         self._world = world = World(config, system_time, SOURCES)
@@ -52,7 +57,7 @@ class GpuWatch:
             NodeReader(kube, config, world),
             _SystemPodReader(kube, config, world),
         ]
-        if not nodes_and_pods_only:
+        if not holding:
             self._readers += [
                 AgentReader(kube, config, world),
                 ControlReader(kube, config, world),
@@ -70,17 +75,53 @@ class GpuWatch:
         self._stop.set()
         self._kube.close()
 
+    def wait(
+        self,
+        timeout: float,
+        stop: threading.Event,
+        show: Callable[[list[str]], None] = lambda lines: None,
+        note: Callable[[str], None] = lambda text: None,
+    ) -> Report | None:
+        """The last report, once no node lacks GPUs or the time is up; `None` if stopped.
+
+        `show` gets what is being waited for, and `note` what is passed over, on every look.
+        """
+        # Even the shortest wait needs a first answer, but the operator is never held for one.
+        first_answer = 0 if self._holding and timeout else self._config.kubernetes.timeout_seconds
+        began = time.monotonic()
+        while not stop.is_set():
+            waited, answered = time.monotonic() - began, self._answered
+            try:
+                report = self._judge()
+            except Unavailable as error:
+                if waited >= (timeout if answered else max(timeout, first_answer)):
+                    raise Unavailable(f"cannot tell whether the GPUs are there: {error}") from None
+                show([f"waiting for Kubernetes: {error}"] if answered else [])
+            else:
+                for name in self._forbidden:
+                    note(f"going without {name}, which this account may not read")
+                for finding in _with_role(report, "note"):
+                    note(finding.message)
+                if not (lacking := self.lacking(report)) or waited >= timeout:
+                    return report
+                show([f"waiting: {finding.message}" for finding in lacking])
+            stop.wait(_BETWEEN_LOOKS)
+        return None
+
+    def lacking(self, report: Report) -> list[Finding]:
+        return _with_role(report, "hold") if self._holding else _with_role(report, "hold", "wait")
+
     @property
-    def forbidden(self) -> list[str]:
+    def _forbidden(self) -> list[str]:
         problems = self._world.problems
         return [said for name, said in _OPTIONAL.items() if is_forbidden(problems.get(name))]
 
     @property
-    def answered(self) -> bool:
+    def _answered(self) -> bool:
         """Whether any request has failed, or all have had their first answer."""
         return not isinstance(self._problem(), Waiting)
 
-    def judge(self) -> Report:
+    def _judge(self) -> Report:
         """Raises `Unavailable` unless the answer rests on current facts."""
         if problem := self._problem():
             raise Unavailable(str(problem))
@@ -105,8 +146,14 @@ class GpuWatch:
         return min(problems, key=lambda each: isinstance(each, Waiting), default=None)
 
 
+def _with_role(report: Report, *roles: str) -> list[Finding]:
+    """By this detail a finding asks us to `wait`, to `hold` the operator too, or for a `note`."""
+    return [finding for finding in report.findings if finding.details.get("wait_gpus") in roles]
+
+
 def _inventory_plugins(config: Config) -> list[Plugin]:
     """The built-in ones that judge the inventory, even if turned off. No stranger is run."""
+    config, _ = without_wrappers_plugins(config)
     tables = {name: {**table, "enabled": False} for name, table in config.plugins.items()}
     built_in = [each for each in load_plugins(replace(config, plugins=tables), {}) if each.built_in]
     judging = [plugin for plugin in built_in if "inventory_gate" in plugin.hooks]

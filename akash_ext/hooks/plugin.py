@@ -1,0 +1,131 @@
+"""One plugin as the host sees it: its hooks, and the actions and sources that it declares."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+import pluggy
+from msgspec.structs import replace
+
+from akash_ext import hookspecs
+from akash_ext.errors import Unavailable
+from akash_ext.findings import Action, Poll
+from akash_ext.hooks.failures import describe_failure
+
+D = TypeVar("D", Action, Poll)
+_SHORTEST_POLL = timedelta(seconds=0.05)
+
+
+@dataclass
+class Plugin:
+    """It has a pluggy manager of its own, so that results and errors have a name."""
+
+    name: str
+    version: str | None = None
+    built_in: bool = False
+    enabled: bool = True
+    error: str | None = None
+    """Why it could not be loaded."""
+    implementation: object = None
+    hooks: tuple[str, ...] = ()
+    actions: Mapping[str, Action] = field(default_factory=dict)
+    polls: Mapping[str, Poll] = field(default_factory=dict)
+    """By the name of their source, `plugin/name`."""
+    secrets: list[str] = field(default_factory=list, repr=False)
+    """The values of its settings that came from the environment."""
+    _manager: pluggy.PluginManager = field(
+        default_factory=lambda: pluggy.PluginManager(hookspecs.PROJECT), repr=False
+    )
+
+    def implements(self, hook: str) -> bool:
+        return self.enabled and self.error is None and hook in self.hooks
+
+    def takes(self, hook: str, parameter: str) -> bool:
+        return any(parameter in each.argnames for each in self._implementations(hook))
+
+    def register(self, implementation: object) -> None:
+        """Raises if a hook is misspelt or could never be heard, or there is no hook at all."""
+        self._manager.add_hookspecs(hookspecs)
+        self._manager.register(implementation, name=self.name)
+        self._manager.check_pending()
+        hooks = tuple(hook for hook in hookspecs.HOOKS if self._implementations(hook))
+        if not hooks:
+            raise TypeError("it has no hook; is @hookimpl missing?")
+        for hook in hooks:
+            _check_form(hook, self._implementations(hook))
+        actions = self._declared("declare_actions", Action, "run")
+        polls = self._declared("declare_sources", Poll, "read")
+        self.actions = {a.name: replace(a, run=partial(self._run, a.run)) for a in actions}
+        self.polls = {f"{self.name}/{poll.name}": _checked(poll) for poll in polls}
+        self.implementation, self.hooks = implementation, hooks
+
+    def call(self, hook: str, **arguments: object) -> list[Any]:
+        """What each of its implementations of the hook gave, unless that was `None`."""
+        replies = map(awaited, getattr(self._manager.hook, hook)(**arguments))
+        return [reply for reply in replies if reply is not None]
+
+    def ask_reason(self, hook: str, **arguments: object) -> str | None:
+        """For the hooks that give a reason not to do something."""
+        for reply in self.call(hook, **arguments):
+            if not isinstance(reply, str):
+                raise TypeError(f"it returned a {type(reply).__name__}, not a reason")
+            if reply:
+                return reply
+        return None
+
+    def describe(self, error: BaseException) -> str:
+        """What its code raised, fit to be logged, stored and sent."""
+        return describe_failure(error, self.secrets)
+
+    def _implementations(self, hook: str) -> list[pluggy.HookImpl]:
+        caller: pluggy.HookCaller = getattr(self._manager.hook, hook)
+        return caller.get_hookimpls()
+
+    def _declared(self, hook: str, kind: type[D], work: str) -> Iterable[D]:
+        declared: dict[str, D] = {}
+        for each in (each for reply in self.call(hook) for each in reply):
+            if not isinstance(each, kind) or not callable(getattr(each, work)):
+                raise TypeError(f"{hook} gave a {type(each).__name__}; it takes {kind.__name__}s")
+            if kind is Poll and each.name in declared:
+                raise ValueError(f"{hook} gave two polls named {each.name!r}")
+            declared[each.name] = each
+        return declared.values()
+
+    def _run(self, action: Callable[[Mapping[str, Any]], Any], arguments: Mapping[str, Any]) -> Any:
+        try:
+            return awaited(action(arguments))
+        except BaseException as error:
+            raise Unavailable(self.describe(error)) from None
+
+
+def awaited(reply: Any) -> Any:
+    """What may do I/O may be `async`. It is on a thread of its own, and gets its own event loop."""
+    if not inspect.iscoroutine(reply):
+        return reply
+    import asyncio
+
+    return asyncio.run(reply)
+
+
+def _check_form(hook: str, implementations: list[pluggy.HookImpl]) -> None:
+    plain = [each.function for each in implementations if not (each.wrapper or each.hookwrapper)]
+    if not plain:
+        raise TypeError(f"{hook} has wrapper=True, but a plugin cannot wrap another's hook")
+    for function in plain:
+        yields_async = inspect.isasyncgenfunction(function)
+        if hook == "notify" and (yields_async or inspect.isgeneratorfunction(function)):
+            raise TypeError("notify has a yield, so its body would never run")
+        if hook != "notify" and (yields_async or inspect.iscoroutinefunction(function)):
+            raise TypeError(f"{hook} is async; do I/O in a Poll, an Action or notify")
+
+
+def _checked(poll: Poll) -> Poll:
+    if not re.fullmatch(r"[\w.-]+", poll.name):
+        raise ValueError(f"the poll {poll.name!r} needs a name of letters, digits, '-' and '_'")
+    if not poll.period >= _SHORTEST_POLL:
+        raise ValueError(f"the poll {poll.name} is to be read more often than every 0.05 s")
+    return poll

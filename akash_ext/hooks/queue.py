@@ -1,0 +1,71 @@
+"""What one plugin has yet to judge, what it is working on, and how its calls have gone."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from akash_ext.facts import Source
+from akash_ext.findings import Metric
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hooks.results import Answer
+from akash_ext.hooks.timed_calls import TimedCalls
+from akash_ext.incidents.tracker import Origin
+from akash_ext.log import log
+
+
+@dataclass
+class Batch:
+    """Calls to one hook that are under way."""
+
+    hook: str
+    arguments: dict[Origin, dict[str, Any]]
+    unknown: frozenset[Source]
+    """The sources that were unknown when the arguments were put together."""
+    calls: TimedCalls[Answer]
+
+
+@dataclass(eq=False)
+class PluginQueue:
+    plugin: Plugin
+    due: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By hook, the subjects that have changed since it was last called for them."""
+    batch: Batch | None = None
+    slow: set[str] = field(default_factory=set)
+    """Hooks whose last batch outlasted the loop's patience, which is not spent on them again."""
+    hung: str | None = None
+    _failures: dict[Origin, str] = field(default_factory=dict)
+    _metrics: dict[Origin, list[Metric]] = field(default_factory=dict)
+
+    @property
+    def failure(self) -> str | None:
+        """Safe to read from any thread."""
+        return self.plugin.error or self.hung or next(iter(list(self._failures.values())), None)
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """None from a call that fails or hangs: a figure that has stopped would look steady."""
+        return (
+            [] if self.hung else [each for given in list(self._metrics.values()) for each in given]
+        )
+
+    def is_up_to_date(self, hooks: list[str]) -> bool:
+        busy = self.batch is not None and self.batch.hook in hooks
+        return not busy and not self.failure and not any(self.due[hook] for hook in hooks)
+
+    def succeed(self, answer: Answer) -> None:
+        self._failures.pop(answer.origin, None)
+        if answer.metrics:
+            self._metrics[answer.origin] = answer.metrics
+        else:
+            self._metrics.pop(answer.origin, None)
+
+    def fail(self, origin: Origin, cause: str) -> None:
+        # One bug can fail a call for each of thousands of leases.
+        if origin not in self._failures and cause != self.hung and len(self._failures) < 3:
+            self.log_failure(origin.hook, cause, origin.subject)
+        self._failures[origin] = cause
+        self._metrics.pop(origin, None)
+
+    def log_failure(self, hook: str, cause: str, subject: str = "") -> None:
+        about = {"subject": subject} if subject else {}
+        log().error("plugin failed", plugin=self.plugin.name, hook=hook, error=cause, **about)

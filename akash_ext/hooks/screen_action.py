@@ -1,0 +1,114 @@
+"""Asking the plugins whether an action should wait. In doubt, a disruptive one does."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from akash_ext.facts import Cluster
+from akash_ext.findings import Cordon, Finding, Request
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.hooks.timed_calls import PATIENCE_SECONDS, TimedCalls
+from akash_ext.hookspecs import hooks_about
+from akash_ext.incidents.tracker import Tracker
+from akash_ext.log import log
+from akash_ext.sources.world import World
+from akash_ext.text import clip, printable
+
+_CALLS_AT_ONCE = 32
+# Whoever asked comes back for a slow answer sooner than this.
+_UNCOLLECTED = timedelta(seconds=5)
+# An action that went ahead is not asked about again, so nothing else would end the failure.
+_FAILURE_SHOWN = timedelta(minutes=5)
+
+
+@dataclass
+class _Question:
+    call: TimedCalls[str | None]
+    stale_at: datetime
+
+    @property
+    def is_over(self) -> bool:
+        return self.call.done.is_set() or self.call.hung
+
+
+class ActionScreen:
+    def __init__(
+        self, plugins: Iterable[Plugin], world: World, tracker: Tracker, timeout: float
+    ) -> None:
+        self._plugins = [plugin for plugin in plugins if plugin.implements("screen_action")]
+        self._world = world
+        self._tracker = tracker
+        self._timeout = timeout
+        self._questions: dict[str, dict[bytes, _Question]] = {p.name: {} for p in self._plugins}
+        self._failures: dict[str, tuple[str, datetime]] = {}
+        self.begin_turn(world.clock(), wait=True)
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """By plugin. Safe to read from any thread."""
+        return {plugin: cause for plugin, (cause, _) in list(self._failures.items())}
+
+    def begin_turn(self, now: datetime, *, wait: bool) -> None:
+        """An answer holds for one turn. Without `wait`, a slow one is left to come aside."""
+        self._now, self._wait = now, wait
+        self._cluster: Cluster | None = None
+        self._failures = {name: each for name, each in self._failures.items() if each[1] > now}
+        self._questions = {
+            name: {k: q for k, q in asked.items() if q.stale_at > now or not q.call.done.is_set()}
+            for name, asked in self._questions.items()
+        }
+
+    def reason(self, request: Request, findings: Sequence[str], disruptive: bool) -> str | None:
+        """Why it must wait; empty while an answer is awaited. One finding let through is enough."""
+        reasons: list[str | None] = []
+        known = self._tracker.incidents if self._plugins else {}
+        for finding in (known[id].finding for id in findings if id in known):
+            # One cordon serves all that ask for it, and each is asked about in its own words.
+            own = (each for each in finding.requests if isinstance(each, Cordon))
+            asked = next(own, request) if isinstance(request, Cordon) else request
+            questions = [(plugin, self._ask(plugin, asked, finding)) for plugin in self._plugins]
+            if not all(each and each.is_over for _, each in questions):
+                reasons.append("")
+                continue
+            said = [self._answer(plugin, each, disruptive) for plugin, each in questions if each]
+            if not any(said):
+                return None
+            reasons += said
+        return next(filter(None, reasons), "") if reasons else None
+
+    def _ask(self, plugin: Plugin, request: Request, finding: Finding) -> _Question | None:
+        """A plugin that hangs on one question is given no other."""
+        questions, key = self._questions[plugin.name], msgspec.json.encode([finding.id, request])
+        running = [each for each in questions.values() if not each.call.done.is_set()]
+        if hung := next((each for each in running if each.call.hung), None):
+            return hung
+        if key not in questions and len(running) < _CALLS_AT_ONCE:
+            questions[key] = self._start(plugin, request, finding, is_slow=bool(running))
+        return questions.get(key)
+
+    def _answer(self, plugin: Plugin, question: _Question, disruptive: bool) -> str | None:
+        question.stale_at = self._now
+        if not isinstance(reply := question.call.reply(), BaseException):
+            return f"{plugin.name}: {clip(printable(reply), 500)}" if reply else None
+        if (cause := plugin.describe(reply)) != self.failures.get(plugin.name):
+            log().error("plugin failed", plugin=plugin.name, hook="screen_action", error=cause)
+        self._failures[plugin.name] = cause, self._now + _FAILURE_SHOWN
+        return f"the screen of the plugin {plugin.name} has failed" if disruptive else None
+
+    def _start(
+        self, plugin: Plugin, request: Request, finding: Finding, *, is_slow: bool
+    ) -> _Question:
+        if self._cluster is None:
+            findings = self._tracker.open_findings(*hooks_about("node", "cluster"))
+            self._cluster = replace(self._world.cluster, findings=findings)
+        facts = {"request": request, "finding": finding, "cluster": self._cluster, "now": self._now}
+        ask = partial(plugin.ask_reason, "screen_action", **facts)
+        call = TimedCalls(plugin.name, [ask], self._timeout)
+        patience = 0 if is_slow else time.monotonic() + PATIENCE_SECONDS
+        call.wait(float("inf") if self._wait else patience)
+        return _Question(call, self._now + timedelta(seconds=self._timeout) + _UNCOLLECTED)

@@ -1,0 +1,62 @@
+"""Building a plugin from its table, in which `{ env = "NAME" }` stands for a secret."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct, inspect
+
+from akash_ext.config import Config
+from akash_ext.config_reader import convert_table
+from akash_ext.errors import ConfigError
+from akash_ext.hooks.plugin import Plugin
+from akash_ext.text import hide
+
+
+class _NoSettings(Struct):
+    pass
+
+
+def configured(config: Config, plugin: Plugin, target: object, ours: list[str]) -> object:
+    """`target` is a module, an object or a class. `ours` are the keys that the host has read."""
+    is_class = isinstance(target, type)
+    has_settings = is_class and (issubclass(target, Struct) or dataclasses.is_dataclass(target))  # type: ignore[arg-type]
+    shape: Any = target if has_settings else _NoSettings
+    at = f"plugins.{plugin.name}"
+    table = {k: v for k, v in config.plugins.get(plugin.name, {}).items() if k not in ours}
+    table = _filled(table, inspect.type_info(shape), f"{config.origin}: {at}", plugin.secrets)
+    try:
+        built = convert_table(table, shape, config.origin, at, also=ours)
+    except ConfigError as error:
+        raise ConfigError(hide(str(error), plugin.secrets)) from None
+    return built if has_settings else target() if isinstance(target, type) else target
+
+
+def _filled(value: Any, shape: inspect.Type, at: str, secrets: list[str]) -> Any:
+    """Only where text is expected, since a table of labels may well have the key `env`."""
+    if isinstance(shape, inspect.Metadata):
+        return _filled(value, shape.type, at, secrets)
+    if isinstance(shape, inspect.UnionType):
+        options = [each for each in shape.types if not isinstance(each, inspect.NoneType)]
+        return _filled(value, options[0], at, secrets) if len(options) == 1 else value
+    if isinstance(value, list | tuple) and isinstance(shape, inspect.CollectionType):
+        return [_filled(item, shape.item_type, at, secrets) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    if isinstance(shape, inspect.StrType) and value.keys() == {"env"}:
+        if (secret := os.environ.get(variable := str(value["env"]))) is None:
+            raise ConfigError(f"{at}: the environment variable {variable} is not set")
+        # A Secret that was made from a file ends in a line break.
+        secrets.append(secret := secret.strip())
+        return secret
+    if isinstance(shape, inspect.StructType | inspect.DataclassType):
+        shapes = {field.encode_name: field.type for field in shape.fields}
+    else:
+        shapes = (
+            dict.fromkeys(value, shape.value_type) if isinstance(shape, inspect.DictType) else {}
+        )
+    return {
+        key: _filled(item, shapes[key], f"{at}.{key}", secrets) if key in shapes else item
+        for key, item in value.items()
+    }

@@ -1,0 +1,4 @@
+# Values for the chart that allow every built-in action, so that all five faults are mended.
+config:
+  actions:
+    allow: [publish-event, refresh-inventory, delete-dead-pods, restart-inventory, cordon]
