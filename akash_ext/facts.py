@@ -99,7 +99,7 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     message: str | None = None
     """What the kubelet said about the pod. Never the container's termination message."""
     signs: tuple[str, ...] = ()
-    """Names of known phrases in the container runtime's message, listed in docs/hooks.md."""
+    """Names of known phrases in the container runtime's message, listed in hooks.md."""
     started_at: datetime | None = None
     finished_at: datetime | None = None
     restarted_at: datetime | None = None
@@ -320,6 +320,7 @@ class Node(Struct, frozen=True, kw_only=True):
     cleared_at: datetime | None = None
     """When `akash-ext clear-fault` was last run for it."""
     agent: AgentReport | None = None
+    """`None` if no agent has reported from it."""
     used: Resources = NOTHING
     """Requests of the pods that have not ended."""
     lease_pods: tuple[Pod, ...] = ()
@@ -347,6 +348,7 @@ class Node(Struct, frozen=True, kw_only=True):
 
     @property
     def takes_pods(self) -> bool:
+        """Ready, and neither cordoned nor tainted."""
         return self.ready and not self.unschedulable and not self.taints
 
     def suits(self, pod: Pod) -> bool:
@@ -591,10 +593,12 @@ class Cluster(Struct, frozen=True, kw_only=True):
     pending_pods: tuple[Pod, ...] = ()
     """Tenants' pods that the scheduler has tried and failed to place."""
     status: ProviderStatus | None = None
+    """The provider's `/status`."""
     status_read_at: datetime | None = None
     """`/status` is read seldom, so it may predate a recent order or action."""
     inventory: Inventory | None = None
     inventory_operator: Pod | None = None
+    """Its present pod."""
     provider_namespace: str = "akash-services"
     inventory_name: str = "operator-inventory"
     """Of the operator's Deployment. Both names are as configured, for use in advice."""
@@ -612,8 +616,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
     actions: tuple[ActionRecord, ...] = ()
     """Recent actions other than Events, oldest first."""
     findings: tuple[Finding, ...] = ()
-    """The open findings of earlier hooks; for `screen_bid`, of all but `pod_status`."""
+    """The open findings of earlier hooks; for the two screens, of all but `pod_status`."""
     sources: Mapping[str, Source] = {}
+    """By name, the plugins' polls included."""
     one_pass: bool = False
     """True in `check`, where no action and no later call follows."""
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import tomllib
+from base64 import b64decode
 from pathlib import Path
 
 import yaml
@@ -91,6 +92,11 @@ class Release:
         kubeconfig = plane.kubeconfig(token=plane.token_for(NAMESPACE, pod["serviceAccountName"]))
         product = self._rig.product(config, kubeconfig=kubeconfig, **options)
         product.configure(changes or {})
+        for file in data.keys() - {"config.toml"}:
+            (product.folder / file).write_text(data[file])
+        for source in pod["containers"][0].get("envFrom", ()):
+            secret = self._rig.api.get("secrets", source["secretRef"]["name"], NAMESPACE)
+            product.env |= {key: b64decode(value).decode() for key, value in secret["data"].items()}
         product.arguments = pod["containers"][0]["command"][1:]
         return product
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 import requests
 
-from akash_ext import Finding, Host, hookimpl, load_config
+from akash_ext import ConfigError, Finding, Host, Unavailable, hookimpl, load_config
 from tests.rig import eventually
 from tests.rig.processes import spawn
 from tests.rig.product import EXECUTABLE, Product
@@ -103,7 +103,7 @@ def test_a_host_leaves_signals_logging_and_stdout_alone(clusterless):
 
 
 def test_the_guides_scripts_work(rig, tmp_path):
-    assert write_files_of("docs/embedding.md", tmp_path) == ["report.py", "watch.py"]
+    assert write_files_of("docs/embedding.md", tmp_path) == ["report.py", "watch.py", "wait.py"]
     said = run(sys.executable, tmp_path / "report.py", SAMPLES / "status.json", status=1)
     assert said == "critical count-impossible node2\n"
 
@@ -114,6 +114,46 @@ def test_the_guides_scripts_work(rig, tmp_path):
         with spawn([sys.executable, tmp_path / "watch.py"], **options) as script:
             eventually(lambda: "opened service-exited" in (tmp_path / "said").read_text())
     assert script.returncode == 0
+
+    waiting = (sys.executable, tmp_path / "wait.py")
+    run(*waiting, "0", env=rig.product().env, status=1)
+    rig.kubelet.machines["node1"].gpus = 8
+    rig.kubelet.register_plugin("node1")
+    run(*waiting, "60", env=rig.product().env)
+
+
+def test_a_script_configures_from_code_and_reads_the_open_findings(rig):
+    rig.add_node("node1")
+    tables = {"kubernetes": {"kubeconfig": str(rig.control_plane.kubeconfig())}}
+    host = Host(load_config(tables | {"http": {"operator_listen": ""}}), {"greeter": Greeter("hi")})
+    with pytest.raises(RuntimeError, match="not running"):
+        host.findings()
+    with host:
+        eventually(lambda: [(f.code, f.node) for f in host.findings()], equals=[("hi", "node1")])
+
+
+def test_without_a_cluster_a_script_gets_no_good_news():
+    host = Host(load_config({"http": {"operator_listen": ""}}))
+    with pytest.raises(Unavailable, match="no kubeconfig"):
+        host.wait_gpus(timeout=0)
+    with host, pytest.raises(Unavailable, match="no kubeconfig"):
+        host.findings()
+    with pytest.raises(ConfigError, match=r"the given configuration: unknown key 'http\.lisen'"):
+        load_config({"http": {"lisen": ""}})
+
+
+def test_the_commands_go_without_a_plugin_that_only_the_wrapper_has(rig):
+    rig.add_node("node1")
+    rig.start_provider()
+    dseq = str(rig.add_lease().dseq)
+    tables = {"plugins": {"gpu-heat": {"limit": 3}}, "actions": {"allow": ["gpu-heat/cool"]}}
+    product = rig.product(tables)
+    done = [product.command(*each) for each in (["check"], ["lease", dseq], ["wait-gpus"], ["run"])]
+    assert [each.returncode for each in done] == [0, 0, 0, 2]
+    assert "going without the plugin gpu-heat" in done[0].stderr
+
+    misspelt = rig.command("check", config={"plugins": {"gpu_helth": {"enabled": False}}})
+    assert (misspelt.returncode, "'gpu-health'" in misspelt.stderr) == (2, True)
 
 
 class Greeter:

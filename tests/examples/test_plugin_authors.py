@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 from tests.rig import consistently, eventually
@@ -34,6 +35,7 @@ def test_the_example_is_off_until_its_table_enables_it(fresh, tmp_path):
         "error": None,
         "hooks": ["gpu_health"],
         "settings": {"command": "(hidden)", "xids": [79], "wait_seconds": 300},
+        "sources": [],
         "actions": [{"name": "power-cycle/run", "allowed": True}],
     }
 
@@ -59,10 +61,17 @@ def test_the_examples_action_runs_behind_the_guard(fresh, rig, tmp_path, monkeyp
     eventually((tmp_path / "node1").exists)
 
 
-def test_the_guide_can_be_followed(fresh, build, tmp_path):
-    assert len(write_files_of("docs/writing-plugins.md", tmp_path)) == 4
+def test_the_guide_and_the_examples_import_only_akash_ext_and_the_standard_library(tmp_path):
+    write_files_of("docs/writing-plugins.md", tmp_path)
+    files = (*tmp_path.glob("*.py"), *EXAMPLES.glob("*.py"), *POWER_CYCLE.glob("akash*/*.py"))
+    imported = {n for f in files for n in re.findall(r"(?m)^(?:from|import) (\S+)", f.read_text())}
+    others = {name for name in imported if name.split(".")[0] not in sys.stdlib_module_names}
+    assert others == {"akash_ext", "akash_ext.testing", "disk_watch"}
+
+
+def test_the_guide_can_be_followed(fresh, tmp_path):
+    assert len(write_files_of("docs/writing-plugins.md", tmp_path)) == 5
     assert "1 passed" in run(*PYTEST, cwd=tmp_path)
-    fresh.pip("install", build(tmp_path))
 
     config = ("--config", tmp_path / "config.toml")
     assert described(fresh, "disk-watch", *config)["settings"] == {"confirm_seconds": 300}

@@ -1,13 +1,15 @@
 """The documents that tests keep true."""
 
+import inspect
 import re
 
 import msgspec
 import pytest
 import tomli
 
-from akash_ext import Config, load_config
+from akash_ext import Config, hookspecs, load_config
 
+from . import facts_reference
 from .sources import ROOT, finding_codes
 from .surface import settings
 
@@ -23,12 +25,28 @@ def test_the_root_config_lists_every_setting_at_its_default():
         switch = {"enabled": True} if name.startswith("plugins.") else {}
         assert tables[name] == msgspec.json.decode(msgspec.json.encode(shape())) | switch, name
     loaded = load_config(ROOT / "config.toml")
-    assert msgspec.structs.replace(loaded, plugins={}, origin=Config().origin) == Config()
+    assert (
+        msgspec.structs.replace(loaded, plugins={}, origin=Config().origin, folder=".") == Config()
+    )
 
 
 def test_troubleshooting_has_an_entry_for_every_finding_code_and_no_other():
     entries = re.findall(r"^### `(.+)`\n\n\S", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
     assert sorted(entries) == sorted(finding_codes())
+
+
+def test_the_reference_of_facts_is_as_the_source():
+    assert facts_reference.PAGE.read_text() == facts_reference.reference()
+
+
+def test_the_table_of_hooks_has_each_with_its_parameters():
+    rows = re.findall(r"^\| `(\w+\(.*?\))` \|.*\|.*\|$", (ROOT / "docs/hooks.md").read_text(), re.M)
+    parameters = (
+        inspect.signature(getattr(hookspecs, hook)).parameters for hook in hookspecs.HOOKS
+    )
+    assert rows == [
+        f"{h}({', '.join(p)})" for h, p in zip(hookspecs.HOOKS, parameters, strict=True)
+    ]
 
 
 def test_the_readme_lists_every_page():

@@ -25,7 +25,7 @@ PACKAGES = {
     "helm": ("kubernetes-helm=3.19.0",),
     "prometheus": ("prometheus=2.34.0",),
     "actionlint": ("actionlint=1.7.12",),
-    "python3": ("python=3.15.*=*_cp315",),
+    "python3": ("python 3.15.* *_cp315",),
     "node": NODE,
     "npm": NODE,
 }
