@@ -171,7 +171,7 @@ def test_where_the_file_is_looked_for(tmp_path, monkeypatch, file):
     monkeypatch.delenv("AKASH_EXT_CONFIG")
     assert load_config() == Config()
     (tmp_path / "config.toml").touch()
-    assert load_config() == replace(Config(), origin="config.toml")
+    assert load_config() == replace(Config(), origin="config.toml", folder=str(tmp_path))
     monkeypatch.setenv("AKASH_EXT_CONFIG", "missing.toml")
     with pytest.raises(ConfigError, match=r"missing\.toml: cannot read it: No such file"):
         load_config()

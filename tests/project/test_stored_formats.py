@@ -44,12 +44,16 @@ def records(cluster):
             yield document.content(dict), {"budgets": Spending, "control": Control}[document.role]
 
 
-def is_within(old, new):
-    if isinstance(old, dict):
-        return all(key in new and is_within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(is_within, old, new))
-    return old == new
+def is_within(stored, read):
+    """Field by field, since writing it again would leave out what is at its default."""
+    if isinstance(read, msgspec.Struct):
+        fields = {f.encode_name: getattr(read, f.name) for f in msgspec.structs.fields(read)}
+        read = fields | {read.__struct_config__.tag_field: read.__struct_config__.tag}
+    if isinstance(read, dict):
+        return all(key in read and is_within(value, read[key]) for key, value in stored.items())
+    if isinstance(read, list | tuple):
+        return len(stored) == len(read) and all(map(is_within, stored, read))
+    return stored == json.loads(msgspec.json.encode(read))
 
 
 @formats
@@ -57,7 +61,7 @@ def test_every_record_is_read_without_loss(number):
     shapes = []
     for value, shape in records(stored(number)):
         read = msgspec.json.decode(json.dumps(value), type=shape)
-        assert is_within(value, json.loads(msgspec.json.encode(read))), value
+        assert is_within(value, read), value
         shapes.append(shape)
     assert set(shapes) == {*SHAPES.values(), Hold, StoredReport, Memory, Spending, Control}
 

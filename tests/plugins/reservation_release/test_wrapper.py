@@ -2,7 +2,6 @@
 
 import base64
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -87,19 +86,17 @@ def test_it_says_so_when_it_has_no_price_script(run, server):
 
 
 @pytest.mark.parametrize("releases", ["- app_version: 0.6.4\n  chart: provider-11.1.0", "[]"])
-def test_the_guide_installs_it_without_upgrading_the_provider(tmp_path, releases):
-    guide = (WRAPPER.parents[1] / "docs/reservations.md").read_text()
-    (commands,) = re.findall(r"(?s)```sh\n(cat examples/.*?)```", guide)
-    (tmp_path / "examples").symlink_to(WRAPPER.parent)
+def test_it_is_installed_without_upgrading_the_provider(tmp_path, releases):
+    command = [WRAPPER.parents[1] / "scripts/install-bid-screen", "price_script.sh"]
     (tmp_path / "price_script.sh").write_text(OWN_SCRIPT)
     stand_in = tmp_path / "helm"
     stand_in.write_text('#!/bin/sh\n[ "$1" = list ] && echo "$RELEASES" || echo "$@"\n')
     stand_in.chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "RELEASES": releases}
-    done = subprocess.run(["bash", "-c", commands], cwd=tmp_path, env=env, capture_output=True)
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True)
 
     if releases == "[]":
         assert (done.returncode != 0, done.stdout) == (True, b"")
     else:
         script = base64.b64encode((WRAPPER.read_text() + OWN_SCRIPT).encode())
-        assert done.stdout.endswith(b" --version 11.1.0 --set bidpricescript=%s\n" % script)
+        assert done.stdout.endswith(b" --version 11.1.0 --set-string bidpricescript=%s\n" % script)
