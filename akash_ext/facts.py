@@ -112,7 +112,7 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """When it entered the history. The fields from here on are set only there."""
     diagnosis: Diagnosis | None = None
     diagnosed_by: str | None = None
-    """The plugin that gave `diagnosis`, unless that is only a fallback. No other can change it."""
+    """The plugin that gave `diagnosis`, unless that is only a fallback."""
 
     @property
     def oom(self) -> Oom:
@@ -577,6 +577,11 @@ class Source(Struct, frozen=True, kw_only=True):
     error: str | None = None
     nodes: tuple[str, ...] = ()
     """Of a poll that is read per node: those for which it is unknown."""
+
+    @property
+    def is_poll(self) -> bool:
+        """Whether it is a plugin's own."""
+        return "/" in self.name
 
     def is_unknown(self, node: str | None = None) -> bool:
         """For that node, or without one for any."""

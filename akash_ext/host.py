@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from akash_ext.clock import Clock, system_time
 from akash_ext.config import Config
 from akash_ext.findings import Finding
-from akash_ext.hooks.loader import load_plugins
+from akash_ext.hooks.loader import load_plugins, without_wrappers_plugins
 from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
@@ -89,7 +89,8 @@ class Host:
 
         if not timeout >= 0:
             raise ValueError("timeout must be 0 or more seconds")
-        with GpuWatch(self._config, holding=False) as watch:
+        config, _ = without_wrappers_plugins(self._config, [each.name for each in self._plugins])
+        with GpuWatch(config, holding=False) as watch:
             report = watch.wait(timeout, threading.Event())
         return report is not None and not watch.lacking(report)
 

@@ -76,6 +76,7 @@ class Loop:
         has_judged = self.hooks.has_judged_nodes
         self._cordons = CordonReconciler(context, self.tracker, self._executor, has_judged)
         self._recounts = Recounts(context, self._executor, self._planner.finish)
+        self._order = [plugin.name for plugin in plugins]
         self._more_findings = more_findings
         self._confirm_ours_at: datetime | None = None
 
@@ -146,9 +147,8 @@ class Loop:
         origin = answer.origin
         self.memories.keep(origin, answer.memories, now)
         if LOOP_HOOKS[origin.hook] == "lease":
-            self.world.attach_diagnoses(
-                origin.subject, origin.plugin, origin.hook, answer.explained
-            )
+            ranked = self._order[self._order.index(origin.plugin) :]
+            self.world.attach_diagnoses(origin.subject, ranked, origin.hook, answer.explained)
         update = self.tracker.report(origin, answer.findings, answer.unknown, now)
         self.hooks.follow_up(answer, update, now)
 

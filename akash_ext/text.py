@@ -35,7 +35,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
-    for secret in filter(None, secrets):
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     return text
 

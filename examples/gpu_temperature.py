@@ -39,7 +39,7 @@ class GpuTemperature:
         if not node.expected_gpus:
             return 0
         with urlopen(self.url.format(address=node.address), timeout=3) as reply:
-            found = re.findall(rb"(?m)^DCGM_FI_DEV_GPU_TEMP\{.*\} (\S+)", reply.read())
+            found = re.findall(rb"(?m)^DCGM_FI_DEV_GPU_TEMP\{.*\} ([\d.]+)", reply.read())
         if not found:
             raise ValueError("the exporter gives no temperature")
         return max(map(float, found))

@@ -61,4 +61,4 @@ def summary(report: Report) -> Iterator[str]:
 
 
 def _sees_nothing(sources: Mapping[str, Source]) -> bool:
-    return all(source.state != "ok" for source in sources.values())
+    return all(source.state != "ok" or source.is_poll for source in sources.values())

@@ -23,17 +23,27 @@ class AskedExits:
     def __init__(self) -> None:
         self._ids: dict[str, dict[str, set[str]]] = {}
         """By lease, then by plugin."""
+        self._new: dict[str, set[str]] = {}
+        """By lease, those that came without a diagnosis, and may have only a hasty one by now."""
 
     def note(self, plugin: str, lease: Lease) -> None:
         """The plugin has answered, or failed to."""
         self._ids.setdefault(lease.namespace, {})[plugin] = {exit.id for exit in lease.history}
+        new = self._new.get(lease.namespace, ())
+        self._new[lease.namespace] = {e.id for e in lease.history if e.id in new or not e.diagnosis}
 
     def forget(self, namespace: str) -> None:
         self._ids.pop(namespace, None)
+        self._new.pop(namespace, None)
 
     def without_unasked(self, lease: Lease, plugins: Collection[str]) -> Lease:
         if not plugins:
             return lease
         asked = [self._ids.get(lease.namespace, {}).get(plugin, ()) for plugin in plugins]
-        shown = (e for e in lease.history if e.diagnosis or all(e.id in ids for ids in asked))
+        new = self._new.get(lease.namespace, ())
+        shown = (
+            exit
+            for exit in lease.history
+            if (exit.diagnosis and exit.id not in new) or all(exit.id in ids for ids in asked)
+        )
         return replace(lease, history=tuple(shown))

@@ -1,6 +1,6 @@
 """Choosing plugins by the tables of `config.toml`, and loading each."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
 
@@ -10,7 +10,7 @@ from akash_ext.config import Config
 from akash_ext.errors import ConfigError
 from akash_ext.findings import BUILT_IN_ACTIONS, HOST
 from akash_ext.hooks.plugin import Plugin
-from akash_ext.hooks.plugin_file import load_file
+from akash_ext.hooks.plugin_file import load_file, names_a_file
 from akash_ext.hooks.settings import configured
 from akash_ext.hooks.timed_calls import Late, TimedCalls
 from akash_ext.hookspecs import PROJECT
@@ -33,8 +33,10 @@ def load_plugins(
     A mistake in the configuration raises `ConfigError`; a broken plugin is marked and logged.
     """
     installed = _installed() if installed_too else {}
-    for name in _tables_without_a_plugin(config, [*installed, *given]):
+    for name in _nowhere(config, config.plugins, [*installed, *given]):
         hint = suggestion(name, [*installed, *given])
+        if "file" in config.plugins[name]:
+            hint = 'file must be like "my_plugin.py" or "my_plugin.py:Class"'
         raise ConfigError(f"{config.origin}: plugins.{name}: no such plugin is installed; {hint}")
     plugins: list[Plugin] = []
     for name in dict.fromkeys((*config.plugins, *given, *sorted(installed))):
@@ -48,16 +50,20 @@ def load_plugins(
     return plugins
 
 
-def without_wrappers_plugins(config: Config) -> tuple[Config, list[str]]:
+def without_wrappers_plugins(
+    config: Config, given: Collection[str] = ()
+) -> tuple[Config, list[str]]:
     """Take out, and name, the plugins that only a wrapper script can supply. Typos stay in."""
-    installed = list(_installed())
+    installed, allow = list(_installed()), config.actions.allow
+    with_actions = (action.partition("/")[0] for action in allow if "/" in action)
     absent = [
         name
-        for name in _tables_without_a_plugin(config, installed)
-        if not get_close_matches(name.lower().replace("_", "-"), installed, cutoff=_MISSPELT)
+        for name in _nowhere(config, dict.fromkeys((*config.plugins, *with_actions)), installed)
+        if name in given
+        or not get_close_matches(name.lower().replace("_", "-"), installed, cutoff=_MISSPELT)
     ]
     tables = {name: table for name, table in config.plugins.items() if name not in absent}
-    allow = tuple(each for each in config.actions.allow if each.partition("/")[0] not in absent)
+    allow = tuple(action for action in allow if action.partition("/")[0] not in absent)
     return replace(config, plugins=tables, actions=replace(config.actions, allow=allow)), absent
 
 
@@ -68,8 +74,8 @@ def _installed() -> dict[str, list[EntryPoint]]:
     return installed
 
 
-def _tables_without_a_plugin(config: Config, known: list[str]) -> list[str]:
-    return [n for n, table in config.plugins.items() if n not in known and "file" not in table]
+def _nowhere(config: Config, names: Iterable[str], known: Collection[str]) -> list[str]:
+    return [name for name in names if name not in known and not names_a_file(config, name)]
 
 
 def _load_given(config: Config, name: str, target: object) -> Plugin:

@@ -15,6 +15,7 @@ from akash_ext import hookspecs
 from akash_ext.errors import Unavailable
 from akash_ext.findings import Action, Poll
 from akash_ext.hooks.failures import describe_failure
+from akash_ext.sources.readers import SOURCES
 
 D = TypeVar("D", Action, Poll)
 _SHORTEST_POLL = timedelta(seconds=0.05)
@@ -126,6 +127,8 @@ def _check_form(hook: str, implementations: list[pluggy.HookImpl]) -> None:
 def _checked(poll: Poll) -> Poll:
     if not re.fullmatch(r"[\w.-]+", poll.name):
         raise ValueError(f"the poll {poll.name!r} needs a name of letters, digits, '-' and '_'")
+    if poll.name in SOURCES:
+        raise ValueError(f"the poll {poll.name} has the name of one of akash-ext's own sources")
     if not poll.period >= _SHORTEST_POLL:
         raise ValueError(f"the poll {poll.name} is to be read more often than every 0.05 s")
     return poll

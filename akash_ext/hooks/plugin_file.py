@@ -1,5 +1,6 @@
 """A plugin in one file, with no packaging."""
 
+import re
 import sys
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
@@ -12,17 +13,20 @@ from akash_ext.errors import ConfigError
 from akash_ext.hookspecs import PROJECT
 from akash_ext.text import suggestion
 
+_FILE = re.compile(r"\A(.+\.py)(?::(\w+))?\Z")
 _numbers = count(1)
+
+
+def names_a_file(config: Config, name: str) -> bool:
+    """A plugin that a wrapper script supplies may have a `file` of its own, such as a log."""
+    setting = config.plugins.get(name, {}).get("file")
+    return isinstance(setting, str) and bool(_FILE.match(setting))
 
 
 def load_file(config: Config, name: str) -> object:
     """`file` is `x.py:Class`, or `x.py` for the module's own hooks or its one class with hooks."""
-    at, setting = f"{config.origin}: plugins.{name}.file", config.plugins[name]["file"]
-    if not isinstance(setting, str) or not setting:
-        raise ConfigError(f'{at}: expected a path, as in "my_plugin.py" or "my_plugin.py:Class"')
-    file, colon, wanted = setting.rpartition(":")
-    if not colon or not wanted.isidentifier():
-        file, wanted = setting, ""
+    at = f"{config.origin}: plugins.{name}.file"
+    file, wanted = _FILE.findall(config.plugins[name]["file"])[0]
     if not (path := Path(config.folder, file)).is_file():
         raise ConfigError(f"{at}: there is no file {path}")
     module = _run(path)

@@ -57,6 +57,7 @@ class ActionScreen:
         """An answer holds for one turn. Without `wait`, a slow one is left to come aside."""
         self._now, self._wait = now, wait
         self._cluster: Cluster | None = None
+        self._patience = 0.0
         self._failures = {name: each for name, each in self._failures.items() if each[1] > now}
         self._questions = {
             name: {k: q for k, q in asked.items() if q.stale_at > now or not q.call.done.is_set()}
@@ -106,9 +107,10 @@ class ActionScreen:
         if self._cluster is None:
             findings = self._tracker.open_findings(*hooks_about("node", "cluster"))
             self._cluster = replace(self._world.cluster, findings=findings)
+            # For all of the turn's questions together.
+            self._patience = time.monotonic() + PATIENCE_SECONDS
         facts = {"request": request, "finding": finding, "cluster": self._cluster, "now": self._now}
         ask = partial(plugin.ask_reason, "screen_action", **facts)
         call = TimedCalls(plugin.name, [ask], self._timeout)
-        patience = 0 if is_slow else time.monotonic() + PATIENCE_SECONDS
-        call.wait(float("inf") if self._wait else patience)
+        call.wait(float("inf") if self._wait else 0 if is_slow else self._patience)
         return _Question(call, self._now + timedelta(seconds=self._timeout) + _UNCOLLECTED)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,8 @@ from akash_ext.config_reader import convert_table
 from akash_ext.errors import ConfigError
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.text import hide
+
+_PART_OF_URL = re.compile(r"[^/:@?&=]{6,}")
 
 
 class _NoSettings(Struct):
@@ -49,6 +52,8 @@ def _filled(value: Any, shape: inspect.Type, at: str, secrets: list[str]) -> Any
             raise ConfigError(f"{at}: the environment variable {variable} is not set")
         # A Secret that was made from a file ends in a line break.
         secrets.append(secret := secret.strip())
+        # An error may quote no more of a URL than its password or its path.
+        secrets += _PART_OF_URL.findall(secret) if "://" in secret else ()
         return secret
     if isinstance(shape, inspect.StructType | inspect.DataclassType):
         shapes = {field.encode_name: field.type for field in shape.fields}

@@ -31,9 +31,7 @@ def unknown_source_findings(cluster: Cluster) -> Iterator[Finding]:
             key=source.name,
             severity="info" if expected else "warning",
             message=f"The source {source.name} is unknown: {source.error}",
-            advice=_ADVICE.get(
-                "poll" if "/" in source.name else source.name, _ADVICE["kubernetes"]
-            ),
+            advice=_ADVICE.get("poll" if source.is_poll else source.name, _ADVICE["kubernetes"]),
             details={"source": source.name},
             sources=(),
             confirm_after=_PASSING,

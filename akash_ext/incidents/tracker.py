@@ -115,7 +115,8 @@ class Tracker:
             self.current.discard(id)
             silent = id not in given and id not in self._kept_open
             if not incident.opened_at:
-                self._remove(incident)
+                if not _only_lacks_a_reading(incident.finding, unknown):
+                    self._remove(incident)
             elif silent and not rests_on_any(incident.finding, unknown):
                 self._close(incident, now)
                 changed.append((incident.finding, None))
@@ -227,6 +228,12 @@ class Tracker:
                 needs_person=needs_person or incident.finding.escalate,
             )
         )
+
+
+def _only_lacks_a_reading(finding: Finding, unknown: frozenset[Source]) -> bool:
+    """Its wait goes on, or an exporter that fails now and then would keep it from ever opening."""
+    lacking = [source for source in unknown if rests_on_any(finding, [source])]
+    return bool(lacking) and all(source.is_poll for source in lacking)
 
 
 def _worse(one: Severity, other: Severity) -> Severity:

@@ -1,7 +1,7 @@
 """Exits by lease, kept beyond their pods and within bounds."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -56,17 +56,16 @@ class History:
                 self._set(namespace, lease, sorted((*lease.exits, added), key=lambda e: e.at))
                 self._trim(namespace, lease, self._config.exits_per_lease)
 
-    def explain(self, namespace: str, plugin: str, said: Mapping[str, Explain]) -> bool:
-        """Gives whether the plugin has made any exit's diagnosis its own."""
+    def explain(self, namespace: str, plugins: Sequence[str], said: Mapping[str, Explain]) -> bool:
+        """`plugins`: who speaks, then those that it outranks. Gives whether it took any over."""
         if not said or not (lease := self.leases.get(namespace)):
             return False
         before = lease.exits
-        exits = [_explained(exit, plugin, said.get(exit.id)) for exit in before]
+        exits = [_explained(exit, plugins, said.get(exit.id)) for exit in before]
         if tuple(exits) != before:
             self._set(namespace, lease, exits)
         return any(
-            new.diagnosed_by and not old.diagnosed_by
-            for old, new in zip(before, exits, strict=True)
+            new.diagnosed_by != old.diagnosed_by for old, new in zip(before, exits, strict=True)
         )
 
     def set_ended(self, namespace: str, at: datetime | None) -> None:
@@ -144,10 +143,12 @@ class History:
         self.unsaved.add(namespace)
 
 
-def _explained(exit: Exit, plugin: str, said: Explain | None) -> Exit:
-    if said is None or (exit.diagnosed_by and (said.fallback or exit.diagnosed_by != plugin)):
+def _explained(exit: Exit, plugins: Sequence[str], said: Explain | None) -> Exit:
+    if said is None or (exit.diagnosed_by and (said.fallback or exit.diagnosed_by not in plugins)):
         return exit
-    return replace(exit, diagnosis=said.diagnosis, diagnosed_by=None if said.fallback else plugin)
+    return replace(
+        exit, diagnosis=said.diagnosis, diagnosed_by=None if said.fallback else plugins[0]
+    )
 
 
 def _news(lease: LeaseHistory, exit: Exit) -> int:

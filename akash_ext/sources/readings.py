@@ -51,7 +51,9 @@ class Readings:
     def states(self, nodes: Collection[str]) -> Iterator[tuple[Source, Exception | None]]:
         """Each source, with the cause if it is unknown anywhere."""
         for source, replies in self._replies.items():
-            said = ((node, replies.get(node, Waiting())) for node in self._subjects(source, nodes))
+            # With no node to read, it has not been read.
+            subjects = self._subjects(source, nodes) or ("",)
+            said = ((node, replies.get(node, Waiting())) for node in subjects)
             causes = {node: cause for node, cause in said if isinstance(cause, Exception)}
             if not causes:
                 yield Source(name=source, state="ok"), None

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -251,11 +251,11 @@ class World:
             return self.pods.deletable(node, self.leases.ids, most)
 
     def attach_diagnoses(
-        self, lease: str, plugin: str, hook: str, said: Mapping[str, Explain]
+        self, lease: str, plugins: Sequence[str], hook: str, said: Mapping[str, Explain]
     ) -> None:
         with self.lock:
-            self.leases.explain_pods(lease, (plugin, hook), said)
-            if self.leases.history.explain(lease, plugin, said):
+            self.leases.explain_pods(lease, (plugins[0], hook), said)
+            if self.leases.history.explain(lease, plugins, said):
                 # Whoever gave the fallback may have to put its words right.
                 with self._changing() as changes:
                     changes.leases.add(lease)

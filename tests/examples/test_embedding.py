@@ -133,7 +133,8 @@ def test_a_script_configures_from_code_and_reads_the_open_findings(rig):
 
 
 def test_without_a_cluster_a_script_gets_no_good_news():
-    host = Host(load_config({"http": {"operator_listen": ""}}))
+    tables = {"http": {"operator_listen": ""}, "plugins": {"notify2": {"enabled": True}}}
+    host = Host(load_config(tables), {"notify2": Greeter("hi")})
     with pytest.raises(Unavailable, match="no kubeconfig"):
         host.wait_gpus(timeout=0)
     with host, pytest.raises(Unavailable, match="no kubeconfig"):
@@ -146,7 +147,7 @@ def test_the_commands_go_without_a_plugin_that_only_the_wrapper_has(rig):
     rig.add_node("node1")
     rig.start_provider()
     dseq = str(rig.add_lease().dseq)
-    tables = {"plugins": {"gpu-heat": {"limit": 3}}, "actions": {"allow": ["gpu-heat/cool"]}}
+    tables = {"plugins": {"gpu-heat": {"file": "its.log"}}, "actions": {"allow": ["pager/call"]}}
     product = rig.product(tables)
     done = [product.command(*each) for each in (["check"], ["lease", dseq], ["wait-gpus"], ["run"])]
     assert [each.returncode for each in done] == [0, 0, 0, 2]

@@ -65,23 +65,24 @@ def test_of_two_plugins_the_first_table_wins(tables):
     assert causes(replay) == {tables[0]}
 
 
-def running(rig, plugin, timeout):
+def running(rig, plugin, timeout, **others):
     tables = {
         "kubernetes": {"kubeconfig": str(rig.control_plane.kubeconfig())},
         "http": {"operator_listen": ""},
         "hooks": {"timeout_seconds": timeout},
     }
     rig.add_node("node1")
-    return Host(load_config(tables), {"advice": plugin})
+    return Host(load_config(tables), {"advice": plugin, **others})
 
 
 def notes(rig, lease):
     return [event["note"] for event in rig.lease_events(lease, "web", reason="ContainerExited")]
 
 
-def test_the_event_waits_for_a_slow_diagnosis(rig):
+def test_the_event_waits_for_a_slow_diagnosis_that_outranks_a_quick_one(rig):
     asked, released = threading.Event(), threading.Event()
-    with running(rig, Diagnosing("Ours.", lambda: asked.set() or released.wait(60)), 120):
+    slow = Diagnosing("Ours.", lambda: asked.set() or released.wait(60))
+    with running(rig, slow, 120, abrupt=Diagnosing("Theirs.")):
         crash(rig, lease := rig.add_lease())
         assert asked.wait(60)
         consistently(lambda: not notes(rig, lease), 1)

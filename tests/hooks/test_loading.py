@@ -72,7 +72,7 @@ def test_a_file_beside_the_config_is_a_plugin(said, tmp_path, source, table, mes
     ("table", "cause"),
     [
         ('file = "jsno.py"', "there is no file .*jsno.py"),
-        ("file = 3", "expected a path"),
+        ("file = 3", "file must be like"),
         ('file = "json.py:Tow"', "has no Tow; the nearest valid name is 'Two'"),
         ('file = "json.py"', 'write "json.py:One" or "json.py:Two"'),
         ('file = "json.py:One"\nwait = -1', "plugins.mine.wait"),
@@ -112,6 +112,20 @@ def test_a_secret_comes_from_the_environment_and_stays_out_of_errors(monkeypatch
     with pytest.raises(RuntimeError) as failure:
         replay.put(make_node())
     assert "('(hidden)',) refused (hidden) for {'env': 'prod'} in its.own" in str(failure.value)
+
+
+def test_parts_of_a_secret_stay_out_too(monkeypatch):
+    class Quoting(Caller):
+        @hookimpl
+        def gpu_health(self):
+            raise OSError(self.where.split("/")[2], self.others[1])
+
+    word = secrets.token_hex(8)
+    for name, value in {"A": f"http://me:{word}@host/", "B": "admin", "C": "admin-tail"}.items():
+        monkeypatch.setenv(name, value)
+    table = {"where": {"env": "A"}, "others": [{"env": "B"}, {"env": "C"}]}
+    with pytest.raises(RuntimeError, match=r"me:\(hidden\)@host\] \(hidden\) "):
+        Replay({"it": Quoting}, config={"plugins": {"it": table}}).put(make_node())
 
 
 class Twice:

@@ -3,13 +3,15 @@
 import json
 import threading
 from collections import Counter
+from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from akash_ext import Cordon, Host, Poll, hookimpl, load_config
 from akash_ext.testing import Replay, make_node, make_pod
 from tests.host.support import finding, only
-from tests.rig import consistently, eventually, objects
+from tests.rig import Product, consistently, eventually, objects
 
 
 class Heat:
@@ -114,6 +116,40 @@ def test_a_read_that_gives_rubbish(read, cause):
 def test_a_poll_without_a_sound_period_is_refused(every):
     with pytest.raises(RuntimeError, match="the plugin heat failed"):
         Replay({"heat": Heat(every=every)})
+
+
+def test_a_poll_named_as_a_source_of_ours_is_refused(heat):
+    heat.poll = replace(heat.poll, name="state")
+    with pytest.raises(RuntimeError, match="the poll state has the name of one of"):
+        Replay({"heat": heat})
+
+
+def test_reads_that_fail_now_and_then_do_not_keep_a_finding_from_opening():
+    class Patient(Heat):
+        @hookimpl
+        def gpu_health(self, node, readings):
+            if "degrees" in readings:
+                yield finding(
+                    node=node.name, sources=("degrees",), confirm_after=timedelta(minutes=5)
+                )
+
+    replay = Replay({"heat": Patient()})
+    replay.put(make_node())
+    for reading in [95, OSError()] * 5:
+        replay.put_reading("heat/degrees", reading, node="node1")
+        replay.advance(30)
+    assert replay.findings("trouble") == []
+    replay.put_reading("heat/degrees", 95, node="node1")
+    assert len(replay.findings("trouble")) == 1
+
+
+def test_without_a_cluster_a_poll_is_no_reason_to_say_no_findings(tmp_path):
+    (tmp_path / "one.py").write_text(
+        "from akash_ext import *\n@hookimpl\ndef declare_sources():\n"
+        "    return [Poll(name=str(n), read=int, every=9, per_node=bool(n)) for n in (0, 1)]"
+    )
+    said = Product(tmp_path, {"plugins": {"one": {"file": "one.py"}}}).command("check").stdout
+    assert ("Cannot read the cluster" in said, "No findings" in said) == (True, False)
 
 
 def test_nothing_is_polled_for_saved_files(save):

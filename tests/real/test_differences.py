@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.real.test_incidents import MEND, offers, stays_at
+from tests.real.test_incidents import MEND, offers, stays_at, troubles
 from tests.rig import consistently, eventually, objects
 
 
@@ -118,6 +118,6 @@ def test_a_request_of_a_tenth_of_a_gibibyte_hides_no_ghost(rig, start_provider):
     provider.wait_for_drop(provider.spammer.order(gpu=8))
     stays_at(provider, 0)
 
-    (ghost,) = json.loads(rig.command("check", "--json").stdout)["findings"]
+    (ghost,) = troubles(json.loads(rig.command("check", "--json").stdout))
 
     assert ghost["details"] == {"cpu": 1000, "gpu": 8, "memory": 2**30, "storage": 2**30}

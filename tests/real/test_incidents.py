@@ -16,6 +16,11 @@ MEND = {"actions": {"allow": ALL_ACTIONS}, "plugins": {"inventory-gate": {"confi
 WRAPPED = 2**64 - 1
 
 
+def troubles(report):
+    """The findings of a `check`, but for those that say that no agent and no alerts are set up."""
+    return [f for f in report["findings"] if f["code"] not in ("agent-missing", "nobody-to-notify")]
+
+
 def offers(provider, gpus, node=None):
     eventually(lambda: provider.available("gpu", node), 120, equals=gpus, interval=0.1)
 
@@ -86,7 +91,7 @@ def test_2_capacity_comes_back_after_an_order_ends(rig, start_provider, follow_l
 
     assert product.logs(level="warning") == product.logs(level="error") == []
     report = json.loads(product.command("check", "--json").stdout)
-    assert report["findings"] == []
+    assert troubles(report) == []
     if follow_log:
         # A chain from v0.38 to v2.0 tells nobody that an order without a lease has closed.
         outcome = "timeout" if provider.release.since("0.10.0") else "closed"

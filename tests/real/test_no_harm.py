@@ -2,7 +2,7 @@
 
 import json
 
-from tests.real.test_incidents import MEND, offers
+from tests.real.test_incidents import MEND, offers, troubles
 from tests.rig import consistently, eventually, objects
 
 OVERCOMMIT = ["--overcommit-pct-cpu=100", "--overcommit-pct-mem=100"]
@@ -15,7 +15,7 @@ def test_leases_bids_and_a_restart_of_the_provider(rig, start_provider):
     product = rig.start_product(MEND)
 
     def is_sound():
-        return json.loads(product.command("check", "--json").stdout)["findings"] == []
+        return troubles(json.loads(product.command("check", "--json").stdout)) == []
 
     def leases_are_active(count):
         inventory = provider.status()["cluster"]["inventory"]
