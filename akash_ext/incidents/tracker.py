@@ -1,6 +1,6 @@
 """The life of a finding: seen, confirmed, open, perhaps escalated, closed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
@@ -70,6 +70,8 @@ class Tracker:
         self._kept_open: set[str] = set()
         self._by_hook: dict[str, dict[str, Incident]] = defaultdict(dict)
         self._by_origin: dict[Origin, set[str]] = {}
+        self._editions: Counter[str] = Counter()
+        self._listed: dict[str, tuple[int, tuple[Finding, ...]]] = {}
         self._store = store
         self._on_change = on_change
         self._one_pass = one_pass
@@ -100,8 +102,16 @@ class Tracker:
 
     def open_findings(self, *hooks: str) -> tuple[Finding, ...]:
         """Safe to call from any thread."""
-        incidents = [each for hook in hooks for each in list(self._by_hook.get(hook, {}).values())]
-        return tuple(incident.finding for incident in incidents if incident.opened_at)
+        return sum(map(self._open_of, hooks), ())
+
+    def _open_of(self, hook: str) -> tuple[Finding, ...]:
+        """Kept until the hook's findings change: each call of a later hook needs them all."""
+        edition, (listed_at, findings) = self._editions[hook], self._listed.get(hook, (-1, ()))
+        if listed_at != edition:
+            incidents = list(self._by_hook.get(hook, {}).values())
+            findings = tuple(incident.finding for incident in incidents if incident.opened_at)
+            self._listed[hook] = edition, findings
+        return findings
 
     def report(
         self, origin: Origin, findings: Iterable[Finding], unknown: frozenset[Source], now: datetime
@@ -188,6 +198,7 @@ class Tracker:
             self._tell("escalated", incident, now, f"it has become {incident.peak}")
         if calls_for_help:
             self.escalate(incident, "it needs a person", now)
+        self._editions[incident.origin.hook] += 1
         self.save(incident)
 
     def _close(self, incident: Incident, now: datetime) -> None:
@@ -200,10 +211,12 @@ class Tracker:
         id = incident.finding.id
         self.incidents[id] = self._by_hook[incident.origin.hook][id] = incident
         self._by_origin.setdefault(incident.origin, set()).add(id)
+        self._editions[incident.origin.hook] += 1
 
     def _remove(self, incident: Incident) -> None:
         id, origin = incident.finding.id, incident.origin
         del self.incidents[id], self._by_hook[origin.hook][id]
+        self._editions[origin.hook] += 1
         self._by_origin[origin].discard(id)
         if not self._by_origin[origin]:
             del self._by_origin[origin]
