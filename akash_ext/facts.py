@@ -79,6 +79,18 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 Oom = Literal["yes", "maybe", "no"]
+OomScope = Literal["limit", "node"]
+
+
+class OomKill(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """The kernel has killed a process of a container for lack of memory."""
+
+    pod_uid: str
+    container_id: str
+    scope: OomScope = "limit"
+    """Whose memory ran out: the pod's own, or the node's."""
+    at: datetime | None = None
+    """Of the latest, to within a minute."""
 
 
 class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -91,6 +103,8 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     at: datetime
     """`finished_at`, or the nearest known time where no container ran."""
     container: str | None = None
+    container_id: str = ""
+    """The first 12 digits of the runtime's id."""
     init: bool = False
     node: str | None = None
     exit_code: int | None = None
@@ -108,6 +122,8 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     limits: Resources = NOTHING
     image: str = ""
     """The container's, as the SDL names it."""
+    oom_kill: OomScope | None = None
+    """The node's kernel killed a process in it just before, since this memory had run out."""
     seen_at: datetime | None = None
     """When it entered the history. The fields from here on are set only there."""
     diagnosis: Diagnosis | None = None
@@ -116,8 +132,8 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def oom(self) -> Oom:
-        """137 only means SIGKILL, so nothing but the reason `OOMKilled` is certain."""
-        if self.reason == "OOMKilled":
+        """137 only means SIGKILL, so only the kernel's word or `OOMKilled` is certain."""
+        if self.oom_kill or self.reason == "OOMKilled":
             return "yes"
         return "maybe" if self.exit_code == 137 and self.reason == "Error" else "no"
 
@@ -150,8 +166,12 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     message: str | None = None
     """What the kubelet or the scheduler said about the pod."""
     container: str | None = None
+    container_id: str = ""
+    """The first 12 digits of the runtime's id."""
     image: str = ""
     """As the SDL names it."""
+    oom_kill: OomKill | None = None
+    """One that the running container has survived."""
     init: bool = False
     restart_count: int = 0
     waiting_reason: str | None = None
@@ -255,6 +275,8 @@ class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     boot_id: str | None = None
     events: tuple[GpuEvent, ...] = ()
     cards: tuple[GpuCard, ...] = ()
+    oom_kills: tuple[OomKill, ...] = ()
+    """In the 30 containers that were hit last."""
     probe: Literal["off", "ok", "failed", "hung"] = "off"
     """How the latest NVML or `nvidia-smi` run went as a whole."""
     probed_at: datetime | None = None
@@ -426,6 +448,11 @@ def _label_count(value: str) -> int:
 
 
 OrderOutcome = Literal["open", "won", "lost", "closed", "declined", "timeout"]
+DeclineReason = Literal[
+    "attributes", "unsupported", "capacity", "screen", "script-refused", "script-failed",
+    "price-too-high", "denomination", "order-gone", "wallet-empty", "sequence-mismatch",
+    "fee-too-low", "chain-unreachable", "chain-error", "not-logged",
+]  # fmt: skip
 
 
 class OrderUnit(Struct, frozen=True, kw_only=True):
@@ -442,6 +469,10 @@ class Order(Struct, frozen=True, kw_only=True):
     owner: str | None = None
     units: tuple[OrderUnit, ...] = ()
     outcome: OrderOutcome = "open"
+    reason: DeclineReason | None = None
+    """Why it was declined."""
+    detail: str | None = None
+    """The provider's error; for `capacity`, what was short, where its log shows that."""
     held: bool = False
     """The log has told of its reservation, and not yet of a release."""
     reserved_at: datetime | None = None
@@ -457,6 +488,24 @@ class Order(Struct, frozen=True, kw_only=True):
         if len(self.units) == 1 and self.units[0].count == 1:
             return self.units[0].resources  # the usual order, and every open bid is summed often
         return sum((unit.resources * unit.count for unit in self.units), NOTHING)
+
+
+class Bidding(Struct, frozen=True, kw_only=True):
+    """What has become of the orders in as much of the provider's log as was read."""
+
+    seen: int = 0
+    bid: int = 0
+    won: int = 0
+    declined: Mapping[str, int] = {}
+    """By `DeclineReason`."""
+    since_bid: Mapping[str, int] = {}
+    """The same since the last bid that was placed. The reason that came last is last."""
+    latest: Mapping[str, Order] = {}
+    """The last order declined for each reason."""
+    given_up: tuple[Order, ...] = ()
+    """The last leases that the provider closed because a service stayed down."""
+    unclosed: tuple[Order, ...] = ()
+    """The last bids that it failed to close, with the error as `detail`."""
 
 
 class Bid(Struct, frozen=True, kw_only=True):
@@ -604,6 +653,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
     inventory: Inventory | None = None
     inventory_operator: Pod | None = None
     """Its present pod."""
+    provider_pod: Pod | None = None
+    provider_error: str | None = None
+    """The last error in the provider's log before its container last ended."""
     provider_namespace: str = "akash-services"
     inventory_name: str = "operator-inventory"
     """Of the operator's Deployment. Both names are as configured, for use in advice."""
@@ -614,10 +666,14 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """Whether each carries the label `akash.network=true`."""
     orders: tuple[Order, ...] = ()
     """From the provider's log: those still reserved, and the latest others."""
+    bidding: Bidding | None = None
+    """`None` without the provider's log."""
     dropped: Resources | None = None
     """What the log shows dropped since the operator's last push, as ordered; `None` without it."""
     bids: tuple[Bid, ...] = ()
     """Recent answers to the price script, oldest first."""
+    refusals: int = 0
+    """How many times this process has told the price script not to bid."""
     actions: tuple[ActionRecord, ...] = ()
     """Recent actions other than Events, oldest first."""
     findings: tuple[Finding, ...] = ()

@@ -28,6 +28,8 @@ class PublishEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="p
     """Replace it when the note changes, and before Kubernetes expires it."""
     min_interval: timedelta = timedelta(minutes=1)
     """With `keep_current`: how long a changed note waits after the one before."""
+    afterwards: str = ""
+    """A note to take its place once the finding has closed."""
 
 
 class Cordon(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="cordon"):

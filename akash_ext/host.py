@@ -129,4 +129,6 @@ def read_live(config: Config, world: World) -> Store:
         readers.append(StoreReader(kube, config, world, store))
         # So that a cluster that does not answer costs one time-out, and not one for each reader.
         side_by_side("read", [reader.read_once for reader in readers])
+        for reader in readers:
+            reader.read_rest()
     return store

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 
+from akash_ext.actions.all_clear import AllClears
 from akash_ext.actions.budgets import Budgets
 from akash_ext.actions.cordon.reconciler import CordonReconciler
 from akash_ext.actions.executor import Executor
@@ -76,6 +77,10 @@ class Loop:
         has_judged = self.hooks.has_judged_nodes
         self._cordons = CordonReconciler(context, self.tracker, self._executor, has_judged)
         self._recounts = Recounts(context, self._executor, self._planner.finish)
+        in_use = {plugin.name for plugin in plugins if plugin.enabled}
+        self._all_clears = AllClears(
+            context, self.tracker, self._executor, in_use, self._planner.finish
+        )
         self._order = [plugin.name for plugin in plugins]
         self._more_findings = more_findings
         self._confirm_ours_at: datetime | None = None
@@ -98,6 +103,7 @@ class Loop:
         self._cordons.reconcile(changed, now)
         self._planner.plan(changed, now)
         self._recounts.reconcile(now)
+        self._all_clears.reconcile(now)
         self._report_our_troubles(now)
         self.world.save_history(self.store)
         # Last, so that all state is staged before any write to the cluster.

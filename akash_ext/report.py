@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from akash_ext.clock import whole_time
-from akash_ext.facts import Cluster, Exit, Lease, Order, Pod, Source
+from akash_ext.facts import Bidding, Cluster, Exit, Lease, Order, Pod, Source
 from akash_ext.findings import SEVERITY_RANK, Diagnosis, Finding
 
 Row = dict[str, Any]
@@ -52,7 +52,7 @@ def pod_row(pod: Pod, now: datetime) -> Row:
         "restart_count": pod.restart_count,
         "exit_code": exit.exit_code if exit else None,
         "reason": pod.reason,
-        "oom": exit.oom if exit else "no",
+        "oom": "yes" if pod.oom_kill else exit.oom if exit else "no",
         "started_at": time_or_null(exit.started_at if exit else None),
         "finished_at": time_or_null(exit.finished_at if exit else None),
         "running_seconds": max(0, int((now - since).total_seconds())) if since else None,
@@ -65,7 +65,15 @@ def order_row(order: Order, now: datetime) -> Row:
     held = None
     if order.reserved_at and until:
         held = round(max(0.0, (until - order.reserved_at).total_seconds()), 1)
-    return {"id": order.id, "outcome": order.outcome, "held_seconds": held}
+    why = {"reason": order.reason, "detail": order.detail}
+    return {"id": order.id, "outcome": order.outcome, "held_seconds": held, **why}
+
+
+def bidding_row(bidding: Bidding | None) -> Row | None:
+    if bidding is None:
+        return None
+    declined = [{"reason": reason, "orders": count} for reason, count in bidding.declined.items()]
+    return {"seen": bidding.seen, "bid": bidding.bid, "won": bidding.won, "declined": declined}
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -93,6 +101,7 @@ class Report(Struct, frozen=True, kw_only=True):
             "findings": [finding_row(finding) for finding in self.findings],
             "pods": [pod_row(pod, self.now) for pod in self.pods],
             "orders": [order_row(order, self.now) for order in self.cluster.orders],
+            "bidding": bidding_row(self.cluster.bidding),
         }
 
 

@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 from akash_ext.agent import clock
 from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.memory import Cursor
-from akash_ext.facts import AgentReport, GpuEvent
+from akash_ext.facts import AgentReport, GpuEvent, OomKill
 from akash_ext.sources.gpus.driver_messages import Identity, MessageReader
 from akash_ext.sources.gpus.events import EventFold
 from akash_ext.sources.gpus.kernel_log import Record, parse_line
+from akash_ext.sources.gpus.oom_kills import OomKills, read_oom_kill
 
 # A line that comes sooner is dated on arrival, since its own date may be cut to the second.
 _LATE = timedelta(seconds=5)
@@ -21,12 +22,15 @@ class LogTally:
         self._cursor_was_lost = cursor is None
         self.cursor = cursor = cursor or Cursor()
         self.fold = EventFold(report.events)
+        self.kills = OomKills(report.oom_kills)
         self.lost_records = report.lost_records
         self._messages = MessageReader()
         self._rereading = False
         self._unread_since = max(filter(None, (cursor.read_at, clock.booted_at())))
 
-    def read(self, batch: Batch, boot_id: str | None) -> Iterator[tuple[GpuEvent | Identity, bool]]:
+    def read(
+        self, batch: Batch, boot_id: str | None
+    ) -> Iterator[tuple[GpuEvent | Identity | OomKill, bool]]:
         """What the batch adds, each with whether it is more than a plain repeat."""
         self._rereading |= batch.starts_over
         in_doubt = self._cursor_was_lost and batch.backlog_until is not None
@@ -35,7 +39,10 @@ class LogTally:
                 continue
             read_before = self._advance(record, batch) or in_doubt
             seen = self._messages.read(record)
-            if isinstance(seen, Identity):
+            if kill := read_oom_kill(record):
+                if not (read_before and kill in self.kills):
+                    yield kill, self.kills.add(kill, self._happened_at(record, batch))
+            elif isinstance(seen, Identity):
                 yield seen, True
             # An event that we do not have cannot have been read before, whatever its stamp says.
             elif seen and not (read_before and seen in self.fold):

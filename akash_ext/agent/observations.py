@@ -18,7 +18,7 @@ from akash_ext.agent.probes import ProbeResult
 from akash_ext.agent.sysfs import ListedCard
 from akash_ext.config import AgentConfig
 from akash_ext.errors import InputError
-from akash_ext.facts import AgentReport
+from akash_ext.facts import AgentReport, OomKill
 from akash_ext.log import log
 from akash_ext.sources.gpus.driver_messages import Identity
 from akash_ext.text import clip, describe_error, printable
@@ -77,6 +77,7 @@ class Observations:
                 boot_id=self.boot_id,
                 events=self._tally.fold.events(),
                 cards=self._cards.report(),
+                oom_kills=self._tally.kills.kills(),
                 probe=self._probe,
                 probed_at=self._probed_at,
                 lost_records=self._tally.lost_records,
@@ -107,7 +108,10 @@ class Observations:
         with self._lock:
             self.check_boot()
             lost_before = self._tally.lost_records
-            sightings = list(self._tally.read(batch, self.boot_id))
+            read = list(self._tally.read(batch, self.boot_id))
+            if any(new for seen, new in read if isinstance(seen, OomKill)):
+                self._announce()
+            sightings = [(seen, new) for seen, new in read if not isinstance(seen, OomKill)]
             if self._tally.lost_records > lost_before:
                 self.signals.changed.set()
             if not sightings:

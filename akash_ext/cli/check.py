@@ -69,7 +69,7 @@ def _indented(document: Row) -> Iterator[str]:
     for number, (key, value) in enumerate(document.items()):
         yield f"{',' if number else '{'}\n  {json.dumps(key)}: "
         if not value or not isinstance(value, list):
-            yield json.dumps(value)
+            yield json.dumps(value, indent=2).replace("\n", "\n  ")
             continue
         for start in range(0, len(value), _ROWS_AT_ONCE):
             rows = msgspec.json.format(json.dumps(value[start : start + _ROWS_AT_ONCE]), indent=2)

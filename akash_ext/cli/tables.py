@@ -135,9 +135,17 @@ def orders(report: Report) -> Iterator[str]:
         return
     outcomes = Counter(order.outcome for order in every).most_common()
     yield heading("Orders: " + ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes))
-    rows = (order_row(order, report.now) for order in every[-_ORDERS_SHOWN:])
+    if (bidding := report.cluster.bidding) and bidding.seen:
+        counts = f"In the log: {bidding.seen:,} seen, {bidding.bid:,} bid on, {bidding.won:,} won."
+        declined = ", ".join(f"{count:,} {reason}" for reason, count in bidding.declined.items())
+        yield from paragraph(counts + f" Declined: {declined}." * bool(declined), "  ")
+    rows = [order_row(order, report.now) for order in every[-_ORDERS_SHOWN:]]
     cells = ((row["id"] or "?", row["outcome"], _held(row["held_seconds"])) for row in rows)
-    yield from table([("ORDER", "OUTCOME", "HELD s"), *cells])
+    lines = iter(table([("ORDER", "OUTCOME", "HELD s"), *cells]))
+    yield next(lines)
+    for row, line in zip(rows, lines, strict=True):
+        yield line
+        yield from paragraph(": ".join(filter(None, (row["reason"], row["detail"]))), "    ")
     if len(every) > _ORDERS_SHOWN:
         yield f"  and {counted(len(every) - _ORDERS_SHOWN, 'earlier order')}; --json lists them all"
 

@@ -10,7 +10,16 @@ from msgspec.structs import replace
 
 from akash_ext.clock import earliest
 from akash_ext.facts import Source, rests_on_any
-from akash_ext.findings import SEVERITY_RANK, ActionResult, Change, Cordon, Finding, Severity
+from akash_ext.findings import (
+    SEVERITY_RANK,
+    ActionResult,
+    Change,
+    Cordon,
+    Finding,
+    PublishEvent,
+    Request,
+    Severity,
+)
 from akash_ext.kube.store import Store
 
 INCIDENT = "incident"
@@ -67,6 +76,7 @@ class Tracker:
         self.current: set[str] = set()
         """Open incidents whose latest judgement rests on known facts. Only these are acted on."""
         self._changed: set[str] = set()
+        self._closed: list[Incident] = []
         self._kept_open: set[str] = set()
         self._by_hook: dict[str, dict[str, Incident]] = defaultdict(dict)
         self._by_origin: dict[Origin, set[str]] = {}
@@ -87,6 +97,10 @@ class Tracker:
         """Ids of the incidents that may have new work since the last call, or have closed."""
         changed, self._changed = self._changed, set()
         return changed
+
+    def take_closed(self) -> list[Incident]:
+        closed, self._closed = self._closed, []
+        return closed
 
     def keep_open(self, ids: set[str]) -> bool:
         """These stay open although nobody reports them. Gives whether any has been let go."""
@@ -158,9 +172,9 @@ class Tracker:
             self._tell("escalated", incident, now, reason, needs_person=True)
 
     def save(self, incident: Incident) -> None:
-        # Requests come back with the next call. Only a cordon must be known to be wanted till then.
-        cordons = tuple(r for r in incident.finding.requests if isinstance(r, Cordon))
-        finding = replace(incident.finding, requests=cordons, remedies=())
+        # Requests come back with the next call. We keep those that its end would have to undo.
+        lasting = tuple(filter(_is_undone_at_the_end, incident.finding.requests))
+        finding = replace(incident.finding, requests=lasting, remedies=())
         self._store.put(INCIDENT, finding.id, replace(incident, finding=finding))
 
     def shift(self, step: timedelta) -> None:
@@ -204,6 +218,7 @@ class Tracker:
     def _close(self, incident: Incident, now: datetime) -> None:
         self._remove(incident)
         self._changed.add(incident.finding.id)
+        self._closed.append(incident)
         self._store.put(INCIDENT, incident.finding.id, None)
         self._tell("closed", incident, now)
 
@@ -241,6 +256,12 @@ class Tracker:
                 needs_person=needs_person or incident.finding.escalate,
             )
         )
+
+
+def _is_undone_at_the_end(request: Request) -> bool:
+    return isinstance(request, Cordon) or (
+        isinstance(request, PublishEvent) and bool(request.afterwards)
+    )
 
 
 def _only_lacks_a_reading(finding: Finding, unknown: frozenset[Source]) -> bool:

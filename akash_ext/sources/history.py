@@ -104,6 +104,12 @@ class History:
 
     def _complete(self, namespace: str, lease: LeaseHistory, kept: Exit, exit: Exit) -> None:
         """Kubernetes tells of an exit in steps: its restart, code or eviction may come later."""
+        if exit.oom_kill and not kept.oom_kill:
+            # What was said of it was a guess.
+            said = kept.diagnosis if kept.diagnosed_by else None
+            marked = replace(kept, oom_kill=exit.oom_kill, diagnosis=said)
+            self._set(namespace, lease, [marked if old is kept else old for old in lease.exits])
+            kept = marked
         if exit.restarted_at and not kept.restarted_at:
             better = replace(kept, restarted_at=exit.restarted_at, restart_count=exit.restart_count)
         elif (exit.exit_code is not None and kept.exit_code is None) or (

@@ -37,6 +37,9 @@ class Reader(ABC):
     @abstractmethod
     def read_once(self) -> None: ...
 
+    def read_rest(self) -> None:  # noqa: B027
+        """After every reader's `read_once`: what it can read only knowing the others' facts."""
+
     @abstractmethod
     def follow(self, stop: threading.Event) -> None: ...
 

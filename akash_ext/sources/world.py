@@ -23,6 +23,7 @@ from akash_ext.sources.gpus.agent_report import Agents, Heartbeat
 from akash_ext.sources.history import HISTORY
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.leases import Leases
+from akash_ext.sources.oom import with_oom_kills
 from akash_ext.sources.pod_index import PodIndex
 from akash_ext.sources.provider.bids import recent_bids
 from akash_ext.sources.readings import Readings, Reply
@@ -67,6 +68,7 @@ class World:
         )
         """As of the latest `take_changes`, with whatever `update` has set since."""
         self._parts: dict[str, dict[object, Exception | None]] = defaultdict(dict)
+        self._provider_pod = f"{config.provider.name}-0"
         self._bare_nodes: dict[str, Node] = {}
         self._stale_nodes: set[str] = set()
         self._changes = Changes(cluster=True)
@@ -124,7 +126,9 @@ class World:
         with self.lock:
             bid = Bid(order=order, at=self.clock(), refusal=refusal, open=refusal is None)
             self.cluster = replace(
-                self.cluster, bids=recent_bids((*self.cluster.bids, bid), bid.at)
+                self.cluster,
+                bids=recent_bids((*self.cluster.bids, bid), bid.at),
+                refusals=self.cluster.refusals + bool(refusal),
             )
             self._changes.cluster = True
 
@@ -157,6 +161,7 @@ class World:
             if self.agents.put(beat, self.clock()):
                 with self._changing() as changes:
                     changes.nodes.add(beat.node)
+                self._apply_oom_kills(beat.node)
 
     def put_report(self, node: str, report: AgentReport | None) -> None:
         """Set a report that has no heartbeat, such as a saved log's, or take one away."""
@@ -164,6 +169,7 @@ class World:
             self.agents.remove(node)
             self.agents.reports.update({node: report} if report else {})
             changes.nodes.add(node)
+            self._apply_oom_kills(node)
 
     def expect_reading(self, source: str, *, per_node: bool) -> None:
         with self._changing():
@@ -196,6 +202,7 @@ class World:
     def put_pod(self, pod: Pod) -> None:
         with self.lock:
             previous = self.pods.by_uid.get(pod.uid)
+            pod = with_oom_kills(pod, self.agents.reports.get(pod.node or ""))
             if pod != previous:
                 self._swap_pod(previous, pod)
                 self.leases.record(pod, previous)
@@ -306,6 +313,13 @@ class World:
             yield self._changes
         self.changed.set()
 
+    def _apply_oom_kills(self, node: str) -> None:
+        """The kernel's line may reach us before the exit or after it."""
+        report = self.agents.reports.get(node)
+        for kill in report.oom_kills if report else ():
+            if pod := self.pods.by_uid.get(kill.pod_uid):
+                self.put_pod(pod)
+
     def _lease_list_changed(self, name: str) -> None:
         with self._changing() as changes:
             changes.lease_list = True
@@ -327,7 +341,11 @@ class World:
             else:
                 (changes.nodes if moved or not of_lease else self._stale_nodes).add(pod.node)
             if pod.namespace == self.cluster.provider_namespace:
-                self.update(inventory_operator=self._find_inventory_operator())
+                own = self.pods.in_namespace(pod.namespace).live.values()
+                provider = next((each for each in own if each.name == self._provider_pod), None)
+                self.update(
+                    provider_pod=provider, inventory_operator=self._find_inventory_operator()
+                )
         self.changed.set()
 
     def _find_inventory_operator(self) -> Pod | None:

@@ -89,6 +89,7 @@ def make_exit(
         restart_count=pod.restart_count,
         limits=pod.limits,
         image=pod.image,
+        container_id=pod.container_id,
     )
     return replace(exit, **fields)
 

@@ -31,6 +31,7 @@ _SOURCE_OF = {
     "status": "provider",
     "inventory": "inventory",
     "orders": "provider-log",
+    "bidding": "provider-log",
     "storage_classes": "storage-classes",
 }
 _TURNS_TO_SETTLE = 1000

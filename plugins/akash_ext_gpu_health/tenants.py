@@ -72,6 +72,7 @@ def _event(state: NodeState, pod: Pod, on_card: bool) -> PublishEvent:
         pod=pod.name,
         service=pod.service,
         keep_current=True,
+        afterwards="The GPU fault is over, or your service no longer runs on that machine.",
     )
 
 

@@ -25,8 +25,8 @@ def check_dead_pods(compared: NodeComparison, context: CheckContext) -> Iterator
     if not (node := compared.for_sale) or not node.dead:
         return
     allocated = compared.counted.allocated if compared.counted else node.used + node.dead
-    # Capped at the node's size, so that a storm of pods does not keep changing the finding.
-    sides = side_by_side(node.dead, allocated - node.used, compared.allocatable)
+    # What running pods have is not for sale anyway, however many pods have ended.
+    sides = side_by_side(node.dead, allocated - node.used, compared.allocatable - node.used)
     held = {resource: min(amounts) for resource, amounts in sides if min(amounts) > 0}
     notable = any(
         matters(resource, size, getattr(compared.allocatable, resource), _NOTABLE_SHARE)

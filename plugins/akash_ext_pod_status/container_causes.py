@@ -1,6 +1,6 @@
 """Why a container ended, from its exit code, its reason and the runtime's signs."""
 
-from akash_ext import Diagnosis, Exit
+from akash_ext import Diagnosis, Exit, Resources
 from akash_ext_pod_status.wording import MEMORY_KEY, limit
 
 _READ_LOGS = "Read the service's logs, then correct its image, command, args or env in the SDL."
@@ -113,10 +113,26 @@ CONTAINER_REASONS = (None, "Error", "Completed", "OOMKilled", *_BY_REASON)
 
 
 def why_container_ended(exit: Exit) -> Diagnosis:
+    if exit.oom_kill:
+        return why_killed(exit.oom_kill, exit.limits)
     if exit.oom != "no":
         return _killed(exit)
     by_sign = next((said for sign, said in _BY_SIGN.items() if sign in exit.signs), None)
     return by_sign or _BY_REASON.get(exit.reason or "") or _by_code(exit)
+
+
+def why_killed(scope: str, limits: Resources) -> Diagnosis:
+    """On the kernel's own word."""
+    if scope == "node":
+        cause = (
+            "The provider's machine ran out of memory, and the kernel killed a process of yours."
+        )
+        return Diagnosis(cause=cause, side="provider", next_step=_ASK_PROVIDER)
+    return Diagnosis(
+        cause=f"The kernel killed a process at your memory limit{limit(limits, 'memory')}.",
+        side="tenant",
+        next_step=f"Raise {MEMORY_KEY} in the SDL and deploy anew, or use less memory.",
+    )
 
 
 def _killed(exit: Exit) -> Diagnosis:

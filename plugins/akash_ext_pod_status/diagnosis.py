@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext import Cluster, Diagnosis, Exit, Finding, Pod
+from akash_ext import Cluster, Diagnosis, Exit, Finding, Lease, Pod
 from akash_ext_pod_status.container_causes import CONTAINER_REASONS, why_container_ended
 from akash_ext_pod_status.pod_causes import why_pod_ended
 from akash_ext_pod_status.waiting_causes import is_unschedulable, why_waiting
@@ -22,13 +22,13 @@ _GPU_FAULT = Diagnosis(
 )
 
 
-def diagnose_exit(exit: Exit, cluster: Cluster, now: datetime) -> Diagnosis:
+def diagnose_exit(exit: Exit, lease: Lease, cluster: Cluster, now: datetime) -> Diagnosis:
     """Another plugin's stands. So does ours, unless a fault comes to light just after the exit."""
     if exit.diagnosis and exit.diagnosed_by:
         return exit.diagnosis
     window = _FAULT_MAY_FOLLOW if exit.diagnosis else _FAULT_MAY_EXPLAIN
     fault = _fault_on(exit.node, cluster) if now - exit.at <= window else None
-    if fault and _gpu_could_cause(exit):
+    if fault and _gpu_could_cause(exit) and not _had_only_other_cards(exit, lease, cluster):
         return _blame(fault)
     if exit.diagnosis:
         return exit.diagnosis
@@ -72,6 +72,21 @@ def _gpu_could_cause(exit: Exit) -> bool:
     if not exit.limits.gpu or exit.oom == "yes":
         return False
     return is_containers_own(exit) or exit.reason == "UnexpectedAdmissionError"
+
+
+def _had_only_other_cards(exit: Exit, lease: Lease, cluster: Cluster) -> bool:
+    """Whether the kubelet's record has the pod on cards against which nothing is known."""
+    node = cluster.nodes.get(exit.node or "")
+    uids = {pod.uid for pod in lease.pods if pod.name == exit.pod}
+    cards = node.agent.cards if node and node.agent else ()
+    had = {card.pci for card in cards if uids.intersection(card.pod_uids)}
+    faults = (f for f in cluster.findings if f.code == "gpu-fault" and f.node == exit.node)
+    failed = {fault.details.get("pci") for fault in faults}
+    # A fault of a switch, or of no named card, may reach any of them.
+    is_placed = bool(failed) and failed <= {card.pci for card in cards}
+    # A container that did not start has met the driver, which one lost card breaks for all.
+    ran = exit.reason in (None, "Error", "Completed")
+    return ran and is_placed and bool(had) and had.isdisjoint(failed)
 
 
 def _blame(fault: Finding) -> Diagnosis:

@@ -45,7 +45,7 @@ def _exited(plan: EventPlan, recent: timedelta) -> Finding | None:
             said.cause,
             notes.crash_loop(service) if looping else "",
         ),
-        advice=_advice(said, exit.node),
+        advice=advice_for(said, exit.node),
         details={
             "pod": exit.pod,
             "node": exit.node,
@@ -69,7 +69,7 @@ def _blocked(plan: EventPlan) -> Finding | None:
             code="service-cannot-start",
             severity="warning",
             message=f"{notes.cannot_start(service.name, waiting)} {said.cause}",
-            advice=_advice(said, pod.node),
+            advice=advice_for(said, pod.node),
             details={"pod": pod.name, "node": pod.node, "side": said.side},
             confirm_after=timedelta(0) if blockage else waiting.patience,
             for_tenant=said,
@@ -85,5 +85,5 @@ def _blocked(plan: EventPlan) -> Finding | None:
     )
 
 
-def _advice(said: Diagnosis, node: str | None) -> str:
+def advice_for(said: Diagnosis, node: str | None) -> str:
     return _ADVICE[said.side].format(step=said.next_step, place=node or "the cluster")

@@ -53,7 +53,7 @@ def _what_followed(exit: Exit) -> str:
         return f"{earlier}a new pod takes its place"
     if exit.restarted_at:
         return f"restarted {when(exit.restarted_at)}; restart count {exit.restart_count}"
-    return f"restart count {exit.restart_count}, with restart {exit.restart_count + 1} to come"
+    return f"restart count {exit.restart_count} before this exit"
 
 
 def tally(service: str, count: int, latest: Exit) -> str:

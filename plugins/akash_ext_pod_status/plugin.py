@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from akash_ext import Cluster, Lease, Memory, Result, Seconds, Wake, hookimpl
 from akash_ext_pod_status.events import EventPlan
 from akash_ext_pod_status.findings import findings_about
+from akash_ext_pod_status.killed_process import killed_processes
 from akash_ext_pod_status.published import Published
 from akash_ext_pod_status.services import services_of
 
@@ -27,8 +28,10 @@ class PodStatus(Struct, frozen=True, kw_only=True):
     ) -> Iterator[Result]:
         recent = timedelta(seconds=self.recent_seconds)
         patience = timedelta(seconds=self.unschedulable_seconds)
+        if not lease.ended_at:
+            yield from killed_processes(lease, recent, now)
         for service in services_of(lease, cluster, patience, now):
-            yield from service.explanations(cluster, now)
+            yield from service.explanations(lease, cluster, now)
             if lease.ended_at:
                 continue
             before = Published.recall(memory, service.name)

@@ -69,7 +69,7 @@ class Service(Struct, frozen=True, kw_only=True):
     def overdue(self, now: datetime) -> WaitingPod | None:
         return next((each for each in self.waiting if (each.overdue_at or now) <= now), None)
 
-    def explanations(self, cluster: Cluster, now: datetime) -> Iterator[Explain]:
+    def explanations(self, lease: Lease, cluster: Cluster, now: datetime) -> Iterator[Explain]:
         for failure in self.failures:
             if failure.diagnosis != failure.exit.diagnosis:
                 yield Explain(failure.exit.id, failure.diagnosis, fallback=True)
@@ -78,8 +78,8 @@ class Service(Struct, frozen=True, kw_only=True):
         for pod in self.pods:
             if pod.uid in of_waiting:
                 yield Explain(pod.uid, of_waiting[pod.uid], fallback=True)
-            elif exit := pod.last_exit:
-                said = of_exits.get(exit.id) or diagnose_exit(exit, cluster, now)
+            elif (exit := pod.last_exit) and not pod.oom_kill:
+                said = of_exits.get(exit.id) or diagnose_exit(exit, lease, cluster, now)
                 yield Explain(pod.uid, said, fallback=True)
 
     def turning_points(self, recent: timedelta) -> Iterator[datetime]:
@@ -97,7 +97,7 @@ def services_of(
     for pod in lease.pods:
         pods[pod.service or pod.container or pod.name].append(pod)
     for exit in lease.history:
-        failures[exit.service].append(Failure(exit, diagnose_exit(exit, cluster, now)))
+        failures[exit.service].append(Failure(exit, diagnose_exit(exit, lease, cluster, now)))
     for name in sorted({*pods, *failures}):
         waiting = [
             WaitingPod(pod, said, patience if is_unschedulable(pod) else timedelta(0))

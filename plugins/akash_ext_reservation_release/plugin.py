@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from akash_ext import Cluster, Memory, Order, Result, Seconds, hookimpl
-from akash_ext_reservation_release import overdue, release, screen
+from akash_ext import Cluster, Memory, Metric, Order, Result, Seconds, hookimpl
+from akash_ext_reservation_release import overdue, release, screen, spam
 from akash_ext_reservation_release.unused_screen import unused_screen
 
 # Lower case only, as the provider spells an address; anything else could never match.
@@ -24,6 +24,9 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
     max_open_bids: Annotated[int, Meta(ge=0, le=1000)] = _OPEN_BIDS
     newcomer_share: Annotated[float, Meta(ge=0, le=1)] = 1
     screen_gpus: bool = True
+    tighten_on_spam: bool = True
+    spam_share: Annotated[float, Meta(ge=0.01, le=0.99)] = 0.5
+    spam_relax_seconds: Annotated[float, Meta(ge=1, le=86400)] = 300
 
     def __post_init__(self) -> None:
         if both := self.allow & self.deny:
@@ -40,8 +43,18 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
         yield from overdue.overdue(
             cluster, timedelta(seconds=bid), timedelta(seconds=manifest), now
         )
-        if self.newcomer_share < 1:
+        if self.newcomer_share < 1 or self.tighten_on_spam:
             yield from screen.remember_tenants(cluster, memory)
+        yield from spam.watch_spam(
+            cluster,
+            memory,
+            now,
+            exempt=self.allow,
+            share=self.spam_share,
+            relax=timedelta(seconds=self.spam_relax_seconds),
+            tightens=self.tighten_on_spam,
+        )
+        yield Metric("refusals", cluster.refusals)
         if self._has_rules:
             yield from unused_screen(cluster, memory)
 
@@ -51,7 +64,9 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
         return caps or self.allow_only or bool(self.deny)
 
     @hookimpl
-    def screen_bid(self, order: Order, cluster: Cluster, memory: Memory) -> str | None:
+    def screen_bid(
+        self, order: Order, cluster: Cluster, memory: Memory, now: datetime
+    ) -> str | None:
         if order.owner in self.deny:
             return "the owner is on the deny list"
         if self.screen_gpus and (reason := screen.on_faulty_gpus(order, cluster)):
@@ -61,9 +76,12 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
             return None
         if self.allow_only:
             return "the owner is not on the allow list"
+        share, suspects = self.newcomer_share, set()
+        if self.tighten_on_spam and (seen := spam.present_spam(memory, now)):
+            share, suspects = min(share, self.spam_share), {seen.owner}
         return screen.over_cap(order, cluster, self.max_open_bids) or screen.over_share(
             order,
             cluster,
-            self.newcomer_share,
-            lambda: self.allow | screen.returning_tenants(cluster, memory),
+            share,
+            lambda: self.allow | (screen.returning_tenants(cluster, memory) - suspects),
         )

@@ -109,7 +109,7 @@ def test_json_from_stdin():
     result = akash_ext("check", "--json", "-", stdin=STATUS)
     report = json.loads(result.stdout)
     assert (result.returncode, result.stderr) == (1, "")
-    assert list(report) == ["format", "sources", "findings", "pods", "orders"]
+    assert list(report) == ["format", "sources", "findings", "pods", "orders", "bidding"]
     assert report["findings"][0]["details"]["available"] == -1
 
 

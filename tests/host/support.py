@@ -9,7 +9,15 @@ from akash_ext.kube.configmaps import Document
 from akash_ext.sources.history import LeaseHistory
 from tests.rig import eventually, objects
 
-BUILT_INS = ("gpu-health", "inventory-gate", "reservation-release", "pod-status", "notify")
+BUILT_INS = (
+    "gpu-health",
+    "inventory-gate",
+    "reservation-release",
+    "pod-status",
+    "bid-watch",
+    "outages",
+    "notify",
+)
 ALL_ACTIONS = [
     "publish-event",
     "refresh-inventory",

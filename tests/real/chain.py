@@ -66,6 +66,12 @@ class Chain:
         result = json.loads(self.run("provider-services", "tx", *arguments, *options))
         assert not result.get("code"), result.get("raw_log")
 
+    def empty(self, account, *, into):
+        """Send away all that is left after the fee of doing so."""
+        [coin] = self.query("bank", "balances", self.addresses[account])["balances"]
+        amount = int(coin["amount"]) - 25_000
+        self.transact(account, "bank", "send", account, self.addresses[into], f"{amount}uakt")
+
     def _height(self):
         return int(re.search(r'"latest_block_height":\s*"(\d+)"', self.run("akash", "status"))[1])
 

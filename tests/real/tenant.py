@@ -71,12 +71,12 @@ class Tenant:
         return self._folder / f"{self._account}-{lease.dseq}.yaml"
 
 
-def sdl(service="web", cpu=1, memory="1Gi", gpu=0, count=1, ram=None):
+def sdl(service="web", cpu=1, memory="1Gi", gpu=0, count=1, ram=None, model="a100"):
     resources = {"cpu": {"units": cpu}, "memory": {"size": memory}, "storage": [{"size": "1Gi"}]}
     exposed = [{"port": 8000, "to": [{"global": True}]}]
     container = {"image": "tenant.invalid/app:1", "expose": exposed}
     if gpu:
-        resources["gpu"] = {"units": gpu, "attributes": {"vendor": {"nvidia": [{"model": "a100"}]}}}
+        resources["gpu"] = {"units": gpu, "attributes": {"vendor": {"nvidia": [{"model": model}]}}}
     if ram:
         resources["storage"].append({"name": "shm", "size": ram, "attributes": {"class": "ram"}})
         container["params"] = {"storage": {"shm": {"mount": "/dev/shm"}}}

@@ -16,6 +16,10 @@ A, B = f"{OWNER}/1/1/1", f"{OWNER}/2/1/1"
 BOTH_FORMATS = pytest.mark.parametrize("colour", [False, True])
 
 
+def orders_in(blocks):
+    return read_provider_log(blocks)[0]
+
+
 def in_blocks(lines, size):
     for start in range(0, len(lines), size):
         yield "".join(f"{line}\n" for line in lines[start : start + size]).encode()
@@ -32,7 +36,7 @@ def test_an_order_from_reservation_to_outcome(colour, prefix, outcome):
     stamp = "2026-03-02T11:00:{:02}.250000000+02:00".format
     text = "\n".join(f"{prefix}{stamp(n)} {line}" for n, line in enumerate(log.lines)).encode()
 
-    (order,) = read_provider_log([text])
+    (order,) = orders_in([text])
 
     assert looks_like_provider_log(text)
     assert (order.id, order.owner, order.outcome) == (A, OWNER, outcome)
@@ -49,7 +53,7 @@ def test_without_timestamps_only_the_older_format_has_times(colour):
     log.decline(A)
     log.reserve(B)
 
-    declined, held = read_provider_log([log.text])
+    declined, held = orders_in([log.text])
 
     assert (declined.outcome, declined.held, held.outcome) == ("declined", False, "open")
     assert held.held
@@ -65,7 +69,7 @@ def test_ram_volumes_are_memory_and_persistent_ones_are_not_on_the_node():
     log = Log(colour=False)
     log.reserve(A, {"storage": volumes, "gpu": None})
 
-    (order,) = read_provider_log([log.text])
+    (order,) = orders_in([log.text])
     assert order.total == Resources(memory=20, storage=2)
 
 
@@ -77,7 +81,7 @@ def test_a_restart_drops_reservations_and_catching_up_makes_them_anew(colour):
     log.restart()
     log.reserve(B)
 
-    seen = [(order.id, order.outcome, order.held) for order in read_provider_log([log.text])]
+    seen = [(order.id, order.outcome, order.held) for order in orders_in([log.text])]
     assert seen == [(A, "closed", False), (B, "open", True)]
 
 
@@ -110,7 +114,7 @@ def test_text_from_a_tenant_cannot_end_another_order(pieces, colour, skimmed):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(provider_log, "FULLY_READ_BYTES", 1 if skimmed else 2**24)
-        orders = {order.id: order for order in read_provider_log(in_blocks(log.lines, 250))}
+        orders = {order.id: order for order in orders_in(in_blocks(log.lines, 250))}
 
     assert (orders[A].outcome, orders[A].held) == ("open", True)
     assert B not in orders if skimmed else orders[B].outcome == "declined"
@@ -128,7 +132,7 @@ def test_damaged_lines_raise_nothing_and_spoil_no_other(data, colour):
     log.lines.clear()
     log.reserve(A)
 
-    orders = read_provider_log([damaged + b"\n", log.text])
+    orders = orders_in([damaged + b"\n", log.text])
 
     assert (orders[-1].id, orders[-1].held, orders[-1].total.gpu) == (A, True, 2)
 
@@ -147,10 +151,10 @@ def test_skimming_finds_what_reading_every_line_does(monkeypatch, colour, lines_
     monkeypatch.setattr(
         "akash_ext.sources.provider.orders.OrderLedger.__init__.__defaults__", (10**6,)
     )
-    every = set(read_provider_log(in_blocks(log.lines, lines_a_block)))
+    every = set(orders_in(in_blocks(log.lines, lines_a_block)))
 
     monkeypatch.setattr(provider_log, "FULLY_READ_BYTES", 2**16)
-    skimmed = set(read_provider_log(in_blocks(log.lines, lines_a_block)))
+    skimmed = set(orders_in(in_blocks(log.lines, lines_a_block)))
 
     held = {order for order in skimmed if order.held}
     assert len(held) == 1 + len(bids) + len(leases)
@@ -173,7 +177,7 @@ def test_an_order_far_back_in_a_quiet_log_is_listed_and_memory_stays_flat():
         yield from (text + b"\n" for _ in range(100))
 
     tracemalloc.start()
-    (order,) = read_provider_log(blocks())
+    (order,) = orders_in(blocks())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert order.outcome == "timeout"
@@ -186,5 +190,5 @@ def test_the_ledger_is_bounded():
         log.say("Reservation fulfilled", order=f"{OWNER}/{number}/1/1")
         log.say("declined to bid", order=f"{OWNER}/{number}/2/1")
 
-    held = [order.held for order in read_provider_log([log.text])]
+    held = [order.held for order in orders_in([log.text])]
     assert (held.count(True), held.count(False)) == (5000, 1000)

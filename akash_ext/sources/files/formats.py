@@ -104,7 +104,7 @@ def stream(reader: LogReader, saved: Saved, chunks: Iterable[bytes]) -> None:
 
 
 def _read_provider_log(saved: Saved, blocks: Iterable[bytes]) -> None:
-    saved.add_orders(read_provider_log(blocks))
+    saved.add_orders(*read_provider_log(blocks))
 
 
 def _read_kernel_log(saved: Saved, blocks: Iterable[bytes]) -> None:

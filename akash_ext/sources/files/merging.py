@@ -7,9 +7,19 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from akash_ext.facts import AgentReport, GpuEvent, Inventory, Node, Order, Pod, ProviderStatus
+from akash_ext.facts import (
+    AgentReport,
+    Bidding,
+    GpuEvent,
+    Inventory,
+    Node,
+    Order,
+    Pod,
+    ProviderStatus,
+)
 from akash_ext.sources.gpus.agent_report import Heartbeat
 from akash_ext.sources.kubernetes.objects import Namespace
+from akash_ext.sources.provider.tally import both
 
 S = TypeVar("S", bound=Struct)
 
@@ -27,15 +37,17 @@ class Saved:
     status: ProviderStatus | None = None
     inventory: Inventory | None = None
     orders: dict[str | None, Order] = field(default_factory=dict)
+    bidding: Bidding | None = None
     report: AgentReport | None = None
     """Of kernel logs and `nvidia-smi` output, which do not name their node."""
 
-    def add_orders(self, orders: tuple[Order, ...]) -> None:
+    def add_orders(self, orders: tuple[Order, ...], bidding: Bidding) -> None:
         """An order's lines may span two files of a rotated log."""
         self.sources.add("provider-log")
+        self.bidding = both(self.bidding or Bidding(), bidding)
         for order in orders:
-            both = _filled(order, self.orders.get(order.id))
-            self.orders[order.id] = replace(both, held=both.held and not both.released_at)
+            whole = _filled(order, self.orders.get(order.id))
+            self.orders[order.id] = replace(whole, held=whole.held and not whole.released_at)
 
     def add_report(self, report: AgentReport) -> None:
         self.sources.add("agents")

@@ -37,6 +37,7 @@ def load_files(world: World, paths: Iterable[str | os.PathLike[str]]) -> None:
         inventory=saved.inventory,
         storage_classes=saved.storage_classes,
         orders=tuple(saved.orders.values()),
+        bidding=saved.bidding,
     )
     for source in saved.sources:
         world.set_source(source, "ok")

@@ -21,6 +21,10 @@ def kubelet_text(message: str | None) -> str | None:
     return intern(clip(printable(message.strip()), 600)) if message else None
 
 
+def short_id(container_id: str) -> str:
+    return container_id.rpartition("/")[2][:12]
+
+
 def image_of(pod: PodObject, container: ContainerStatus | None) -> str:
     """From the spec: the status may have only a digest."""
     containers = (*pod.spec.containers, *pod.spec.init_containers)
@@ -112,6 +116,7 @@ def _from_termination(pod: PodObject, blank: Exit, container: ContainerStatus, e
         blank,
         id=_exit_id(pod, container.name, end.container_id, started_at, finished_at),
         container=container.name,
+        container_id=short_id(end.container_id),
         image=image_of(pod, container),
         init=any(container is other for other in pod.status.init_container_statuses),
         exit_code=end.exit_code,

@@ -9,7 +9,13 @@ from akash_ext.clock import real_time
 from akash_ext.facts import NOTHING, Pod, Resources
 from akash_ext.labels import SERVICE
 from akash_ext.sources.decoding import decode_shape, parse_resources
-from akash_ext.sources.kubernetes.exits import exits_of, image_of, kubelet_text, pod_ending
+from akash_ext.sources.kubernetes.exits import (
+    exits_of,
+    image_of,
+    kubelet_text,
+    pod_ending,
+    short_id,
+)
 from akash_ext.sources.kubernetes.shapes import (
     Container,
     ContainerState,
@@ -66,6 +72,7 @@ def decode_pod(data: bytes | Raw) -> Pod:
         reason=reason and intern(reason),
         message=message,
         container=intern(subject.name) if subject else None,
+        container_id=short_id(subject.container_id) if subject else "",
         image=image_of(pod, subject),
         init=init,
         restart_count=subject.restart_count if subject else 0,

@@ -98,6 +98,7 @@ class ContainerState(Shape):
 
 class ContainerStatus(Shape):
     name: str = ""
+    container_id: str = field(default="", name="containerID")
     restart_count: int = 0
     state: ContainerState = field(default_factory=ContainerState)
     last_state: ContainerState = field(default_factory=ContainerState)

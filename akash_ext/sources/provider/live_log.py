@@ -6,6 +6,7 @@ The log costs the provider nothing. With it, a release needs no read of `/status
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from akash_ext.config import ProviderConfig
@@ -13,7 +14,8 @@ from akash_ext.errors import Unavailable, Waiting
 from akash_ext.facts import Pod
 from akash_ext.kube.api import PODS, ApiError
 from akash_ext.kube.client import Kube
-from akash_ext.sources.provider.log_lines import RESTART, SNAPSHOT, Line, parse_line
+from akash_ext.sources.provider.last_error import last_error
+from akash_ext.sources.provider.log_lines import Line, may_matter, parse_line
 from akash_ext.sources.provider.orders import OrderLedger
 from akash_ext.sources.provider.poller import Poller
 from akash_ext.sources.world import SourceState, World
@@ -22,6 +24,8 @@ from akash_ext.threads import keep_trying
 SOURCE = "provider-log"
 _BACKLOG_LINES = 50_000
 _ENDED_ORDERS = 100
+# A panic is followed by the stacks of its goroutines.
+_LAST_LINES = 500
 # A stream that has stalled looks like a provider with nothing to say.
 _SILENCE_SECONDS = 15 * 60
 _STEADY_SECONDS = 5
@@ -37,7 +41,9 @@ class LiveLog:
         self._kube = kube
         self._world = world
         self._provider = provider
-        self._pod_name = f"{config.name}-0"
+        self._path = PODS.path(config.namespace, f"{config.name}-0") + "/log"
+        self._timeout = kube.config.timeout_seconds
+        self._exit_read: str | None = None
         self._container = "provider"
         self._ledger = OrderLedger(_ENDED_ORDERS)
         self._bookmark = _Bookmark()
@@ -83,10 +89,22 @@ class LiveLog:
             self._set_state("unknown", Waiting())
         return bool(pod and pod.running_since)
 
+    def read_last_error(self) -> None:
+        """Once for each exit of the provider. It adds to a finding, so failing here is no fault."""
+        pod = self._world.cluster.provider_pod
+        exit = pod and pod.last_exit
+        if not self._config.follow_log or not pod or not exit or exit.id == self._exit_read:
+            return
+        self._exit_read, error = exit.id, None
+        query = {"tailLines": str(_LAST_LINES), "previous": str(bool(exit.restarted_at)).lower()}
+        query |= {"container": exit.container} if exit.container else {}
+        with suppress(Unavailable), self._kube.lines(self._path, query, self._timeout) as lines:
+            error = last_error(lines)
+        self._world.update(provider_error=error)
+
     def _notice_restart(self) -> Pod | None:
-        with self._world.lock:
-            pods = self._world.pods.in_namespace(self._config.namespace).live.values()
-            pod = next((each for each in pods if each.name == self._pod_name), None)
+        self.read_last_error()
+        pod = self._world.cluster.provider_pod
         process = (pod.uid, pod.restart_count) if pod and pod.running_since else None
         if process != self._process:
             self._process = process
@@ -104,7 +122,8 @@ class LiveLog:
     def _publish(self) -> None:
         current = self._world.sources[SOURCE].state == "ok"
         dropped = self._ledger.dropped if current else None
-        self._world.update(orders=self._ledger.orders, dropped=dropped)
+        bidding = self._ledger.tally.bidding if current else self._world.cluster.bidding
+        self._world.update(orders=self._ledger.orders, dropped=dropped, bidding=bidding)
 
     def _catch_up(self) -> None:
         """Read to the end before telling anyone: halfway, orders long gone would look held."""
@@ -151,12 +170,10 @@ class LiveLog:
     def _read(self, *, follow: bool) -> Iterator[Line]:
         query = {"timestamps": "true", "follow": str(follow).lower(), **self._bookmark.query()}
         query |= {"container": self._container} if self._container else {}
-        silence = _SILENCE_SECONDS if follow else self._kube.config.timeout_seconds
-        path = PODS.path(self._config.namespace, self._pod_name) + "/log"
-        with self._kube.lines(path, query, silence) as texts:
+        silence = _SILENCE_SECONDS if follow else self._timeout
+        with self._kube.lines(self._path, query, silence) as texts:
             for text in texts:
-                may_matter = b"order=" in text or RESTART in text or SNAPSHOT in text
-                if may_matter and (line := parse_line(text)) and self._bookmark.passes(line):
+                if may_matter(text) and (line := parse_line(text)) and self._bookmark.passes(line):
                     yield line
 
 

@@ -12,35 +12,32 @@ from msgspec import Struct, field
 
 from akash_ext.clock import real_time
 from akash_ext.errors import InputError
-from akash_ext.facts import OrderUnit, Resources
+from akash_ext.facts import DeclineReason, OrderUnit, Resources
 from akash_ext.sources.decoding import decode_shape
+from akash_ext.sources.provider.declines import SIGNS, fit_to_show, reason_for
 
 Step = Literal[
-    "seen", "reserved", "bid", "won", "lost", "closed", "timeout", "declined", "ended",
-    "released", "restart", "snapshot",
+    "seen", "reserved", "bid", "placed", "won", "lost", "closed", "timeout", "declined", "ended",
+    "released", "unclosed", "given-up", "restart", "snapshot",
 ]  # fmt: skip
 
 MAX_LINE_BYTES = 2**18
 RESERVED, RELEASED = b"Reservation fulfilled", b"unreserve capacity complete"
 RESTART, REQUESTED = b"starting with existing reservations", b"reservation requested. order="
-SNAPSHOT = b"cluster resources dump="
+SNAPSHOT, GIVEN_UP = b"cluster resources dump=", b"deployment failed. closing lease."
 _STEPS: dict[bytes, Step] = {
     b"order detected": "seen",
     b"creating catchup order": "seen",
     RESERVED: "reserved",
     b"submitting fulfillment": "bid",
-    b"bid complete": "bid",
+    b"bid complete": "placed",
     b"Fulfillment already exists": "bid",
     b"lease won": "won",
     b"lease lost": "lost",
     b"order closed": "closed",
     b"bid timeout, closing bid": "timeout",
-    b"declined to bid": "declined",
-    b"reserving resources": "declined",
-    b"error calculating price": "declined",
-    b"Price too high, not bidding": "declined",
-    b"Unsupported Denomination": "declined",
-    b"bid failed": "declined",
+    **dict.fromkeys(SIGNS, "declined"),
+    b"closing bid": "unclosed",
     b"shutting down": "ended",
     RELEASED: "released",
 }
@@ -54,11 +51,17 @@ _HEAD = (
 ORDER_ID = rb"[a-z0-9]{1,90}/\d{1,20}/\d{1,10}/\d{1,10}"
 _FIELD = rb' ++[\w.-]++=(?:"(?:[^"\\]++|\\.)*+"|[^ "]*+)'
 _ORDER_FIELD = rb'(?:%s)*? ++order="?(?:order/)?(?P<id>%s)(?![^\s"])' % (_FIELD, ORDER_ID)
-_STEP = re.compile(_HEAD + rb"(?P<message>%s)" % b"|".join(_STEPS) + _ORDER_FIELD)
+# One message goes on with what is wrong with the group.
+_MESSAGE = rb"(?P<message>%s)(?:(?<=group )[\w (>)]+?)?" % b"|".join(_STEPS)
+_STEP = re.compile(_HEAD + _MESSAGE + _ORDER_FIELD)
+_ERROR = re.compile(rb'(?:%s)*? ++err=(?:"((?:[^"\\]++|\\.)*+)"|(\S*))' % _FIELD)
+_GIVEN_UP = re.compile(
+    _HEAD + re.escape(GIVEN_UP) + rb'(?:%s)*? ++lease="?(?P<id>%s)/' % (_FIELD, ORDER_ID)
+)
 _REQUEST = re.compile(
     _HEAD + re.escape(REQUESTED) + rb"(?P<id>%s), resources=(?P<units>\[.*\])?" % ORDER_ID
 )
-_RESTART, _SNAPSHOT = re.compile(_HEAD + RESTART), re.compile(_HEAD + SNAPSHOT)
+_RESTART, _SNAPSHOT = re.compile(_HEAD + RESTART), re.compile(_HEAD + SNAPSHOT + rb"(?P<dump>\S*)")
 _ANY_LINE = re.compile(rb"^" + _HEAD + rb".* (?:module|cmp|order)=", re.MULTILINE)
 
 
@@ -68,26 +71,52 @@ class Line(NamedTuple):
     """Empty for a restart or a snapshot."""
     at: datetime | None
     units: tuple[OrderUnit, ...] = ()
+    reason: DeclineReason | None = None
+    detail: str | None = None
+    """The error, or a snapshot's JSON."""
+
+
+def uncoloured(line: bytes) -> bytes:
+    return _COLOUR.sub(b"", line) if b"\x1b" in line else line
+
+
+def may_matter(line: bytes) -> bool:
+    """Far quicker than `parse_line`."""
+    return b"order=" in line or RESTART in line or SNAPSHOT in line or GIVEN_UP in line
 
 
 def has_provider_line(text: bytes) -> bool:
-    return bool(_ANY_LINE.search(_COLOUR.sub(b"", text)))
+    return bool(_ANY_LINE.search(uncoloured(text)))
 
 
 def parse_line(line: bytes) -> Line | None:
     """`None` for a line that says nothing of an order's life."""
-    line = line[:MAX_LINE_BYTES]
-    if b"\x1b" in line:
-        line = _COLOUR.sub(b"", line)
+    line = uncoloured(line[:MAX_LINE_BYTES])
     if found := _STEP.match(line):
-        return Line(_STEPS[found["message"]], found["id"].decode(), _time(found))
+        return _step(found)
+    if found := _GIVEN_UP.match(line):
+        return Line("given-up", found["id"].decode(), _time(found))
     if found := _REQUEST.match(line):
         return Line("seen", found["id"].decode(), _time(found), _units(found["units"] or b"[]"))
     if found := _RESTART.match(line):
         return Line("restart", "", _time(found))
     if found := _SNAPSHOT.match(line):
-        return Line("snapshot", "", _time(found))
+        return Line("snapshot", "", _time(found), detail=found["dump"].decode(errors="replace"))
     return None
+
+
+def _step(found: re.Match[bytes]) -> Line | None:
+    line = Line(_STEPS[found["message"]], found["id"].decode(), _time(found))
+    if line.step not in ("declined", "unclosed"):
+        return line
+    said = _ERROR.match(found.string, found.end("message"))
+    text = (said[1] or said[2] or b"").decode(errors="replace") if said else ""
+    error = re.sub(r"\\(.)", lambda escape: " " if escape[1] in "nt" else escape[1], text)
+    if line.step == "unclosed":
+        # The same words announce the attempt.
+        return line._replace(detail=fit_to_show(error)) if said else None
+    reason = reason_for(found["message"], error)
+    return line._replace(reason=reason, detail=fit_to_show(error) or None)
 
 
 def _time(found: re.Match[bytes]) -> datetime | None:

@@ -37,6 +37,9 @@ class ProviderReader(Reader):
         self.poller.close()
         self.log.read_once()
 
+    def read_rest(self) -> None:
+        self.log.read_last_error()
+
     def follow(self, stop: threading.Event) -> None:
         spawn_worker("poller", self.poller.follow, stop)
         spawn_worker("provider log", self.log.follow, stop)

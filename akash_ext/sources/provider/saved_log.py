@@ -9,21 +9,26 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from akash_ext.facts import Order
+from akash_ext.facts import Bidding, Order
 from akash_ext.sources.provider.log_lines import (
+    GIVEN_UP,
     ORDER_ID,
     RELEASED,
     REQUESTED,
     RESERVED,
     RESTART,
+    SNAPSHOT,
     has_provider_line,
+    may_matter,
     parse_line,
 )
 from akash_ext.sources.provider.orders import OrderLedger
+from akash_ext.sources.provider.tally import Tally
 
 FULLY_READ_BYTES = 8 * 2**20
 _BLOCK_BYTES = 2**20
 _FEW_LINES = 40
+_NO_ROOM = b"reserving resources"
 _MOST_FOLLOWED = 200
 # No quote may follow the message, which rules out one that stands inside a quoted value.
 _ID_AFTER = re.compile(rb'[^"\n]*order=(?:\x1b\[0m)?(%s)[^"\n]*$' % ORDER_ID, re.MULTILINE)
@@ -33,7 +38,8 @@ def looks_like_provider_log(head: bytes) -> bool:
     return has_provider_line(head)
 
 
-def read_provider_log(blocks: Iterable[bytes]) -> tuple[Order, ...]:
+def read_provider_log(blocks: Iterable[bytes]) -> tuple[tuple[Order, ...], Bidding]:
+    """Its orders, and the counts of the part that was read line by line."""
     ledger, size = OrderLedger(), 0
     last: deque[_Block] = deque()
     skimmed = False
@@ -44,11 +50,12 @@ def read_provider_log(blocks: Iterable[bytes]) -> tuple[Order, ...]:
             size -= len(last[0].text)
             last.popleft().skim(ledger, last[0])
             skimmed = True
-    whole = set(ledger.held)
+    whole, ledger.tally = set(ledger.held), Tally()
     for block in last:
         whole |= block.read(ledger)
     # One that began in the skimmed part and was passed over would show with half its life.
-    return tuple(o for o in ledger.orders if not skimmed or o.held or o.id in whole)
+    orders = tuple(o for o in ledger.orders if not skimmed or o.held or o.id in whole)
+    return orders, ledger.tally.bidding
 
 
 def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
@@ -58,7 +65,8 @@ def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
         spans = list(islice(_lines_with(block, b"order="), _FEW_LINES))
         is_thin = len(spans) < _FEW_LINES
         if is_thin:
-            for start, end in sorted({*spans, *_lines_with(block, RESTART)}):
+            others = (*_lines_with(block, RESTART), *_lines_with(block, GIVEN_UP))
+            for start, end in sorted({*spans, *others, *_snapshots_before(block, spans)}):
                 gathered += block[start:end] + b"\n"
         if gathered and (not is_thin or len(gathered) >= _BLOCK_BYTES):
             yield bytes(gathered)
@@ -66,6 +74,13 @@ def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
         if not is_thin:
             yield block
     yield bytes(gathered)
+
+
+def _snapshots_before(block: bytes, lines: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """The one before each order that found no room, which tells what was short."""
+    for start, end in lines:
+        if _NO_ROOM in block[start:end] and (at := block.rfind(SNAPSHOT, 0, start)) >= 0:
+            yield next(_lines_with(block, SNAPSHOT, at))
 
 
 class _Block:
@@ -83,7 +98,7 @@ class _Block:
         """Note every line. Gives the orders that begin here."""
         begun = set()
         for text in self.text.split(b"\n"):
-            if (b"order=" in text or RESTART in text) and (line := parse_line(text)):
+            if may_matter(text) and (line := parse_line(text)):
                 ledger.note(line)
                 if line.step == "seen":
                     begun.add(line.order)

@@ -55,8 +55,9 @@ def start(others=None, **settings):
     return replay
 
 
-def test_by_default_a_newcomer_may_order_everything_and_twenty_times():
-    replay = start()
+def test_a_newcomer_may_order_everything_and_without_the_spam_rule_twenty_times():
+    assert start().screen(order(gpus=8, count=2)) is None
+    replay = start(tighten_on_spam=False)
     assert [replay.screen(order(gpus=8, count=2)) for _ in range(20)] == [None] * 20
     assert "cap of 20" in replay.screen(order())
     assert replay.screen(order(BOB)) is None

@@ -132,7 +132,9 @@ def test_a_kernel_log_without_gpu_lines_is_healthy(check):
 def test_an_order_may_span_two_files_of_a_rotated_log(check, newest_first):
     lines = PROVIDER_LOG.splitlines(keepends=True)
     parts = ["".join(lines[:2]), "".join(lines[2:])][:: -1 if newest_first else 1]
-    expected = [{"id": ORDER, "outcome": "closed", "held_seconds": 12.5}]
+    expected = [
+        {"id": ORDER, "outcome": "closed", "held_seconds": 12.5, "reason": None, "detail": None}
+    ]
     assert check(PROVIDER_LOG).as_dict()["orders"] == expected
     assert check(*parts).cluster.orders == check(PROVIDER_LOG).cluster.orders
 

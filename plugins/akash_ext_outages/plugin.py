@@ -1,0 +1,25 @@
+"""The settings and the hooks."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from akash_ext import Cluster, Node, Result, Seconds, hookimpl
+from akash_ext_outages.nodes import node_down
+from akash_ext_outages.releases import known_faults
+from akash_ext_outages.services import services_down
+
+
+class Outages(Struct, frozen=True, kw_only=True):
+    node_seconds: Seconds = 10
+    start_seconds: Seconds = 180
+
+    @hookimpl
+    def gpu_health(self, node: Node, cluster: Cluster) -> Iterator[Result]:
+        yield from node_down(node, cluster, timedelta(seconds=self.node_seconds))
+
+    @hookimpl
+    def cluster_health(self, cluster: Cluster, now: datetime) -> Iterator[Result]:
+        yield from services_down(cluster, timedelta(seconds=self.start_seconds), now)
+        yield from known_faults(cluster)

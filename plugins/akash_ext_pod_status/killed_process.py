@@ -1,0 +1,46 @@
+"""A container that lives on after the kernel has killed one of its processes."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from akash_ext import Explain, Finding, Lease, PublishEvent, Result, Wake
+from akash_ext_pod_status import notes
+from akash_ext_pod_status.container_causes import why_killed
+from akash_ext_pod_status.findings import advice_for
+from akash_ext_pod_status.wording import when
+
+# Most containers follow their process within moments, and their exit then says it all.
+_LIVES_ON = timedelta(seconds=5)
+
+
+def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator[Result]:
+    latest = {}
+    for pod in lease.pods:
+        if (kill := pod.oom_kill) and not pod.deleting:
+            said = why_killed(kill.scope, pod.limits)
+            yield Explain(pod.uid, said, fallback=True)
+            if kill.at and now < kill.at + recent:
+                latest[pod.service] = pod, kill.at, said
+    for service, (pod, at, said) in latest.items():
+        told = f"{service} is still running in pod {pod.name}, but lost a process at {when(at)}."
+        event = PublishEvent(
+            key=f"killed/{service}",
+            reason="ProcessKilled",
+            note=notes.sentences(told, notes.explanation(said)),
+            pod=pod.name,
+            service=service,
+            keep_current=True,
+        )
+        yield Wake(at + recent)
+        yield Finding(
+            code="process-killed",
+            severity="warning",
+            namespace=lease.namespace,
+            key=service,
+            message=f"{told} {said.cause}",
+            advice=advice_for(said, pod.node),
+            details={"lease": lease.id and str(lease.id), "service": service, "side": said.side},
+            confirm_after=_LIVES_ON,
+            for_tenant=said,
+            requests=(event,),
+        )
