@@ -4,17 +4,15 @@ Plugins and wrapper scripts import from here, and tests also from `akash_ext.tes
 Every other module is private.
 """
 
+from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
 from akash_ext.config import Config, Seconds
 from akash_ext.config_reader import load_config
 from akash_ext.errors import ConfigError, InputError, Unavailable
 from akash_ext.facts import (
-    AgentReport,
     Bid,
     Bidding,
     Cluster,
     Exit,
-    GpuCard,
-    GpuEvent,
     Hold,
     Inventory,
     InventoryNode,
@@ -24,7 +22,6 @@ from akash_ext.facts import (
     LeaseTimeout,
     Node,
     OfferedNode,
-    OomKill,
     Order,
     OrderUnit,
     Pod,

@@ -21,7 +21,7 @@ from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.incidents import host_findings
 from akash_ext.incidents.journal import Journal
-from akash_ext.incidents.tracker import INCIDENT
+from akash_ext.incidents.tracker import TRACKED
 from akash_ext.kube import election
 from akash_ext.kube.api import CONFIG_MAPS, LEASES
 from akash_ext.kube.client import Kube
@@ -145,7 +145,7 @@ class Daemon:
                 raise Unavailable(f"nothing has been judged yet: {self._not_ready()}")
         if (kubernetes := self.world.sources["kubernetes"]).is_unknown():
             raise Unavailable(f"the cluster cannot be read: {kubernetes.error}")
-        return [incident.finding for incident in self.loop.tracker.open_incidents]
+        return [tracked.finding for tracked in self.loop.tracker.opened]
 
     def renew_loop(self) -> bool:
         """Make the first loop, or a new term's, if its time has come. Gives whether it had."""
@@ -166,10 +166,10 @@ class Daemon:
                 return False
             store, term = Store(SHAPES), None
         # An alert that went out while we could not lead still needs its end.
-        unstored = self._told - store.read(INCIDENT).keys()
-        for incident in self.loop.tracker.open_incidents if self.loop else ():
-            if incident.finding.id in unstored and incident.finding.plugin == HOST:
-                store.put(INCIDENT, incident.finding.id, incident)
+        unstored = self._told - store.read(TRACKED).keys()
+        for tracked in self.loop.tracker.opened if self.loop else ():
+            if tracked.finding.id in unstored and tracked.finding.plugin == HOST:
+                store.put(TRACKED, tracked.finding.id, tracked)
         self.loop, self._term = self._new_loop(store, term), term
         return True
 
@@ -283,7 +283,8 @@ class Daemon:
             not_ready=self._not_ready(),
             seconds_since_turn=idle,
             stuck=idle > max(_STUCK_SECONDS, timeouts),
-            incidents=loop.tracker.open_incidents if loop else [],
+            tracked=loop.tracker.opened if loop else [],
+            awaiting=loop.tracker.awaiting if loop else [],
             plugins=[
                 PluginState(
                     each.name, each.version, each.enabled, failures.get(each.name, each.error)

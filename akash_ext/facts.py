@@ -12,6 +12,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from akash_ext.agent_facts import AgentReport, OomKill, OomScope
 from akash_ext.findings import ActionRecord, Diagnosis, Finding
 from akash_ext.labels import AKASH
 
@@ -79,18 +80,6 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 Oom = Literal["yes", "maybe", "no"]
-OomScope = Literal["limit", "node"]
-
-
-class OomKill(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """The kernel has killed a process of a container for lack of memory."""
-
-    pod_uid: str
-    container_id: str
-    scope: OomScope = "limit"
-    """Whose memory ran out: the pod's own, or the node's."""
-    at: datetime | None = None
-    """Of the latest, to within a minute."""
 
 
 class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -205,6 +194,12 @@ class LeaseId(Struct, frozen=True, kw_only=True, gc=False):
     def __str__(self) -> str:
         return f"{self.owner}/{self.dseq}/{self.gseq}/{self.oseq}"
 
+    @property
+    def brief(self) -> str:
+        """For people, as in `1234567 (akash1qq..7x2p)`."""
+        owner = self.owner if len(self.owner) < 16 else f"{self.owner[:8]}..{self.owner[-4:]}"
+        return f"{self.dseq} ({owner})"
+
 
 class Lease(Struct, frozen=True, kw_only=True):
     namespace: str
@@ -220,73 +215,6 @@ class Lease(Struct, frozen=True, kw_only=True):
     """All exits by service, with those dropped from `history` and those that only a count shows."""
     ended_at: datetime | None = None
     """When its namespace was seen to go."""
-
-
-GpuEventKind = Literal[
-    "xid",  # `code` is the Xid
-    "sxid",  # `code` is the SXid and `pci` the NVSwitch
-    "off-bus",  # the driver says that the card is gone, without an Xid
-    "init-failed",  # RmInitAdapter
-    "hang",  # an AMD job timed out; tenant code can cause it
-    "reset-failed",
-    "reset-succeeded",
-    "memory-fault",  # uncorrectable, without an Xid
-    "probe-error",  # saved `nvidia-smi` output; `code` is NVML's where the text names one
-]
-
-
-class GpuEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All log lines of one kind and code about one device, folded into one."""
-
-    kind: GpuEventKind
-    pci: str | None = None
-    """Domain, bus and device, as in `0000:a1:00`."""
-    code: int | None = None
-    fatal: bool | None = None
-    """The driver's own word, on SXids and on Xids 144 to 150."""
-    recovery_action: int | None = None
-    """The number after `to` in the latest Xid 154."""
-    count: int = 1
-    first_at: datetime | None = None
-    last_at: datetime | None = None
-
-
-class GpuCard(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A card that the agent sees now or remembers."""
-
-    pci: str
-    vendor: Literal["nvidia", "amd"] = "nvidia"
-    uuid: str | None = None
-    presence: Literal["present", "unreachable", "absent"] = "present"
-    """`unreachable`: listed, but its PCI config space is all ones. `absent`: only remembered."""
-    probe_error: int | None = None
-    """NVML's error code for this card in the latest probe."""
-    recovery_action: int | None = None
-    """What the driver asks for in the latest probe, numbered as in Xid 154."""
-    remap_pending: bool = False
-    remap_failed: bool = False
-    pod_uids: tuple[str, ...] = ()
-    """Pods that the kubelet gave it to. They may be gone: match them to live pods."""
-
-
-class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Everything seen on one node since it booted."""
-
-    boot_id: str | None = None
-    events: tuple[GpuEvent, ...] = ()
-    cards: tuple[GpuCard, ...] = ()
-    oom_kills: tuple[OomKill, ...] = ()
-    """In the 30 containers that were hit last."""
-    probe: Literal["off", "ok", "failed", "hung"] = "off"
-    """How the latest NVML or `nvidia-smi` run went as a whole."""
-    probed_at: datetime | None = None
-    """When that run began."""
-    lost_records: int = 0
-    """Kernel log records overwritten before they were read."""
-    problems: tuple[str, ...] = ()
-    """Readers of the agent that do not work, each with its cause."""
-    silent: bool = False
-    """The heartbeat has stopped: what is reported stays true, but nothing newer is known."""
 
 
 _MODEL_LABEL = f"{AKASH}/capabilities.gpu.vendor."
@@ -341,6 +269,8 @@ class Node(Struct, frozen=True, kw_only=True):
     """Allocatable GPU resources that Akash does not count, such as `nvidia.com/mig-1g.10gb`."""
     cleared_at: datetime | None = None
     """When `akash-ext clear-fault` was last run for it."""
+    maintenance_until: datetime | None = None
+    """Set while `akash-ext maintenance` is in force for it."""
     agent: AgentReport | None = None
     """`None` if no agent has reported from it."""
     used: Resources = NOTHING

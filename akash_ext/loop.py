@@ -32,14 +32,14 @@ from akash_ext.hookspecs import LOOP_HOOKS
 from akash_ext.incidents.host_findings import failed_plugin_findings, unknown_source_findings
 from akash_ext.incidents.journal import Journal
 from akash_ext.incidents.memory import MEMORY, Memories, Remembered
-from akash_ext.incidents.tracker import INCIDENT, Incident, Origin, Tracker
+from akash_ext.incidents.tracker import TRACKED, Origin, Tracked, Tracker
 from akash_ext.kube.store import Store
 from akash_ext.log import log
 from akash_ext.report import Report, worst_first
 from akash_ext.sources.history import HISTORY, LeaseHistory
 from akash_ext.sources.world import World
 
-SHAPES = {HISTORY: LeaseHistory, MEMORY: dict[str, Remembered], INCIDENT: Incident}
+SHAPES = {HISTORY: LeaseHistory, MEMORY: dict[str, Remembered], TRACKED: Tracked}
 """All that a loop keeps in its store, and goes on from."""
 # Hung plugins and silent agents announce themselves to nobody.
 _LONGEST_SLEEP_SECONDS = 1
@@ -180,7 +180,7 @@ def judge_once(config: Config, plugins: Sequence[Plugin], world: World, store: S
     nowhere = Performer(budgets=Budgets(world.clock))
     loop = Loop(config, plugins, world, store, nowhere, Journal(logged=False))
     loop.turn()
-    findings = (incident.finding for incident in loop.tracker.open_incidents)
+    findings = (tracked.finding for tracked in loop.tracker.opened)
     return Report(
         now=world.clock(),
         cluster=world.cluster,

@@ -12,7 +12,7 @@ from akash_ext.actions.job import LOOK_AGAIN, Context
 from akash_ext.actions.publish_event import PublishEventJob
 from akash_ext.clock import whole_time
 from akash_ext.findings import PublishEvent
-from akash_ext.incidents.tracker import Incident, Tracker
+from akash_ext.incidents.tracker import Tracked, Tracker
 
 _EVENT_LASTS = timedelta(hours=1)
 
@@ -42,8 +42,8 @@ class AllClears:
         self._on_finish = on_finish
         self._owed: dict[str, _Owed] = {}
 
-    def _note_closed(self, incident: Incident, now: datetime) -> None:
-        finding = incident.finding
+    def _note_closed(self, tracked: Tracked, now: datetime) -> None:
+        finding = tracked.finding
         for event in finding.requests:
             if not isinstance(event, PublishEvent) or not event.afterwards:
                 continue
@@ -54,16 +54,16 @@ class AllClears:
                 plugin=finding.plugin,
                 namespace=finding.namespace or "",
             )
-            told = incident.progress.get(job.request_key)
+            told = tracked.progress.get(job.request_key)
             if told and told.result != "held":
                 self._owed[job.key] = _Owed(job, finding.id, now, now + _EVENT_LASTS)
 
     def reconcile(self, now: datetime) -> None:
         """Called on every turn, and a turn comes at least once a second."""
-        for incident in self._tracker.take_closed():
+        for tracked in self._tracker.take_closed():
             # Turning a plugin off closes its findings and mends nothing.
-            if incident.finding.plugin in self._plugins:
-                self._note_closed(incident, now)
+            if tracked.finding.plugin in self._plugins:
+                self._note_closed(tracked, now)
         for key, owed in list(self._owed.items()):
             if owed.until <= now or owed.finding in self._tracker.current:
                 del self._owed[key]

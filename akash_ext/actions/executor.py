@@ -14,7 +14,7 @@ from akash_ext.actions.job import AnyJob, Refusal, digest
 from akash_ext.errors import Unavailable
 from akash_ext.findings import ActionRecord, ActionResult, Outcome
 from akash_ext.incidents.journal import Journal
-from akash_ext.incidents.tracker import Incident, Progress
+from akash_ext.incidents.tracker import Progress, Tracked
 from akash_ext.sources.world import World
 from akash_ext.text import describe_crash
 from akash_ext.threads import spawn
@@ -32,7 +32,7 @@ class Run:
     started_at: datetime
     on_finish: Callable[["Run", datetime], None] | None = None
     """Called on the loop."""
-    askers: list[tuple[Incident, str]] = field(default_factory=list)
+    askers: list[tuple[Tracked, str]] = field(default_factory=list)
     """Whose progress it is, and under which key."""
     finished_at: datetime = field(init=False)
     result: Outcome | BaseException = field(init=False)

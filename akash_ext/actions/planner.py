@@ -10,7 +10,7 @@ from akash_ext.actions.executor import Executor, Run, retry_at
 from akash_ext.actions.job import LOOK_AGAIN, AnyJob, Context
 from akash_ext.clock import Timers, earliest
 from akash_ext.findings import Cordon, Finding, Request
-from akash_ext.incidents.tracker import Incident, Progress, Tracker
+from akash_ext.incidents.tracker import Progress, Tracked, Tracker
 
 _REMEDY = "remedy "
 _REMEDIES_REMEMBERED = 64
@@ -28,107 +28,107 @@ class Planner:
         self._circumstances: object = None
 
     def plan(self, changed: set[str], now: datetime) -> None:
-        """Hand the executor whatever is due for the incidents with these ids, or by the clock."""
+        """Hand the executor whatever is due for the findings with these ids, or by the clock."""
         if (circumstances := self._executor.guard.circumstances) != self._circumstances:
             self._circumstances = circumstances
             changed = changed | self._tracker.current
         for id in dict.fromkeys((*self.timers.take_due(now), *sorted(changed))):
             if id in self._tracker.current:
-                incident = self._tracker.incidents[id]
-                due = (self._pursue_requests(incident, now), self._pursue_remedies(incident, now))
+                tracked = self._tracker.tracked[id]
+                due = (self._pursue_requests(tracked, now), self._pursue_remedies(tracked, now))
                 self.timers.set(id, earliest(*due))
             else:
                 self.timers.set(id, None)
-                if id not in self._tracker.incidents:
+                if id not in self._tracker.tracked:
                     self._executor.forget(id)
 
-    def _pursue_requests(self, incident: Incident, now: datetime) -> datetime | None:
-        finding = incident.finding
+    def _pursue_requests(self, tracked: Tracked, now: datetime) -> datetime | None:
+        finding = tracked.finding
         jobs = (self._job(finding, r) for r in finding.requests if not isinstance(r, Cordon))
         asked = {job.request_key: job for job in jobs}
-        self._prune(incident, asked)
+        self._prune(tracked, asked)
         next_due = None
         for key, job in asked.items():
-            due = _request_due(job, incident.progress.get(key), now)
+            due = _request_due(job, tracked.progress.get(key), now)
             if due and due <= now:
-                due = self._offer(incident, key, job, now)
+                due = self._offer(tracked, key, job, now)
             next_due = earliest(next_due, due)
         return next_due
 
-    def _pursue_remedies(self, incident: Incident, now: datetime) -> datetime | None:
-        finding, tried = incident.finding, []
+    def _pursue_remedies(self, tracked: Tracked, now: datetime) -> datetime | None:
+        finding, tried = tracked.finding, []
         for job in (self._job(finding, remedy) for remedy in finding.remedies):
             key, running = _REMEDY + job.request_key, self._executor.in_lane(job.lane)
             if running and finding.id in running.findings:
                 return None
-            due = _remedy_due(job, incident.progress.get(key), now)
+            due = _remedy_due(job, tracked.progress.get(key), now)
             if due is None:
-                failed = incident.progress[key].result == "failed"
+                failed = tracked.progress[key].result == "failed"
                 tried.append(f"{job.action} (which failed)" if failed else job.action)
             elif due > now:
                 return due
             elif not (refusal := self._executor.refusal(job, [finding.id], now)):
-                return self._offer(incident, key, job, now)
+                return self._offer(tracked, key, job, now)
             elif not refusal.lasting:
                 return now + LOOK_AGAIN
         if tried:
             names = ", ".join(dict.fromkeys(tried))
-            self._tracker.escalate(incident, f"it is still there after {names}", now)
-            if any(progress.failures for progress in incident.progress.values()):
+            self._tracker.escalate(tracked, f"it is still there after {names}", now)
+            if any(progress.failures for progress in tracked.progress.values()):
                 return now + _AFTER_FAILURES
         return None
 
-    def _offer(self, incident: Incident, key: str, job: AnyJob, now: datetime) -> datetime | None:
+    def _offer(self, tracked: Tracked, key: str, job: AnyJob, now: datetime) -> datetime | None:
         """Start the job if it may be. Gives when to look again, unless something else will tell."""
-        id = incident.finding.id
+        id = tracked.finding.id
         if running := self._executor.in_lane(job.lane):
             # One restart serves every node that asks for it. Anything else that is under way
             # may have begun too early to help, and gets a run of its own.
             if running.job.key == job.key and job.disruptive and id not in running.findings:
-                self._join(running, incident, key, now)
+                self._join(running, tracked, key, now)
             else:
                 self._queued[job.lane][id] = None
             return None
         if refusal := self._executor.refusal(job, [id], now):
             return now + LOOK_AGAIN if refusal.look_again else None
         if not job.has_work:
-            incident.progress[key] = Progress(result="no-effect", at=now)
+            tracked.progress[key] = Progress(result="no-effect", at=now)
             return now + LOOK_AGAIN
-        run = Run(job, [], frozenset(incident.finding.sources), now, self.finish)
-        self._join(run, incident, key, now)
+        run = Run(job, [], frozenset(tracked.finding.sources), now, self.finish)
+        self._join(run, tracked, key, now)
         self._executor.add(run)
         return None
 
-    def _join(self, run: Run, incident: Incident, key: str, now: datetime) -> None:
-        run.findings.append(incident.finding.id)
-        run.askers.append((incident, key))
+    def _join(self, run: Run, tracked: Tracked, key: str, now: datetime) -> None:
+        run.findings.append(tracked.finding.id)
+        run.askers.append((tracked, key))
         if run.job.at_most_once:
-            failures = incident.progress[key].failures if key in incident.progress else 0
-            incident.progress[key] = Progress(result="unknown", at=now, failures=failures)
-            self._tracker.save(incident)
+            failures = tracked.progress[key].failures if key in tracked.progress else 0
+            tracked.progress[key] = Progress(result="unknown", at=now, failures=failures)
+            self._tracker.save(tracked)
 
     def finish(self, run: Run, now: datetime) -> None:
         """Note the run's result for each finding that asked, and free its lane."""
-        for incident, key in run.askers:
+        for tracked, key in run.askers:
             # A finding that closed and came back meanwhile starts afresh.
-            if self._tracker.incidents.get(incident.finding.id) is not incident:
+            if self._tracker.tracked.get(tracked.finding.id) is not tracked:
                 continue
-            incident.progress[key] = run.progress_after(incident.progress.get(key))
+            tracked.progress[key] = run.progress_after(tracked.progress.get(key))
             if isinstance(run.result, Deferred) and run.result.exhausted:
-                self._tracker.escalate(incident, f"{run.job.action}: {run.result}", now)
-            self._tracker.save(incident)
+                self._tracker.escalate(tracked, f"{run.job.action}: {run.result}", now)
+            self._tracker.save(tracked)
         # Those that have waited for the lane go first.
         for id in (*self._queued.pop(run.job.lane, ()), *run.findings):
             self.timers.set(id, None)
             self.timers.set(id, now)
 
-    def _prune(self, incident: Incident, asked: Iterable[str]) -> None:
+    def _prune(self, tracked: Tracked, asked: Iterable[str]) -> None:
         """A remedy that is withdrawn and offered again is still one that has been tried."""
-        remedies = [key for key in incident.progress if key.startswith(_REMEDY)]
+        remedies = [key for key in tracked.progress if key.startswith(_REMEDY)]
         wanted = {*asked, *remedies[-_REMEDIES_REMEMBERED:]}
-        if not wanted.issuperset(incident.progress):
-            incident.progress = {k: p for k, p in incident.progress.items() if k in wanted}
-            self._tracker.save(incident)
+        if not wanted.issuperset(tracked.progress):
+            tracked.progress = {k: p for k, p in tracked.progress.items() if k in wanted}
+            self._tracker.save(tracked)
 
     def _job(self, finding: Finding, request: Request) -> AnyJob:
         return JOBS[type(request)](

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from akash_ext.agent.child import Child, Output
+from akash_ext.agent_facts import GpuCard
 from akash_ext.config import AgentConfig
-from akash_ext.facts import GpuCard
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.text import describe_error
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
-from akash_ext.cli import tables, verdict
+from akash_ext.cli import incidents, tables, verdict
 from akash_ext.cli.common import config_option, for_this_command, set_up_logging
 from akash_ext.cli.layout import echo_sections
 from akash_ext.config import Config
@@ -82,6 +82,6 @@ def _sections(report: Report) -> Iterator[Iterable[str]]:
     yield tables.capacity(report.cluster)
     yield tables.pods_in_trouble(report)
     yield tables.orders(report)
-    yield from verdict.findings(report)
+    yield from incidents.sections(report)
     yield verdict.unknown_sources(report.cluster.sources)
     yield verdict.summary(report)

@@ -67,7 +67,7 @@ class ActionScreen:
     def reason(self, request: Request, findings: Sequence[str], disruptive: bool) -> str | None:
         """Why it must wait; empty while an answer is awaited. One finding let through is enough."""
         reasons: list[str | None] = []
-        known = self._tracker.incidents if self._plugins else {}
+        known = self._tracker.tracked if self._plugins else {}
         for finding in (known[id].finding for id in findings if id in known):
             # One cordon serves all that ask for it, and each is asked about in its own words.
             own = (each for each in finding.requests if isinstance(each, Cordon))

@@ -22,8 +22,8 @@ from akash_ext.findings import (
 )
 from akash_ext.kube.store import Store
 
-INCIDENT = "incident"
-"""The prefix in the store. Origin, Progress and Incident are part of stored format 1."""
+TRACKED = "incident"
+"""The prefix in the store. Origin, Progress and Tracked are part of stored format 1."""
 
 
 class Origin(Struct, frozen=True):
@@ -45,7 +45,7 @@ class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of the request, to tell when an Event's note has changed."""
 
 
-class Incident(Struct, kw_only=True, omit_defaults=True):
+class Tracked(Struct, kw_only=True, omit_defaults=True):
     """A finding through time."""
 
     finding: Finding
@@ -72,33 +72,38 @@ class Tracker:
         self, store: Store, on_change: Callable[[Change], None], *, one_pass: bool = False
     ) -> None:
         """With `one_pass` it starts empty, and every finding opens at once."""
-        self.incidents: dict[str, Incident] = {}
+        self.tracked: dict[str, Tracked] = {}
         self.current: set[str] = set()
-        """Open incidents whose latest judgement rests on known facts. Only these are acted on."""
+        """Open findings whose latest judgement rests on known facts. Only these are acted on."""
         self._changed: set[str] = set()
-        self._closed: list[Incident] = []
+        self._closed: list[Tracked] = []
         self._kept_open: set[str] = set()
-        self._by_hook: dict[str, dict[str, Incident]] = defaultdict(dict)
+        self._by_hook: dict[str, dict[str, Tracked]] = defaultdict(dict)
         self._by_origin: dict[Origin, set[str]] = {}
         self._editions: Counter[str] = Counter()
         self._listed: dict[str, tuple[int, tuple[Finding, ...]]] = {}
         self._store = store
         self._on_change = on_change
         self._one_pass = one_pass
-        for incident in () if one_pass else store.read(INCIDENT).values():
-            self._add(incident)
+        for tracked in () if one_pass else store.read(TRACKED).values():
+            self._add(tracked)
 
     @property
-    def open_incidents(self) -> list[Incident]:
+    def opened(self) -> list[Tracked]:
         """Safe to read from any thread."""
-        return [each for each in list(self.incidents.values()) if each.opened_at]
+        return [each for each in list(self.tracked.values()) if each.opened_at]
+
+    @property
+    def awaiting(self) -> list[Tracked]:
+        """Those that have yet to be confirmed. Safe to read from any thread."""
+        return [each for each in list(self.tracked.values()) if not each.opened_at]
 
     def take_changed(self) -> set[str]:
-        """Ids of the incidents that may have new work since the last call, or have closed."""
+        """Ids of the findings that may have new work since the last call, or have closed."""
         changed, self._changed = self._changed, set()
         return changed
 
-    def take_closed(self) -> list[Incident]:
+    def take_closed(self) -> list[Tracked]:
         closed, self._closed = self._closed, []
         return closed
 
@@ -112,7 +117,7 @@ class Tracker:
 
     def subjects(self, hook: str) -> set[str]:
         """Those about which the hook reports anything, open or not."""
-        return {incident.origin.subject for incident in self._by_hook[hook].values()}
+        return {tracked.origin.subject for tracked in self._by_hook[hook].values()}
 
     def open_findings(self, *hooks: str) -> tuple[Finding, ...]:
         """Safe to call from any thread."""
@@ -122,8 +127,8 @@ class Tracker:
         """Kept until the hook's findings change: each call of a later hook needs them all."""
         edition, (listed_at, findings) = self._editions[hook], self._listed.get(hook, (-1, ()))
         if listed_at != edition:
-            incidents = list(self._by_hook.get(hook, {}).values())
-            findings = tuple(incident.finding for incident in incidents if incident.opened_at)
+            tracked = list(self._by_hook.get(hook, {}).values())
+            findings = tuple(each.finding for each in tracked if each.opened_at)
             self._listed[hook] = edition, findings
         return findings
 
@@ -135,25 +140,25 @@ class Tracker:
         reported = {id: f for id, f in given.items() if not rests_on_any(f, unknown)}
         changed: list[tuple[Finding | None, Finding | None]] = []
         for id in self._by_origin.get(origin, set()) - reported.keys():
-            incident = self.incidents[id]
+            tracked = self.tracked[id]
             self.current.discard(id)
             silent = id not in given and id not in self._kept_open
-            if not incident.opened_at:
-                if not _only_lacks_a_reading(incident.finding, unknown):
-                    self._remove(incident)
-            elif silent and not rests_on_any(incident.finding, unknown):
-                self._close(incident, now)
-                changed.append((incident.finding, None))
+            if not tracked.opened_at:
+                if not _only_lacks_a_reading(tracked.finding, unknown):
+                    self._remove(tracked)
+            elif silent and not rests_on_any(tracked.finding, unknown):
+                self._close(tracked, now)
+                changed.append((tracked.finding, None))
         confirm_at = None
         for id, finding in reported.items():
-            incident = self._incident_for(finding, origin, now)
-            before = incident.finding if incident.opened_at else None
-            due = incident.first_seen + finding.confirm_after
+            tracked = self._tracked_for(finding, origin, now)
+            before = tracked.finding if tracked.opened_at else None
+            due = tracked.first_seen + finding.confirm_after
             if not before and due > now and not self._one_pass:
-                incident.finding = finding
+                tracked.finding = finding
                 confirm_at = earliest(confirm_at, due)
             elif finding != before or id not in self.current:
-                self._update(incident, finding, now)
+                self._update(tracked, finding, now)
                 changed.append((before, finding))
         return Update(changed, confirm_at)
 
@@ -161,76 +166,74 @@ class Tracker:
         """Its call failed, so its findings are unknown: they stay open, and nothing is done."""
         for id in list(self._by_origin.get(origin, ())):
             self.current.discard(id)
-            if not self.incidents[id].opened_at:
-                self._remove(self.incidents[id])
+            if not self.tracked[id].opened_at:
+                self._remove(self.tracked[id])
 
-    def escalate(self, incident: Incident, reason: str, now: datetime) -> None:
-        if incident.escalation is None:
-            incident.escalation = reason
-            incident.peak = _worse(incident.peak, "warning")
-            self.save(incident)
-            self._tell("escalated", incident, now, reason, needs_person=True)
+    def escalate(self, tracked: Tracked, reason: str, now: datetime) -> None:
+        if tracked.escalation is None:
+            tracked.escalation = reason
+            tracked.peak = _worse(tracked.peak, "warning")
+            self.save(tracked)
+            self._tell("escalated", tracked, now, reason, needs_person=True)
 
-    def save(self, incident: Incident) -> None:
+    def save(self, tracked: Tracked) -> None:
         # Requests come back with the next call. We keep those that its end would have to undo.
-        lasting = tuple(filter(_is_undone_at_the_end, incident.finding.requests))
-        finding = replace(incident.finding, requests=lasting, remedies=())
-        self._store.put(INCIDENT, finding.id, replace(incident, finding=finding))
+        lasting = tuple(filter(_is_undone_at_the_end, tracked.finding.requests))
+        finding = replace(tracked.finding, requests=lasting, remedies=())
+        self._store.put(TRACKED, finding.id, replace(tracked, finding=finding))
 
     def shift(self, step: timedelta) -> None:
         """The clock was stepped; no wait has become longer or shorter for that."""
-        for id, incident in self.incidents.items():
-            incident.first_seen += step
-            incident.progress = {
-                k: replace(p, at=p.at + step) for k, p in incident.progress.items()
-            }
-            if incident.opened_at:
-                self.save(incident)
+        for id, tracked in self.tracked.items():
+            tracked.first_seen += step
+            tracked.progress = {k: replace(p, at=p.at + step) for k, p in tracked.progress.items()}
+            if tracked.opened_at:
+                self.save(tracked)
                 self._changed.add(id)
 
-    def _incident_for(self, finding: Finding, origin: Origin, now: datetime) -> Incident:
-        incident = self.incidents.get(finding.id)
-        if incident is None:
-            incident = Incident(finding=finding, origin=origin, first_seen=now, peak="info")
-            self._add(incident)
-        elif incident.origin != origin:
-            self._remove(incident)
-            incident.origin = origin
-            self._add(incident)
-        return incident
+    def _tracked_for(self, finding: Finding, origin: Origin, now: datetime) -> Tracked:
+        tracked = self.tracked.get(finding.id)
+        if tracked is None:
+            tracked = Tracked(finding=finding, origin=origin, first_seen=now, peak="info")
+            self._add(tracked)
+        elif tracked.origin != origin:
+            self._remove(tracked)
+            tracked.origin = origin
+            self._add(tracked)
+        return tracked
 
-    def _update(self, incident: Incident, finding: Finding, now: datetime) -> None:
-        was, incident.finding = incident.peak, finding
-        incident.peak = _worse(was, finding.severity)
+    def _update(self, tracked: Tracked, finding: Finding, now: datetime) -> None:
+        was, tracked.finding = tracked.peak, finding
+        tracked.peak = _worse(was, finding.severity)
         self.current.add(finding.id)
         self._changed.add(finding.id)
-        calls_for_help = finding.escalate and incident.escalation is None
-        if not incident.opened_at:
-            incident.opened_at = now
-            self._tell("opened", incident, now)
-        elif incident.peak != was and not calls_for_help:
-            self._tell("escalated", incident, now, f"it has become {incident.peak}")
+        calls_for_help = finding.escalate and tracked.escalation is None
+        if not tracked.opened_at:
+            tracked.opened_at = now
+            self._tell("opened", tracked, now)
+        elif tracked.peak != was and not calls_for_help:
+            self._tell("escalated", tracked, now, f"it has become {tracked.peak}")
         if calls_for_help:
-            self.escalate(incident, "it needs a person", now)
-        self._editions[incident.origin.hook] += 1
-        self.save(incident)
+            self.escalate(tracked, "it needs a person", now)
+        self._editions[tracked.origin.hook] += 1
+        self.save(tracked)
 
-    def _close(self, incident: Incident, now: datetime) -> None:
-        self._remove(incident)
-        self._changed.add(incident.finding.id)
-        self._closed.append(incident)
-        self._store.put(INCIDENT, incident.finding.id, None)
-        self._tell("closed", incident, now)
+    def _close(self, tracked: Tracked, now: datetime) -> None:
+        self._remove(tracked)
+        self._changed.add(tracked.finding.id)
+        self._closed.append(tracked)
+        self._store.put(TRACKED, tracked.finding.id, None)
+        self._tell("closed", tracked, now)
 
-    def _add(self, incident: Incident) -> None:
-        id = incident.finding.id
-        self.incidents[id] = self._by_hook[incident.origin.hook][id] = incident
-        self._by_origin.setdefault(incident.origin, set()).add(id)
-        self._editions[incident.origin.hook] += 1
+    def _add(self, tracked: Tracked) -> None:
+        id = tracked.finding.id
+        self.tracked[id] = self._by_hook[tracked.origin.hook][id] = tracked
+        self._by_origin.setdefault(tracked.origin, set()).add(id)
+        self._editions[tracked.origin.hook] += 1
 
-    def _remove(self, incident: Incident) -> None:
-        id, origin = incident.finding.id, incident.origin
-        del self.incidents[id], self._by_hook[origin.hook][id]
+    def _remove(self, tracked: Tracked) -> None:
+        id, origin = tracked.finding.id, tracked.origin
+        del self.tracked[id], self._by_hook[origin.hook][id]
         self._editions[origin.hook] += 1
         self._by_origin[origin].discard(id)
         if not self._by_origin[origin]:
@@ -239,7 +242,7 @@ class Tracker:
     def _tell(
         self,
         kind: Literal["opened", "escalated", "closed"],
-        incident: Incident,
+        tracked: Tracked,
         now: datetime,
         reason: str | None = None,
         *,
@@ -248,12 +251,12 @@ class Tracker:
         self._on_change(
             Change(
                 kind=kind,
-                finding=incident.finding,
+                finding=tracked.finding,
                 at=now,
-                opened_at=incident.opened_at or now,
-                severity=incident.peak,
+                opened_at=tracked.opened_at or now,
+                severity=tracked.peak,
                 reason=reason,
-                needs_person=needs_person or incident.finding.escalate,
+                needs_person=needs_person or tracked.finding.escalate,
             )
         )
 

@@ -4,7 +4,8 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.facts import AgentReport, Exit, OomKill, Pod
+from akash_ext.agent_facts import AgentReport, OomKill
+from akash_ext.facts import Exit, Pod
 
 # A parent notices a dead worker within minutes. One that ran on for longer died of something else.
 _MAY_END_IT = timedelta(minutes=10)

@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from types import MappingProxyType
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from akash_ext.agent_facts import AgentReport
 from akash_ext.clock import Clock
 from akash_ext.config import Config
 from akash_ext.errors import Waiting
-from akash_ext.facts import AgentReport, Bid, Cluster, Lease, LeaseId, Node, Order, Pod, Source
+from akash_ext.facts import Bid, Cluster, Lease, LeaseId, Node, Order, Pod, Source
 from akash_ext.findings import ActionRecord, Explain
 from akash_ext.kube.control import Control
 from akash_ext.kube.store import Store
@@ -135,7 +136,8 @@ class World:
     def set_control(self, control: Control) -> None:
         with self._changing() as changes:
             cleared = control.cleared.items() ^ self.control.cleared.items()
-            changes.nodes.update(node for node, _ in cleared)
+            worked_on = control.maintenance.items() ^ self.control.maintenance.items()
+            changes.nodes.update(node for node, _ in (*cleared, *worked_on))
             self.control = control
 
     def put_node(self, node: Node) -> None:
@@ -291,7 +293,7 @@ class World:
                 self._put_source(source, cause)
             changes, self._changes = self._changes, Changes()
             now = self.clock()
-            changes.nodes.update(self.agents.expire(now))
+            changes.nodes.update(self.agents.expire(now), self._back_from_maintenance(now))
             changes.leases |= self.leases.history.tidy(now)
             fresh: dict[str, Any] = {"sources": MappingProxyType(self.sources)}
             if stale := self._stale_nodes | changes.nodes:
@@ -312,6 +314,12 @@ class World:
         with self.lock:
             yield self._changes
         self.changed.set()
+
+    def _back_from_maintenance(self, now: datetime) -> Iterator[str]:
+        for name in self.control.maintenance:
+            node = self.cluster.nodes.get(name)
+            if node and node.maintenance_until and node.maintenance_until <= now:
+                yield name
 
     def _apply_oom_kills(self, node: str) -> None:
         """The kernel's line may reach us before the exit or after it."""
@@ -363,8 +371,12 @@ class World:
         for name in stale:
             if bare := self._bare_nodes.get(name):
                 node = self.pods.with_pods(bare, self.leases.ids)
-                agent, cleared_at = self.agents.reports.get(name), self.control.cleared.get(name)
-                nodes[name] = replace(node, agent=agent, cleared_at=cleared_at)
+                nodes[name] = replace(
+                    node,
+                    agent=self.agents.reports.get(name),
+                    cleared_at=self.control.cleared.get(name),
+                    maintenance_until=self.control.maintenance_until(name, self.clock()),
+                )
             else:
                 nodes.pop(name, None)
         return nodes if nodes.keys() == self.cluster.nodes.keys() else dict(sorted(nodes.items()))

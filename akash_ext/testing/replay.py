@@ -84,7 +84,7 @@ class Replay:
 
     def findings(self, code: str | None = None) -> list[Finding]:
         """Those open now, the worst first."""
-        found = (incident.finding for incident in self._loop.tracker.open_incidents)
+        found = (tracked.finding for tracked in self._loop.tracker.opened)
         return sorted((f for f in found if code in (None, f.code)), key=worst_first)
 
     def metrics(self, name: str | None = None) -> list[Metric]:

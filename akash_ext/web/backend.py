@@ -7,7 +7,7 @@ from akash_ext.config import Config
 from akash_ext.facts import Order
 from akash_ext.findings import Metric
 from akash_ext.incidents.journal import Journal
-from akash_ext.incidents.tracker import Incident
+from akash_ext.incidents.tracker import Tracked
 from akash_ext.sources.world import World
 
 
@@ -30,8 +30,10 @@ class Status:
     """Why, if it is not."""
     seconds_since_turn: float
     stuck: bool
-    incidents: list[Incident]
-    """The open ones."""
+    tracked: list[Tracked]
+    """The open findings."""
+    awaiting: list[Tracked]
+    """Those that have been seen, and have yet to last for their `confirm_after`."""
     plugins: list[PluginState]
 
 

@@ -79,7 +79,7 @@ def test_a_stepped_clock_refills_no_budget_and_shortens_no_wait(scene):
         scene.spend_the_restart()
 
         def escalations():
-            incidents = daemon.loop.tracker.open_incidents
+            incidents = daemon.loop.tracker.opened
             return [each.escalation for each in incidents if each.finding.code == "asked"]
 
         eventually(lambda: daemon.journal.actions)

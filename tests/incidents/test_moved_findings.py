@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from akash_ext import Resources, hookimpl
-from akash_ext.incidents.tracker import INCIDENT, Origin
+from akash_ext.incidents.tracker import TRACKED, Origin
 from akash_ext.testing import Replay, make_node
 from tests.host.support import finding
 from tests.plugins.gpu_health.scene import Scene, waiting_pod
@@ -23,15 +23,15 @@ class Moved:
 
 def store_under(replay, hooks):
     """As the earlier release left them. `hooks` is by code."""
-    for id, incident in replay._store.read(INCIDENT).items():
+    for id, incident in replay._store.read(TRACKED).items():
         if hook := hooks.get(incident.finding.code):
             incident.origin = Origin(incident.origin.plugin, hook, "")
-            replay._store.put(INCIDENT, id, incident)
+            replay._store.put(TRACKED, id, incident)
     replay.changes.clear()
 
 
 def stored_hooks(replay):
-    return {i.finding.code: i.origin.hook for i in replay._store.read(INCIDENT).values()}
+    return {i.finding.code: i.origin.hook for i in replay._store.read(TRACKED).values()}
 
 
 def test_gpu_healths_findings_stay_open_across_the_upgrade():

@@ -16,7 +16,7 @@ from akash_ext.actions.job import LOOK_AGAIN, Context
 from akash_ext.clock import earliest
 from akash_ext.facts import Hold, Node
 from akash_ext.findings import Cordon, plugin_of
-from akash_ext.incidents.tracker import Incident, Tracker
+from akash_ext.incidents.tracker import Tracked, Tracker
 from akash_ext.labels import HOLD
 
 _UNTIL_SEEN = timedelta(seconds=2)
@@ -39,7 +39,7 @@ class CordonReconciler:
         self._executor = executor
         self._has_judged = has_judged
         self._asking = {
-            id: each.finding.node or "" for id, each in tracker.incidents.items() if _cordons(each)
+            id: each.finding.node or "" for id, each in tracker.tracked.items() if _cordons(each)
         }
         """By id of each finding that asks for a cordon, its node."""
         self._was_current: set[str] = set()
@@ -110,8 +110,8 @@ class CordonReconciler:
             if name in self._unseen:
                 watch.at_rest_with, watch.next_due = None, self._unseen[name][1]
             elif is_new or name in news or not watch.is_at_rest(node, now):
-                incidents = [self._tracker.incidents[id] for id in sorted(asked.get(name, ()))]
-                at_rest = self._consider(node, watch, incidents, caps, demand, now)
+                tracked = [self._tracker.tracked[id] for id in sorted(asked.get(name, ()))]
+                at_rest = self._consider(node, watch, tracked, caps, demand, now)
                 watch.at_rest_with = node if at_rest else None
 
     def _note_asks(self, changed: set[str]) -> tuple[dict[str, list[str]], set[str]]:
@@ -120,8 +120,8 @@ class CordonReconciler:
         changed, self._was_current = changed | (current ^ self._was_current), current
         news = {self._asking.pop(id) for id in changed if id in self._asking}
         for id in changed:
-            if (incident := self._tracker.incidents.get(id)) and _cordons(incident):
-                self._asking[id] = name = incident.finding.node or ""
+            if (tracked := self._tracker.tracked.get(id)) and _cordons(tracked):
+                self._asking[id] = name = tracked.finding.node or ""
                 news.add(name)
         by_node = defaultdict(list)
         for id, name in self._asking.items():
@@ -136,13 +136,13 @@ class CordonReconciler:
         self,
         node: Node,
         watch: NodeWatch,
-        incidents: list[Incident],
+        tracked: list[Tracked],
         caps: Caps,
         demand: Demand,
         now: datetime,
     ) -> bool:
         """Gives whether there is nothing more to do for as long as nothing changes."""
-        situation = self._situation(node, watch, incidents, demand, now)
+        situation = self._situation(node, watch, tracked, demand, now)
         decided = plan(situation, caps, now)
         change = decided.change
         ids = list(situation.ids or (node.hold.findings if node.hold else ()))
@@ -156,7 +156,7 @@ class CordonReconciler:
                 return True
             self._executor.held_back(forbidden, ids, decided.why, now)
         if decided.escalation:
-            self._escalate(incidents, decided.escalation, now)
+            self._escalate(tracked, decided.escalation, now)
         if change is None:
             return situation.is_known
         job = self._job(node, watch, change)
@@ -167,7 +167,7 @@ class CordonReconciler:
             return False
         if self._is_refused(job, watch, ids, now):
             return True
-        rests_on = [] if step == "lift" else self._current(incidents)
+        rests_on = [] if step == "lift" else self._current(tracked)
         sources = frozenset(source for each in rests_on for source in each.finding.sources)
         self._executor.add(Run(job, ids, sources, now, partial(self._finish, job)))
         watch.is_changing = True
@@ -203,23 +203,23 @@ class CordonReconciler:
             if step != "amend" or job.change.hold != job.node.hold:
                 self._unseen[name] = (job.node.hold, now + _UNTIL_SEEN)
         if isinstance(run.result, Deferred) and run.result.exhausted:
-            incidents = [i for id in run.findings if (i := self._tracker.incidents.get(id))]
-            self._escalate(incidents, f"it is not cordoned: {run.result}", now)
+            tracked = [i for id in run.findings if (i := self._tracker.tracked.get(id))]
+            self._escalate(tracked, f"it is not cordoned: {run.result}", now)
 
     def _situation(
-        self, node: Node, watch: NodeWatch, incidents: list[Incident], demand: Demand, now: datetime
+        self, node: Node, watch: NodeWatch, tracked: list[Tracked], demand: Demand, now: datetime
     ) -> Situation:
-        asks = [ask for incident in incidents for ask in _cordons(incident)]
-        ids = tuple(incident.finding.id for incident in incidents)
+        asks = [ask for each in tracked for ask in _cordons(each)]
+        ids = tuple(each.finding.id for each in tracked)
         watch.was_asked |= bool(asks)
         watch.last_seen = node.hold or watch.last_seen
         if asks:
-            is_known = bool(self._current(incidents))
+            is_known = bool(self._current(tracked))
         else:
             # After a restart, silence may only mean that the plugin has not been asked yet.
             plugins = map(plugin_of, node.hold.findings if node.hold else ())
             is_known = watch.was_asked or all(map(self._has_judged, plugins))
-        if (hold := watch.inherited) and not self._current(incidents):
+        if (hold := watch.inherited) and not self._current(tracked):
             suspicion = Cordon(
                 reason=hold.reason, gpus_unusable=True, suspected=True, or_taint=True
             )
@@ -238,12 +238,12 @@ class CordonReconciler:
             erased=None if node.hold else watch.not_lifted_by_us,
         )
 
-    def _current(self, incidents: list[Incident]) -> list[Incident]:
-        return [each for each in incidents if each.finding.id in self._tracker.current]
+    def _current(self, tracked: list[Tracked]) -> list[Tracked]:
+        return [each for each in tracked if each.finding.id in self._tracker.current]
 
-    def _escalate(self, incidents: list[Incident], reason: str, now: datetime) -> None:
-        for incident in incidents:
-            self._tracker.escalate(incident, reason, now)
+    def _escalate(self, tracked: list[Tracked], reason: str, now: datetime) -> None:
+        for each in tracked:
+            self._tracker.escalate(each, reason, now)
 
 
 def _due(change: HoldChange, watch: NodeWatch) -> datetime | None:
@@ -255,6 +255,6 @@ def _due(change: HoldChange, watch: NodeWatch) -> datetime | None:
     return retry_at(attempt)
 
 
-def _cordons(incident: Incident) -> list[Cordon]:
-    asks = incident.finding.requests if incident.opened_at else ()
+def _cordons(tracked: Tracked) -> list[Cordon]:
+    asks = tracked.finding.requests if tracked.opened_at else ()
     return [ask for ask in asks if isinstance(ask, Cordon)]

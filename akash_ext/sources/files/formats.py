@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from akash_ext.facts import AgentReport
+from akash_ext.agent_facts import AgentReport
 from akash_ext.sources.files.limits import NVIDIA_SMI_BYTES
 from akash_ext.sources.files.merging import Saved
 from akash_ext.sources.files.text import clean_blocks, clean_whole

@@ -7,16 +7,8 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from akash_ext.facts import (
-    AgentReport,
-    Bidding,
-    GpuEvent,
-    Inventory,
-    Node,
-    Order,
-    Pod,
-    ProviderStatus,
-)
+from akash_ext.agent_facts import AgentReport, GpuEvent
+from akash_ext.facts import Bidding, Inventory, Node, Order, Pod, ProviderStatus
 from akash_ext.sources.gpus.agent_report import Heartbeat
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.provider.tally import both

@@ -9,7 +9,7 @@ import re
 
 from msgspec import Struct
 
-from akash_ext.facts import GpuEvent, GpuEventKind
+from akash_ext.agent_facts import GpuEvent, GpuEventKind
 from akash_ext.sources.gpus.kernel_log import Record
 
 PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from akash_ext.facts import GpuEvent
+from akash_ext.agent_facts import GpuEvent
 from akash_ext.sources.gpus.driver_messages import MessageReader
 from akash_ext.sources.gpus.kernel_log import parse_line
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from akash_ext.facts import AgentReport, GpuCard, GpuEvent
+from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
 from akash_ext.sources.gpus.driver_messages import PCI, UUID, pci_address
 from akash_ext.sources.gpus.events import EventFold
 

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.facts import OomKill
+from akash_ext.agent_facts import OomKill
 from akash_ext.sources.gpus.kernel_log import Record
 
 # They travel with every heartbeat.

@@ -50,7 +50,7 @@ class Gauges(Collector):
     def _findings(self, cluster: Cluster, status: Status) -> Iterator[Metric]:
         opened: Counter[tuple[str, ...]] = Counter()
         escalated: Counter[tuple[str, ...]] = Counter()
-        for incident in status.incidents:
+        for incident in status.tracked:
             finding = incident.finding
             scope = "lease" if finding.namespace else "node" if finding.node else "cluster"
             node = finding.node if scope == "node" and finding.node in cluster.nodes else None

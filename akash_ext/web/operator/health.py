@@ -5,7 +5,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from akash_ext.incidents.tracker import Incident
+from akash_ext.incidents.tracker import Tracked
 from akash_ext.report import FORMAT, Row, finding_row, source_row, time_or_null, worst_first
 from akash_ext.web.backend import Backend
 
@@ -23,19 +23,19 @@ def routes(backend: Backend) -> list[Route]:
         return PlainTextResponse("standing by\n" if status.other_leader else "ok\n")
 
     def findings(_request: Request) -> Response:
-        incidents = backend.status().incidents
-        incidents.sort(key=lambda incident: worst_first(incident.finding))
+        opened = backend.status().tracked
+        opened.sort(key=lambda tracked: worst_first(tracked.finding))
         document = {
             "format": FORMAT,
             "sources": [source_row(source) for source in backend.world.sources.values()],
-            "findings": [_incident_row(incident) for incident in incidents],
+            "findings": [_tracked_row(tracked) for tracked in opened],
         }
         return Response(msgspec.json.encode(document), media_type="application/json")
 
     return [Route("/healthz", healthz), Route("/readyz", readyz), Route("/findings", findings)]
 
 
-def _incident_row(incident: Incident) -> Row:
-    opened_at = time_or_null(incident.opened_at)
-    row = finding_row(incident.finding)
-    return row | {"opened_at": opened_at, "escalation": incident.escalation}
+def _tracked_row(tracked: Tracked) -> Row:
+    opened_at = time_or_null(tracked.opened_at)
+    row = finding_row(tracked.finding)
+    return row | {"opened_at": opened_at, "escalation": tracked.escalation}

@@ -3,16 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from akash_ext.facts import (
-    NOTHING,
-    AgentReport,
-    Cluster,
-    GpuCard,
-    GpuEvent,
-    Node,
-    OfferedNode,
-    format_amount,
-)
+from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
+from akash_ext.facts import NOTHING, Cluster, Node, OfferedNode, format_amount
 from akash_ext.findings import SEVERITY_RANK, Finding, Severity
 
 _RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "storage": "Storage"}

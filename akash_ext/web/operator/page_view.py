@@ -10,7 +10,7 @@ import msgspec
 
 from akash_ext.facts import Lease
 from akash_ext.findings import SEVERITY_RANK, ActionRecord
-from akash_ext.incidents.tracker import Incident
+from akash_ext.incidents.tracker import Tracked
 from akash_ext.sources.world import World
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.operator.page_nodes import node_cards
@@ -31,13 +31,13 @@ class Cut(Generic[T]):
 class TroubledLease:
     namespace: str
     lease: Lease | None
-    incidents: Cut[Incident]
+    incidents: Cut[Tracked]
 
 
 def view(backend: Backend) -> dict[str, Any]:
     world, journal, status = backend.world, backend.journal, backend.status()
     cluster = world.cluster
-    incidents = sorted(status.incidents, key=_urgency)
+    incidents = sorted(status.tracked, key=_urgency)
     ours = [each for each in incidents if not each.finding.namespace]
     actions = sorted((*journal.actions, *list(journal.events)), key=_newest_first)
     # Several findings may ask for the same thing.
@@ -69,7 +69,7 @@ def _cut(items: Sequence[T], limit: int) -> Cut[T]:
     return Cut(items[:limit], len(items))
 
 
-def _urgency(incident: Incident) -> tuple[object, ...]:
+def _urgency(incident: Tracked) -> tuple[object, ...]:
     finding = incident.finding
     tenants_own = finding.for_tenant is not None and finding.for_tenant.side == "tenant"
     return -SEVERITY_RANK[finding.severity], not incident.escalation, tenants_own, finding.id
@@ -81,15 +81,15 @@ def _newest_first(record: ActionRecord) -> tuple[bool, float]:
     return routine, -record.finished_at.timestamp()
 
 
-def _details(incident: Incident) -> list[tuple[str, str]]:
+def _details(incident: Tracked) -> list[tuple[str, str]]:
     return [
         (key, value if isinstance(value, str) else msgspec.json.encode(value).decode())
         for key, value in list(incident.finding.details.items())[:_MAX_DETAILS]
     ]
 
 
-def _troubled_leases(world: World, incidents: list[Incident]) -> Cut[TroubledLease]:
-    by_namespace: dict[str, list[Incident]] = {}
+def _troubled_leases(world: World, incidents: list[Tracked]) -> Cut[TroubledLease]:
+    by_namespace: dict[str, list[Tracked]] = {}
     for incident in incidents:
         if namespace := incident.finding.namespace:
             by_namespace.setdefault(namespace, []).append(incident)
