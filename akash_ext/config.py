@@ -57,6 +57,10 @@ class HistoryConfig(_Table, frozen=True, kw_only=True):
     exits_in_total: Annotated[int, Meta(ge=5, le=50_000)] = 20_000
 
 
+class ReportConfig(_Table, frozen=True, kw_only=True):
+    digest_at: str = ""
+
+
 class ActionsConfig(_Table, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ("publish-event", "refresh-inventory")
     refreshes_per_minute: _Count = 120
@@ -100,6 +104,7 @@ class ConfigFile(_Table, frozen=True, kw_only=True):
     provider: ProviderConfig = field(default_factory=ProviderConfig)
     state: StateConfig = field(default_factory=StateConfig)
     history: HistoryConfig = field(default_factory=HistoryConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
     actions: ActionsConfig = field(default_factory=ActionsConfig)
     hooks: HooksConfig = field(default_factory=HooksConfig)
     http: HttpConfig = field(default_factory=HttpConfig)
@@ -138,6 +143,8 @@ def broken_rules(config: Config) -> Iterator[str]:
         if "/" not in action and action not in BUILT_IN_ACTIONS:
             hint = suggestion(action, BUILT_IN_ACTIONS)
             yield f"actions.allow: unknown action {action!r}; {hint}"
+    if not re.fullmatch(r"(([01][0-9]|2[0-3]):[0-5][0-9])?", config.report.digest_at):
+        yield "report.digest_at: expected a time of day in UTC, as in '07:00', or '' for no digest"
     yield from _provider_rules(config.provider)
     yield from _listener_rules(config.http)
 

@@ -16,11 +16,14 @@ from akash_ext.config import Config
 from akash_ext.errors import ConfigError, Unavailable
 from akash_ext.facts import Order
 from akash_ext.findings import HOST, Change, Finding
+from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.notify import Notifier
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.incidents import host_findings
 from akash_ext.incidents.journal import Journal
+from akash_ext.incidents.outbox import Outbox
+from akash_ext.incidents.silence import MaintenanceSilence
 from akash_ext.incidents.tracker import TRACKED
 from akash_ext.kube import election
 from akash_ext.kube.api import CONFIG_MAPS, LEASES
@@ -82,7 +85,10 @@ class Daemon:
         self._writer = StateWriter(lambda: self.loop.store if self.loop and self._leading else None)
         self._rights = RightsCheck(kube, needed_rights(config), world.changed.set)
         self._notifiers = [Notifier(plugin) for plugin in plugins if plugin.implements("notify")]
-        self.journal.change_listeners.append(self._notify)
+        self._silence = MaintenanceSilence(lambda: world.cluster, self._notify)
+        self.journal.change_listeners.append(self._silence.note_change)
+        self._outbox = Outbox(self._is_ours_to_tell)
+        self._announcer = Announcer(plugins, self._outbox, clock)
         self._term: int | None = None
         self._load_error: str | None = None
         self._next_load = 0.0
@@ -96,6 +102,7 @@ class Daemon:
             journal=self.journal,
             has_started=lambda: self.loop is not None,
             status=self._status,
+            incidents=lambda: self.loop.incidents if self.loop else None,
             plugin_metrics=lambda: self.loop.hooks.metrics if self.loop else {},
             screen=self._screen,
             status_document=lambda: self._provider.poller.status_document,
@@ -115,7 +122,7 @@ class Daemon:
         workers: list[Worker] = [reader.follow for reader in self._readers]
         workers += [poller.follow for poller in self._pollers]
         if not self._dry_run:
-            workers += [self._election.run, self._writer.run, self._rights.run]
+            workers += [self._election.run, self._writer.run, self._rights.run, self._announcer.run]
             workers += [notifier.run for notifier in self._notifiers]
         for worker in workers:
             spawn_worker("background", worker, self._stop)
@@ -194,7 +201,14 @@ class Daemon:
         )
         troubles = partial(self._troubles, store)
         return Loop(
-            self._config, self._plugins, self.world, store, performer, self.journal, troubles
+            self._config,
+            self._plugins,
+            self.world,
+            store,
+            performer,
+            self.journal,
+            troubles,
+            self._outbox,
         )
 
     def _bind_listeners(self) -> None:
@@ -220,6 +234,8 @@ class Daemon:
         """Store what is left and let the next copy lead."""
         if self.loop and self._leading:
             self.world.save_history(self.loop.store)
+            if not (self._thread and self._thread.is_alive()):
+                self.loop.incidents.hand_over(self.world.cluster, self.world.clock())
             with suppress(Unavailable):
                 self.loop.store.flush()
         self._election.resign()
@@ -253,13 +269,17 @@ class Daemon:
 
     @property
     def _notify_failures(self) -> dict[str, str]:
-        return {each.plugin.name: cause for each in self._notifiers if (cause := each.failure)}
+        failures = {each.plugin.name: cause for each in self._notifiers if (cause := each.failure)}
+        return failures | self._announcer.failures
+
+    def _is_ours_to_tell(self) -> bool:
+        """Cut off from Kubernetes we cannot lead, and that is the very thing to tell of."""
+        return not self._dry_run and not self._election.other_leader
 
     def _notify(self, change: Change) -> None:
         if change.kind == "closed":
             self._told.discard(change.finding.id)
-        # Cut off from Kubernetes we cannot lead, and that is the very thing to tell of.
-        if not self._dry_run and not self._election.other_leader:
+        if self._is_ours_to_tell():
             if change.kind == "opened":
                 self._told.add(change.finding.id)
             for notifier in self._notifiers:

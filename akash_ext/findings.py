@@ -249,3 +249,19 @@ class Change(Struct, frozen=True, kw_only=True):
     """Why it escalated."""
     needs_person: bool = False
     """The finding says so, or what could be done has run out. A rise in severity alone is not."""
+
+
+class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A message for the operator: a turn in an incident, or the daily report."""
+
+    id: str
+    at: datetime
+    title: str
+    lines: tuple[str, ...]
+    """The first says what was done. Names in them come from outside, and are not escaped."""
+    severity: Severity | None = None
+    """The highest that the incident has reached; `None` for the daily report."""
+    is_end: bool = False
+    tenants_fault: bool = False
+    reached: tuple[str, ...] = ()
+    """The names that this plugin has yielded for it before."""

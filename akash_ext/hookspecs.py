@@ -1,7 +1,8 @@
 """Every hook, in calling order.
 
 An implementation takes any of its hook's parameters, by name and without defaults. All but
-`notify` are pure: they do no I/O and keep no state, and the host acts on what they give.
+`notify` and `announce` are pure: they do no I/O and keep no state, and the host acts on what
+they give.
 `memory` is what the plugin has remembered about the subject; its cluster hooks share one.
 `readings` has the latest result of each of its polls by name, unless that read has failed. One
 that is read per node is that node's in `gpu_health`, and elsewhere a table by node.
@@ -14,7 +15,7 @@ from typing import Any, Literal
 import pluggy
 
 from akash_ext.facts import Cluster, Exit, Lease, Node, Order
-from akash_ext.findings import Action, Change, Diagnosis, Finding, Poll, Request, Result
+from akash_ext.findings import Action, Change, Diagnosis, Finding, Notice, Poll, Request, Result
 
 PROJECT = "akash_ext"
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -34,7 +35,7 @@ LOOP_HOOKS: Mapping[str, Subject] = {
 }
 """What one turn of the loop calls, in order. Each sees the open findings of those before it."""
 DECLARATIONS = ("declare_actions", "declare_sources")
-HOOKS = (*DECLARATIONS, *LOOP_HOOKS, "screen_action", "screen_bid", "notify")
+HOOKS = (*DECLARATIONS, *LOOP_HOOKS, "screen_action", "screen_bid", "notify", "announce")
 
 
 def hooks_about(*subjects: Subject) -> list[str]:
@@ -124,5 +125,14 @@ def screen_bid(
 
 @hookspec
 def notify(change: Change) -> None:
-    """Tell someone. It runs off the loop and may do I/O; if it raises, it is tried again."""
+    """Follow each finding. It runs off the loop and may do I/O; if it raises, it is tried again."""
+    raise NotImplementedError
+
+
+@hookspec
+def announce(notice: Notice) -> Iterable[str] | None:
+    """Tell the operator. As `notify`, but once for a whole incident, and also after a restart.
+
+    With several destinations, yield a name for each that is reached, and raise if any is not.
+    """
     raise NotImplementedError

@@ -2,6 +2,8 @@
 
     readers -> World -> HookRunner -> Tracker -> Planner -> Guard -> Executor
                facts    plugins       findings   what is due  may it?  do it
+                                         |
+                                         +-> Incidents: one story for each cause, told and kept
 
 `run`, `check`, `lease`, `wait-gpus` and `Replay` all turn this one class. They differ in who fills
 the world, where the store is kept, and the performer on which actions land.
@@ -22,16 +24,23 @@ from akash_ext.actions.recount import Recounts
 from akash_ext.clock import earliest
 from akash_ext.config import Config
 from akash_ext.facts import unknown_sources
-from akash_ext.findings import HOST, Finding
+from akash_ext.findings import HOST, Change, Finding
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.results import Answer
 from akash_ext.hooks.runner import HookRunner
 from akash_ext.hooks.screen_action import ActionScreen
 from akash_ext.hooks.screen_bid import BidScreen
-from akash_ext.hookspecs import LOOP_HOOKS
-from akash_ext.incidents.host_findings import failed_plugin_findings, unknown_source_findings
+from akash_ext.hookspecs import LOOP_HOOKS, hooks_about
+from akash_ext.incidents import incidents
+from akash_ext.incidents.absent_nodes import AbsentNodes
+from akash_ext.incidents.host_findings import (
+    failed_plugin_findings,
+    maintenance_findings,
+    unknown_source_findings,
+)
 from akash_ext.incidents.journal import Journal
 from akash_ext.incidents.memory import MEMORY, Memories, Remembered
+from akash_ext.incidents.outbox import Outbox
 from akash_ext.incidents.tracker import TRACKED, Origin, Tracked, Tracker
 from akash_ext.kube.store import Store
 from akash_ext.log import log
@@ -39,12 +48,18 @@ from akash_ext.report import Report, worst_first
 from akash_ext.sources.history import HISTORY, LeaseHistory
 from akash_ext.sources.world import World
 
-SHAPES = {HISTORY: LeaseHistory, MEMORY: dict[str, Remembered], TRACKED: Tracked}
+SHAPES = {
+    HISTORY: LeaseHistory,
+    MEMORY: dict[str, Remembered],
+    TRACKED: Tracked,
+    **incidents.SHAPES,
+}
 """All that a loop keeps in its store, and goes on from."""
 # Hung plugins and silent agents announce themselves to nobody.
 _LONGEST_SLEEP_SECONDS = 1
 _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.05
 _CLOCK_STEP_SECONDS = 2
+_FROZEN_SECONDS = 30
 
 
 class Loop:
@@ -57,13 +72,14 @@ class Loop:
         performer: Performer,
         journal: Journal,
         more_findings: Callable[[], Iterable[Finding]] = tuple,
+        outbox: Outbox | None = None,
     ) -> None:
         """`more_findings` gives what the caller has to say of its own troubles, on each turn."""
         self.world, self.store = world, store
         self.last_turn, self.has_turned = time.monotonic(), False
         world.restore_history(store)
-        self.memories = Memories(store)
-        self.tracker = Tracker(store, journal.note_change, one_pass=world.cluster.one_pass)
+        self.memories, self._journal = Memories(store), journal
+        self.tracker = Tracker(store, self._note_change, one_pass=world.cluster.one_pass)
         timeout = config.hooks.timeout_seconds
         self.hooks = HookRunner(plugins, world, self.tracker, self.memories, timeout)
         self.bids = BidScreen(plugins, world, self.tracker, self.memories)
@@ -81,6 +97,12 @@ class Loop:
         self._all_clears = AllClears(
             context, self.tracker, self._executor, in_use, self._planner.finish
         )
+        # A single pass has no story to go on with, and need not read the record.
+        kept = Store(SHAPES) if world.cluster.one_pass else store
+        self.incidents = incidents.Incidents(
+            kept, self.tracker, outbox or Outbox(), in_use, config.report.digest_at
+        )
+        self._absent_nodes = AbsentNodes()
         self._order = [plugin.name for plugin in plugins]
         self._more_findings = more_findings
         self._confirm_ours_at: datetime | None = None
@@ -91,7 +113,7 @@ class Loop:
         self._executor.collect_outcomes(now)
         self.memories.expire(now)
         self.hooks.mark_due(self.world.take_changes(), now)
-        if self.tracker.keep_open(self._cordons.doubted_findings()):
+        if self.tracker.keep_open(self._doubted_findings(now)):
             self.hooks.mark_all_due()
         for hook in LOOP_HOOKS:
             for answer in self.hooks.call(hook, now, wait=wait):
@@ -105,6 +127,7 @@ class Loop:
         self._recounts.reconcile(now)
         self._all_clears.reconcile(now)
         self._report_our_troubles(now)
+        self._follow_incidents(changed, now)
         self.world.save_history(self.store)
         # Last, so that all state is staged before any write to the cluster.
         self._executor.start(wait=wait)
@@ -136,13 +159,17 @@ class Loop:
         self.tracker.shift(step)
         self.world.shift(step)
         self._cordons.forget_times()
+        self.incidents.skip_time()
         self.hooks.mark_all_due()
 
     @property
     def next_due(self) -> datetime | None:
         """When a turn is needed although nothing changes."""
         timers = (self.hooks.next_due, self._planner.timers.next, self._cordons.next_due)
-        return earliest(*timers, self._confirm_ours_at)
+        nodes = self.world.cluster.nodes
+        worked_on = filter(None, map(nodes.get, self.world.control.maintenance))
+        ours = (self._confirm_ours_at, self.incidents.next_due, self._absent_nodes.next_due)
+        return earliest(*timers, *ours, *(node.maintenance_until for node in worked_on))
 
     @property
     def plugin_failures(self) -> dict[str, str]:
@@ -158,10 +185,28 @@ class Loop:
         update = self.tracker.report(origin, answer.findings, answer.unknown, now)
         self.hooks.follow_up(answer, update, now)
 
+    def _doubted_findings(self, now: datetime) -> set[str]:
+        """Ids of those that a hook's silence does not end."""
+        counted = self.tracker.of_hooks(*hooks_about("cluster"))
+        hidden = self._absent_nodes.hidden(counted, self.world.cluster, now)
+        return hidden | self._cordons.doubted_findings()
+
+    def _note_change(self, change: Change) -> None:
+        self._journal.note_change(change)
+        self.incidents.touch([change.finding.id])
+
+    def _follow_incidents(self, changed: set[str], now: datetime) -> None:
+        if time.monotonic() - self.last_turn > _FROZEN_SECONDS:
+            self.incidents.skip_time()
+        if not self.world.cluster.one_pass:
+            self.incidents.touch(changed)
+            self.incidents.update(self.world.cluster, self._executor.take_deeds(), now)
+
     def _report_our_troubles(self, now: datetime) -> None:
         cluster = self.world.cluster
         findings = (
             *unknown_source_findings(cluster),
+            *maintenance_findings(cluster, self.world.control.maintenance),
             *self._more_findings(),
             *failed_plugin_findings(self.plugin_failures),
         )

@@ -29,6 +29,10 @@ class DeleteDeadPodsJob(Job[DeleteDeadPods]):
         yield Right("delete", PODS)
 
     @property
+    def words(self) -> tuple[str, str]:
+        return "Deleting dead pods", f"Deleted dead pods on {self.node_name}"
+
+    @property
     def summary(self) -> str:
         count = len(self._pods)
         return f"delete {count} dead pod{'s' * (count != 1)} on {self.node_name}"

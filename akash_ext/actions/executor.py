@@ -13,6 +13,7 @@ from akash_ext.actions.guard import Guard
 from akash_ext.actions.job import AnyJob, Refusal, digest
 from akash_ext.errors import Unavailable
 from akash_ext.findings import ActionRecord, ActionResult, Outcome
+from akash_ext.incidents.deeds import Deed
 from akash_ext.incidents.journal import Journal
 from akash_ext.incidents.tracker import Progress, Tracked
 from akash_ext.sources.world import World
@@ -22,6 +23,7 @@ from akash_ext.threads import spawn
 # Every job that is not pooled gets a thread of its own.
 _POOL_THREADS = 4
 _TOLD_PER_FINDING = 256
+_WORTH_A_TIME = timedelta(minutes=1)
 
 
 @dataclass
@@ -58,6 +60,11 @@ class Executor:
         self._pool_threads = 0
         self._lock = threading.Lock()
         self._told: dict[str, dict[str, str]] = {}
+        self._deeds: list[Deed] = []
+
+    def take_deeds(self) -> list[Deed]:
+        deeds, self._deeds = self._deeds, []
+        return deeds
 
     def refusal(self, job: AnyJob, findings: list[str], now: datetime) -> Refusal | None:
         """The guard's, put on record."""
@@ -128,7 +135,8 @@ class Executor:
     def _record_result(self, run: Run) -> None:
         result, at = run.result, run.finished_at
         if isinstance(result, Deferred):
-            self._record_once(run, "held", str(result), at)
+            until = at + result.wait if result.wait >= _WORTH_A_TIME else None
+            self._record_once(run, "held", str(result), at, until)
         elif isinstance(result, BaseException):
             cause = str(result) if isinstance(result, Unavailable) else describe_crash(result)
             self._record_once(run, "failed", cause, at)
@@ -137,16 +145,30 @@ class Executor:
                 self._told.get(finding, {}).pop(run.job.key, None)
             self._record(run, result, None, at)
 
-    def _record_once(self, run: Run, result: ActionResult, detail: str, at: datetime) -> None:
+    def _record_once(
+        self,
+        run: Run,
+        result: ActionResult,
+        detail: str,
+        at: datetime,
+        until: datetime | None = None,
+    ) -> None:
         """The same refusal or error, retry after retry, is news only the first time."""
         told = self._told.setdefault(run.findings[0] if run.findings else "", {})
         if told.get(run.job.key) != detail:
             told[run.job.key] = detail
-            self._record(run, result, detail, at)
+            self._record(run, result, detail, at, until)
             if len(told) > _TOLD_PER_FINDING:
                 del told[next(iter(told))]
 
-    def _record(self, run: Run, result: ActionResult, detail: str | None, at: datetime) -> None:
+    def _record(
+        self,
+        run: Run,
+        result: ActionResult,
+        detail: str | None,
+        at: datetime,
+        until: datetime | None = None,
+    ) -> None:
         record = ActionRecord(
             action=run.job.action,
             summary=run.job.summary,
@@ -158,6 +180,8 @@ class Executor:
             detail=detail,
         )
         self._journal.note_action(record)
+        if (words := run.job.words)[0]:
+            self._deeds.append(Deed(record, run.job.node_name, *words, until))
 
 
 def retry_at(progress: Progress) -> datetime:

@@ -69,6 +69,9 @@ class Guard:
             return Refusal("this is a dry run", lasting=True)
         if world.control.paused:
             return Refusal("akash-ext is paused")
+        node = world.cluster.nodes.get(job.node_name)
+        if node and node.maintenance_until and job.waits_for_maintenance:
+            return Refusal(f"{node.name} is under maintenance", look_again=True)
         if mode.newer_format:
             return Refusal("the stored state is of a newer format")
         if mode.damaged and job.disruptive:

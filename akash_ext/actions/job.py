@@ -85,6 +85,11 @@ class Job(ABC, Generic[R]):
     def summary(self) -> str:
         """What it does, to follow "would"."""
 
+    @property
+    def words(self) -> tuple[str, str]:
+        """For an incident's story: its name, and what it has done. Empty ones stay out of it."""
+        return "", ""
+
     @abstractmethod
     def perform(self, target: Target) -> Outcome:
         """Off the loop. Raises `Deferred` to be asked again later, and anything else on failure."""
@@ -115,6 +120,11 @@ class Job(ABC, Generic[R]):
     @property
     def disruptive(self) -> bool:
         """It is paid from a stored budget, and held while the state is damaged."""
+        return True
+
+    @property
+    def waits_for_maintenance(self) -> bool:
+        """It is held while its node is under maintenance."""
         return True
 
     @property

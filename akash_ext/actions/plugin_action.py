@@ -20,6 +20,10 @@ class PluginActionJob(Job[PluginAction]):
         return iter(())
 
     @property
+    def words(self) -> tuple[str, str]:
+        return self.action, f"Ran {self.action}"
+
+    @property
     def summary(self) -> str:
         return f"run {self.action}"
 

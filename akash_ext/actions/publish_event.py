@@ -27,6 +27,7 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 class PublishEventJob(Job[PublishEvent]):
     disruptive = False
     pooled = True
+    waits_for_maintenance = False
 
     @classmethod
     def rights(cls, config: Config) -> Iterator[Right]:

@@ -51,7 +51,7 @@ def _advertise(kube: "Kube", node: str, amount: str | None) -> None:
 class RecountJob(Job[DeleteDeadPods]):
     """The last step of deleting a node's dead pods. It is allowed, and queues, as they are."""
 
-    disruptive = False
+    disruptive = waits_for_maintenance = False
 
     @classmethod
     def rights(cls, config: Config) -> Iterator[Right]:

@@ -28,6 +28,7 @@ _PAUSES = (0.05, 0.2, 0.55)
 
 
 class RefreshInventoryJob(Job[RefreshInventory]):
+    waits_for_maintenance = False
     disruptive = False
     needs = (*Job.needs, "provider-workload")
 
@@ -37,6 +38,10 @@ class RefreshInventoryJob(Job[RefreshInventory]):
         # RBAC cannot tie `create` to a name.
         yield Right("create", PODS, ours)
         yield from (Right(verb, PODS, ours, POD_NAME) for verb in ("get", "patch", "delete"))
+
+    @property
+    def words(self) -> tuple[str, str]:
+        return "Refresh", "Refreshed the inventory"
 
     @property
     def summary(self) -> str:

@@ -15,6 +15,7 @@ from akash_ext.kube.rights import Right
 
 class RestartInventoryJob(Job[RestartInventory]):
     summary = "restart the inventory operator"
+    words = ("Restart", "Restarted the inventory operator")
     needs = (*Job.needs, "provider-workload")
     at_most_once = needs_state_stored = True
 

@@ -18,6 +18,8 @@ _MODULES = {
     "wait-gpus": "wait_gpus",
     "plugins": "plugins",
     "lease": "lease",
+    "report": "report",
+    "maintenance": "maintenance",
     "pause": "control",
     "resume": "control",
     "clear-fault": "control",

@@ -30,13 +30,11 @@ def pause(config: Config, reason: str) -> None:
         said = clip(printable(reason), 500) or (control.paused.reason if control.paused else "")
         return replace(control, paused=Pause(since=since, reason=said))
 
-    with _configmaps(config) as configmaps:
+    with our_configmaps(config) as configmaps:
         state = change_control(configmaps, paused).paused
         assert state
         click.echo(f"Paused since {whole_time(state.since)}. To go on: akash-ext resume")
-        if not running_leader(configmaps.kube, configmaps.namespace):
-            where = f"in namespace {configmaps.namespace}; check state.namespace and the cluster"
-            click.echo(f"Warning: no akash-ext is running {where}.", err=True)
+        warn_if_not_running(configmaps)
         if held := [node.name or "" for node in list_nodes(configmaps.kube) if node.held]:
             click.echo(
                 f"Our cordon or taint stays on {', '.join(held)} meanwhile, even over a reboot. "
@@ -48,7 +46,7 @@ def pause(config: Config, reason: str) -> None:
 @config_option
 def resume(config: Config) -> None:
     """Let actions run again."""
-    with _configmaps(config) as configmaps:
+    with our_configmaps(config) as configmaps:
         change_control(configmaps, lambda control: replace(control, paused=None))
     click.echo("Resumed.")
 
@@ -58,11 +56,9 @@ def resume(config: Config) -> None:
 @click.argument("node")
 def clear_fault(config: Config, node: str) -> None:
     """Say that NODE has been repaired: forget its faults so far, and lift our cordon."""
-    with _configmaps(config) as configmaps:
-        names = [found.name or "" for found in list_nodes(configmaps.kube)]
-        if node not in names:
-            raise InputError(f"there is no node {node!r}; {suggestion(node, names)}")
-        now = _cluster_time(configmaps.kube)
+    with our_configmaps(config) as configmaps:
+        names = node_names(configmaps.kube, among_them=node)
+        now = cluster_time(configmaps.kube)
 
         def cleared(control: Control) -> Control:
             still_there = {name: at for name, at in control.cleared.items() if name in names}
@@ -74,14 +70,27 @@ def clear_fault(config: Config, node: str) -> None:
         click.echo("akash-ext is paused, so a cordon stays until: akash-ext resume")
 
 
+def node_names(kube: Kube, among_them: str) -> list[str]:
+    names = [found.name or "" for found in list_nodes(kube)]
+    if among_them not in names:
+        raise InputError(f"there is no node {among_them!r}; {suggestion(among_them, names)}")
+    return names
+
+
+def warn_if_not_running(configmaps: ConfigMaps) -> None:
+    if not running_leader(configmaps.kube, configmaps.namespace):
+        where = f"in namespace {configmaps.namespace}; check state.namespace and the cluster"
+        click.echo(f"Warning: no akash-ext is running {where}.", err=True)
+
+
 @contextmanager
-def _configmaps(config: Config) -> Iterator[ConfigMaps]:
+def our_configmaps(config: Config) -> Iterator[ConfigMaps]:
     set_up_logging()
     with closing(Kube(config.kubernetes)) as kube:
         yield ConfigMaps(kube, config.state.namespace)
 
 
-def _cluster_time(kube: Kube) -> datetime:
+def cluster_time(kube: Kube) -> datetime:
     """Ours is finer, but a laptop's clock that runs ahead would hide the faults to come."""
     ours, theirs = system_time(), kube.server_time()
     return ours if abs(ours - theirs) < timedelta(seconds=2) else theirs

@@ -1,10 +1,14 @@
-"""The incidents of `check`."""
+"""The incidents of `check`: each cause in full, and its consequences in a line or two."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from akash_ext.cli.layout import heading, paragraph
+from akash_ext.facts import Cluster
 from akash_ext.findings import Finding
+from akash_ext.incidents.causes import asks_for_cordon, by_cause, failed_card
+from akash_ext.incidents.deeds import cordon_line
+from akash_ext.incidents.sale import Sales
 from akash_ext.report import Report
 
 COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
@@ -14,20 +18,46 @@ _SHOWN_PER_CODE = 20
 def sections(report: Report) -> Iterator[list[str]]:
     """One section each."""
     seen: Counter[str] = Counter()
-    for finding in report.findings:
-        seen[finding.code] += 1
-        if seen[finding.code] <= _SHOWN_PER_CODE:
-            yield list(_finding(finding))
+    sales = Sales()
+    for lead, *rest in by_cause(report.findings, report.cluster):
+        seen[lead.code] += 1
+        if seen[lead.code] <= _SHOWN_PER_CODE:
+            done = _done([lead, *rest], report.cluster, sales)
+            yield [*_lead(lead, done, report.cluster), *_consequences(rest)]
     for code, count in seen.items():
         if count > _SHOWN_PER_CODE:
             yield paragraph(f"And {count - _SHOWN_PER_CODE:,} more {code}; --json lists them all.")
 
 
-def _finding(finding: Finding) -> Iterator[str]:
+def _done(findings: list[Finding], cluster: Cluster, sales: Sales) -> str:
+    node = cluster.nodes.get(findings[0].node or "")
+    if not (node and node.name and any(map(asks_for_cordon, findings))):
+        return ""
+    sales.update(cluster)
+    return cordon_line(node, sales.by_node[node.name], cluster, None)
+
+
+def _lead(finding: Finding, done: str, cluster: Cluster) -> Iterator[str]:
     title = f"{finding.severity.upper()} {finding.code}"
     title += f" on {finding.node}" * bool(finding.node)
-    title += f" in {finding.namespace}" * bool(finding.namespace)
+    if finding.namespace:
+        lease = cluster.leases.get(finding.namespace)
+        title += f" in lease {lease.brief}" if lease else f" in {finding.namespace}"
     yield from (heading(line, COLOURS[finding.severity]) for line in paragraph(title))
+    yield from paragraph(done, "  State:   ")
     yield from paragraph(finding.message, "  Cause:   ")
     yield from paragraph(finding.advice, "  Next:    ")
     yield from paragraph(", ".join(finding.actions), "  Actions: ")
+
+
+def _consequences(findings: list[Finding]) -> Iterator[str]:
+    """The first of each code, but every failed card."""
+    alike: dict[tuple[str, str | None], list[Finding]] = {}
+    for finding in findings:
+        alike.setdefault((finding.code, failed_card(finding)), []).append(finding)
+    if alike:
+        yield "  With it (--json has each in full):"
+    for first, *more in alike.values():
+        times = f" ({len(more) + 1:,} times)" * bool(more)
+        advice = f" {first.advice}" * first.escalate
+        yield from paragraph(f"{first.code}{times}: {first.message}{advice}", "    - ")

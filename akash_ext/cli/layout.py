@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from akash_ext.text import counted as counted
 from akash_ext.text import printable
 
 _WIDTH_PIPED, _NARROWEST, _WIDEST = 80, 40, 100
@@ -34,10 +35,6 @@ def table(rows: Iterable[Sequence[str]], indent: str = "  ") -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def echo_sections(sections: Iterable[Iterable[str]]) -> None:

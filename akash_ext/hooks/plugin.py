@@ -120,7 +120,8 @@ def _check_form(hook: str, implementations: list[pluggy.HookImpl]) -> None:
         yields_async = inspect.isasyncgenfunction(function)
         if hook == "notify" and (yields_async or inspect.isgeneratorfunction(function)):
             raise TypeError("notify has a yield, so its body would never run")
-        if hook != "notify" and (yields_async or inspect.iscoroutinefunction(function)):
+        may_wait = hook in ("notify", "announce")
+        if yields_async or (inspect.iscoroutinefunction(function) and not may_wait):
             raise TypeError(f"{hook} is async; do I/O in a Poll, an Action or notify")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 
+from akash_ext.clock import minute_time
 from akash_ext.facts import Cluster
 from akash_ext.findings import HOST, Finding
 
@@ -36,6 +37,22 @@ def unknown_source_findings(cluster: Cluster) -> Iterator[Finding]:
             sources=(),
             confirm_after=_PASSING,
         )
+
+
+def maintenance_findings(cluster: Cluster, names: Iterable[str]) -> Iterator[Finding]:
+    """`names` are the nodes that may be under maintenance."""
+    for node in filter(None, map(cluster.nodes.get, names)):
+        if until := node.maintenance_until:
+            yield Finding(
+                plugin=HOST,
+                code="maintenance",
+                severity="info",
+                node=node.name,
+                message=f"{node.name} is under maintenance until {minute_time(until)}. "
+                "Its alerts and our actions on it are held.",
+                advice=f"When the work is done: akash-ext maintenance {node.name} --end",
+                sources=("state",),
+            )
 
 
 def failed_plugin_findings(failures: Mapping[str, str]) -> Iterator[Finding]:

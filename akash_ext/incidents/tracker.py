@@ -1,7 +1,7 @@
 """The life of a finding: seen, confirmed, open, perhaps escalated, closed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -118,6 +118,9 @@ class Tracker:
     def subjects(self, hook: str) -> set[str]:
         """Those about which the hook reports anything, open or not."""
         return {tracked.origin.subject for tracked in self._by_hook[hook].values()}
+
+    def of_hooks(self, *hooks: str) -> Iterator[Tracked]:
+        return (tracked for hook in hooks for tracked in self._by_hook[hook].values())
 
     def open_findings(self, *hooks: str) -> tuple[Finding, ...]:
         """Safe to call from any thread."""

@@ -13,10 +13,12 @@ from akash_ext.config_reader import config_from
 from akash_ext.errors import Unavailable
 from akash_ext.facts import Cluster, Lease, LeaseId, Node, Order, Pod
 from akash_ext.findings import ActionRecord, Change, Finding, Metric, Outcome, Request
+from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.hooks.polls import encode_reading, pollers, source_names
 from akash_ext.incidents.journal import Journal
-from akash_ext.kube.control import Pause
+from akash_ext.incidents.outbox import Outbox
+from akash_ext.kube.control import Maintenance, Pause
 from akash_ext.kube.store import Store
 from akash_ext.loop import SHAPES, Loop
 from akash_ext.report import worst_first
@@ -182,6 +184,13 @@ class Replay:
         self._world.set_control(replace(self._world.control, cleared=cleared))
         self._settle()
 
+    def maintenance(self, node: str, seconds: float) -> None:
+        """As `akash-ext maintenance`; 0 ends it."""
+        work = Maintenance(since=self.now, until=self.now + timedelta(seconds=seconds))
+        control = self._world.control
+        self._world.set_control(replace(control, maintenance={**control.maintenance, node: work}))
+        self._settle()
+
     def on(self, kind: type[R], react: Callable[[R], Outcome | None]) -> None:
         """Have a built-in action change facts and give its outcome. Without, it is `unknown`."""
         self._reactions[kind] = react
@@ -211,7 +220,11 @@ class Replay:
         world.leases.history = History(config.history, {})
         world.update(bids=())
         world.readings.forget()
-        self._loop = Loop(config, self._plugins, world, self._store, self._performer, journal)
+        outbox = Outbox(lambda: True)
+        self._announcer = Announcer(self._plugins, outbox, world.clock)
+        self._loop = Loop(
+            config, self._plugins, world, self._store, self._performer, journal, outbox=outbox
+        )
         self._settle()
 
     def _perform(self, job: AnyJob, _recheck: Callable[[], None]) -> Outcome:
@@ -238,7 +251,8 @@ class Replay:
         for _ in range(_TURNS_TO_SETTLE):
             self._world.changed.clear()
             self._loop.turn()
-            for name, cause in self._loop.plugin_failures.items():
+            self._announcer.deliver()
+            for name, cause in (self._loop.plugin_failures | self._announcer.failures).items():
                 raise RuntimeError(f"the plugin {name} failed: {cause}")
             due = self._loop.next_due
             if not self._world.changed.is_set() and not (due and due <= self.now):

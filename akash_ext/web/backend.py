@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from akash_ext.config import Config
 from akash_ext.facts import Order
 from akash_ext.findings import Metric
+from akash_ext.incidents.incidents import Incidents
 from akash_ext.incidents.journal import Journal
 from akash_ext.incidents.tracker import Tracked
 from akash_ext.sources.world import World
@@ -47,6 +48,8 @@ class Backend:
     has_started: Callable[[], bool]
     """Whether the stored state has been loaded."""
     status: Callable[[], Status]
+    incidents: Callable[[], Incidents | None]
+    """With the record, and the GPUs on sale. `None` until it has started."""
     plugin_metrics: Callable[[], Mapping[str, list[Metric]]]
     screen: Callable[[Order], str | None]
     """Gives a reason not to bid."""

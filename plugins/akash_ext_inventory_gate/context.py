@@ -80,5 +80,4 @@ class CheckContext:
 
     @property
     def restart_advice(self) -> str:
-        command = self.restart_command
-        return f"Restart the inventory operator: allow restart-inventory, or run {command}."
+        return f"Restart the inventory operator: {self.restart_command}."

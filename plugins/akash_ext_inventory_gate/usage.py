@@ -10,7 +10,7 @@ from akash_ext_inventory_gate.context import CheckContext
 from akash_ext_inventory_gate.wording import amount, pod_names
 
 DEAD_PODS_ADVICE = (
-    "Allow delete-dead-pods, which saves the history of tenants' ended pods and then deletes "
+    "The action delete-dead-pods saves the history of tenants' ended pods and then deletes "
     "them. Delete other ended pods yourself. Restarting the inventory operator frees only what "
     "rejected pods hold, and only from v0.6.7."
 )

@@ -1,13 +1,13 @@
-"""One URL and the messages that it has yet to take. The URL itself is never shown."""
+"""One URL to which messages go. The URL itself is never shown."""
 
 import logging
 import re
 import sys
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 from akash_ext_notify.messages import Message
@@ -15,9 +15,8 @@ from akash_ext_notify.messages import Message
 if TYPE_CHECKING:
     from apprise import Apprise
 
-_MAX_WAITING = 100
 # A message that the service will never take must not block those behind it for ever.
-_STALE_SECONDS = 3600
+_BLOCKS_SECONDS = 3600
 _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.5, 30
 _TALKATIVE_LOGGERS = ("apprise", "urllib3.connectionpool", "urllib3.connection")
 _handling_url = ContextVar("handling_url", default=False)
@@ -29,30 +28,31 @@ class Destination:
         self._service = _service(url, name)
         scheme = re.match(r"\w+(?=://)", url.strip())
         self.masked = f"{scheme[0] if scheme else ''}://..."
+        self.key = blake2b(url.strip().encode(), digest_size=4).hexdigest()
+        """Tells it from the others in stored state, whatever their order."""
+        self.error = f"{name} ({self.masked}) does not take messages"
         self.failures = 0
-        self._name = name
-        self._waiting: deque[tuple[float, Message]] = deque(maxlen=_MAX_WAITING)
         self._rest_until = 0.0
+        self._refused: dict[str, float] = {}
+        """By id, when each message that it has yet to take was first refused."""
 
-    @property
-    def error(self) -> str | None:
-        return f"{self._name} ({self.masked}) does not take messages" if self._waiting else None
-
-    def add(self, message: Message) -> None:
-        self._waiting.append((time.monotonic(), message))
-
-    def flush(self) -> None:
-        """Send in order, up to the first failure."""
-        while len(self._waiting) > 1 and time.monotonic() - self._waiting[0][0] > _STALE_SECONDS:
-            self._waiting.popleft()
-        while self._waiting and time.monotonic() >= self._rest_until:
-            if self._send(self._waiting[0][1]):
-                self._waiting.popleft()
-                self.failures = 0
-            else:
-                rest = _FIRST_REST_SECONDS * 2 ** min(self.failures, 10)
-                self._rest_until = time.monotonic() + min(rest, _LONGEST_REST_SECONDS)
-                self.failures += 1
+    def deliver(self, id: str, message: Message) -> bool:
+        """Gives whether it was taken. One that was not holds up the later ones."""
+        now = time.monotonic()
+        blocking = (each for each, at in self._refused.items() if now - at < _BLOCKS_SECONDS)
+        if id not in self._refused and any(blocking):
+            return False
+        if now < self._rest_until:
+            return False
+        if self._send(message):
+            self._refused.pop(id, None)
+            self.failures = 0
+            return True
+        is_first = self._refused.setdefault(id, now) + _BLOCKS_SECONDS > now
+        rest = _FIRST_REST_SECONDS * 2 ** min(self.failures, 10)
+        self._rest_until = time.monotonic() + min(rest, _LONGEST_REST_SECONDS) * is_first
+        self.failures += 1
+        return False
 
     def _send(self, message: Message) -> bool:
         try:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import cached_property
+from typing import get_args
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -12,6 +13,7 @@ from akash_ext import (
     Cluster,
     Finding,
     Memory,
+    Notice,
     Remember,
     Result,
     Severity,
@@ -19,13 +21,14 @@ from akash_ext import (
     hookimpl,
 )
 from akash_ext_notify.destination import Destination
-from akash_ext_notify.grouping import Groups
+from akash_ext_notify.messages import message_for
 
 URLS_VARIABLE = "AKASH_EXT_NOTIFY_URLS"
+_rank = get_args(Severity).index
 
 
 class Notify(Struct, frozen=True, kw_only=True, dict=True):
-    """Unlike the judging plugins it keeps something in RAM: what it has told, and to whom."""
+    """Unlike the judging plugins it keeps something in RAM: which URLs are failing."""
 
     urls: tuple[str, ...] = ()
     min_severity: Severity = "warning"
@@ -57,22 +60,46 @@ class Notify(Struct, frozen=True, kw_only=True, dict=True):
             )
 
     @hookimpl
-    def notify(self, change: Change) -> None:
-        """Raises while any URL is behind. A second call repeats nothing to the others."""
-        if not self._destinations:
+    def announce(self, notice: Notice) -> Iterator[str]:
+        if not self._destinations or not self._matters(notice):
             return
-        if message := self._groups.message_for(change):
-            for destination in self._destinations:
-                destination.add(message)
+        message, errors = message_for(notice), []
         for destination in sorted(self._destinations, key=lambda each: each.failures):
-            destination.flush()
-        if errors := [each.error for each in self._destinations if each.error]:
+            if destination.key in notice.reached:
+                continue
+            if destination.deliver(notice.id, message):
+                yield destination.key
+            else:
+                errors.append(destination.error)
+        if errors:
             raise Unavailable("; ".join(errors))
+
+    def notify(self, change: Change) -> None:
+        """Send word of one finding, for a script that passes changes on by itself."""
+        finding, is_end = change.finding, change.kind == "closed"
+        words = {"closed": "RESOLVED", "escalated": f"ESCALATED ({change.severity})"}
+        where = f" on {finding.node}" if finding.node else ""
+        said = {
+            "Why": change.reason,
+            "What": finding.message,
+            "Next": finding.advice * (not is_end),
+        }
+        notice = Notice(
+            id=f"{finding.id}/{change.kind}/{change.at}",
+            at=change.at,
+            title=f"{words.get(change.kind, change.severity.upper())}: {finding.code}{where}",
+            lines=tuple(f"{label}: {text}" for label, text in said.items() if text),
+            severity=change.severity,
+            is_end=is_end,
+            tenants_fault=bool(finding.for_tenant and finding.for_tenant.side == "tenant"),
+        )
+        list(self.announce(notice))
+
+    def _matters(self, notice: Notice) -> bool:
+        if notice.tenants_fault and not self.tenant_faults:
+            return False
+        return notice.severity is None or _rank(notice.severity) >= _rank(self.min_severity)
 
     @cached_property
     def _destinations(self) -> list[Destination]:
         return []
-
-    @cached_property
-    def _groups(self) -> Groups:
-        return Groups(self.min_severity, self.tenant_faults)

@@ -21,10 +21,7 @@ def node_down(node: Node, cluster: Cluster, patience: timedelta) -> Iterator[Fin
     since = (
         f" since {node.ready_since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if node.ready_since else ""
     )
-    by_lease: dict[str, dict[str, Pod]] = {}
-    for pod in sorted(node.lease_pods, key=lambda pod: (pod.namespace, pod.name)):
-        if pod.namespace in cluster.leases:
-            by_lease.setdefault(pod.namespace, {})[pod.service] = pod
+    by_lease = services_on(node, cluster)
     yield _for_the_operator(node, cluster, list(by_lease), since, patience)
     for namespace, services in by_lease.items():
         yield Finding(
@@ -32,7 +29,7 @@ def node_down(node: Node, cluster: Cluster, patience: timedelta) -> Iterator[Fin
             severity="info",
             node=node.name,
             namespace=namespace,
-            message=f"The lease {_name(namespace, cluster)} runs on a node that is down.",
+            message=f"The lease {lease_name(namespace, cluster)} runs on a node that is down.",
             advice="See the node's own finding.",
             confirm_after=patience,
             for_tenant=_NOT_YOURS,
@@ -40,12 +37,21 @@ def node_down(node: Node, cluster: Cluster, patience: timedelta) -> Iterator[Fin
         )
 
 
+def services_on(node: Node, cluster: Cluster) -> dict[str, dict[str, Pod]]:
+    """By lease and service, one of its pods."""
+    by_lease: dict[str, dict[str, Pod]] = {}
+    for pod in sorted(node.lease_pods, key=lambda pod: (pod.namespace, pod.name)):
+        if pod.namespace in cluster.leases:
+            by_lease.setdefault(pod.namespace, {})[pod.service] = pod
+    return by_lease
+
+
 def _for_the_operator(
     node: Node, cluster: Cluster, leases: list[str], since: str, patience: timedelta
 ) -> Finding:
-    names = ", ".join(_name(each, cluster) for each in leases[:_LEASES_NAMED])
+    names = ", ".join(lease_name(each, cluster) for each in leases[:_LEASES_NAMED])
     names += ", ..." * (len(leases) > _LEASES_NAMED)
-    hit = f"{len(leases)} lease{'s' * (len(leases) > 1)} ({names})" if leases else "no lease"
+    hit = f"{len(leases)} lease{'s' * (len(leases) > 1)}: {names}" if leases else "no lease"
     gpus = f"{node.expected_gpus or 'no'} GPU{'s' * (node.expected_gpus != 1)}"
     # One that is cordoned and empty has been taken down on purpose.
     severity: Severity = "critical" if leases else "info" if node.unschedulable else "warning"
@@ -77,6 +83,6 @@ def _event(node: Node, pod: Pod, since: str) -> PublishEvent:
     )
 
 
-def _name(namespace: str, cluster: Cluster) -> str:
+def lease_name(namespace: str, cluster: Cluster) -> str:
     lease = cluster.leases[namespace]
-    return str(lease.dseq) if lease else namespace
+    return lease.brief if lease else namespace

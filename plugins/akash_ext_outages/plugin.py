@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from akash_ext import Cluster, Node, Result, Seconds, hookimpl
+from akash_ext_outages.maintenance import node_under_maintenance
 from akash_ext_outages.nodes import node_down
 from akash_ext_outages.releases import known_faults
 from akash_ext_outages.services import services_down
@@ -18,6 +19,7 @@ class Outages(Struct, frozen=True, kw_only=True):
     @hookimpl
     def gpu_health(self, node: Node, cluster: Cluster) -> Iterator[Result]:
         yield from node_down(node, cluster, timedelta(seconds=self.node_seconds))
+        yield from node_under_maintenance(node, cluster)
 
     @hookimpl
     def cluster_health(self, cluster: Cluster, now: datetime) -> Iterator[Result]:

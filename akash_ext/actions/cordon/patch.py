@@ -40,6 +40,8 @@ class HoldChange:
     hold: Hold
     reason: str
     slot: Slot | None = None
+    for_a_pod: bool = False
+    """A lift without which a pod would have no place."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,12 @@ class CordonJob(Job[Cordon]):
         return f"{verb[self.change.step]} {self.node.name}: {self.change.reason}"
 
     @property
+    def words(self) -> tuple[str, str]:
+        kind, name = self.change.hold.kind, self.node.name
+        past = {"set": f"{kind.title()}ed {name}", "lift": f"Lifted the {kind}" * self.node.held}
+        return ("Cordon", past[self.change.step]) if self.change.step != "amend" else ("", "")
+
+    @property
     def key(self) -> str:
         return f"{self.action}|{self.node.name}"
 
@@ -78,6 +86,11 @@ class CordonJob(Job[Cordon]):
     def is_screened(self) -> bool:
         """To hold back a return would be to lift for good what was only opened for a while."""
         return self.disruptive
+
+    @property
+    def waits_for_maintenance(self) -> bool:
+        """Never cost a lease: a lift for a pod that waits goes ahead."""
+        return not self.change.for_a_pod and self.change.step != "amend"
 
     def spend(self, budgets: Budgets) -> None:
         if self.disruptive:

@@ -27,6 +27,8 @@ class Situation:
     is_known: bool
     """What is asked, or that nothing is, was judged on known facts."""
     opening: Opening | None
+    is_awaited: bool
+    """A pod that has no place would fit it."""
     unnoted: bool
     """Our record has yet to say that a person has overruled it."""
     erased: Hold | None
@@ -51,12 +53,13 @@ def plan(seen: Situation, caps: Caps, now: datetime) -> Plan:
     if hold is None:
         return _when_open(seen, caps, now)
     if not seen.asks and seen.is_known:
-        return Plan(HoldChange("lift", hold, _UNASKED))
+        return Plan(HoldChange("lift", hold, _UNASKED, for_a_pod=seen.is_awaited))
     if not node.held:
         return _when_overruled(seen, hold)
     if opening := seen.opening:
         escalation = None if opening.is_trial else f"the {hold.kind} cannot stay: {opening.reason}"
-        return Plan(HoldChange("lift", hold, opening.reason), escalation=escalation)
+        lift = HoldChange("lift", hold, opening.reason, for_a_pod=seen.is_awaited)
+        return Plan(lift, escalation=escalation)
     if hold.kind == "taint" and seen.is_known:
         if not node.unschedulable and not caps.forbid(node, seen.asks):
             return Plan(_cordon(seen, caps, now))

@@ -234,6 +234,8 @@ class CordonReconciler:
             asks=asks,
             is_known=is_known,
             opening=opening,
+            is_awaited=bool(opening and not opening.is_trial)
+            or any(map(node.would_fit, (*demand.lease_pods, *demand.system_pods))),
             unnoted=not watch.noted_overruled,
             erased=None if node.hold else watch.not_lifted_by_us,
         )

@@ -24,7 +24,9 @@ class Timeline:
         points = distribution("akash-ext").entry_points.select(group=PROJECT)
         # Neither a stranger's plugin nor one that notifies: they would act for real.
         loaded = {point.name: point.load() for point in points}
-        plugins = {name: plugin for name, plugin in loaded.items() if not hasattr(plugin, "notify")}
+        plugins = {
+            name: plugin for name, plugin in loaded.items() if not hasattr(plugin, "announce")
+        }
         tables = {name: table for name, table in config.plugins.items() if name in plugins}
         self.replay = Replay(plugins, allow=BUILT_IN_ACTIONS, config={"plugins": tables})
         self._entries: list[Entry] = []

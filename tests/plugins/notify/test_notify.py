@@ -10,12 +10,17 @@ from datetime import timedelta
 import pytest
 import responses
 
-from akash_ext import Change, ConfigError, Diagnosis, Finding, Host, Unavailable, hookimpl
+from akash_ext import Change, ConfigError, Diagnosis, Finding, Host, Notice, Unavailable, hookimpl
 from akash_ext.config_reader import config_from
 from akash_ext.hooks import notify as notifier
+from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.plugin import Plugin
-from akash_ext.testing import START
+from akash_ext.incidents.outbox import Outbox
+from akash_ext.kube.store import Store
+from akash_ext.loop import SHAPES
+from akash_ext.testing import START, Replay
 from akash_ext_notify import Notify, destination
+from tests.host.support import Saying, finding, say
 from tests.rig import Product, eventually, free_port
 
 HOSTILE = (
@@ -58,88 +63,76 @@ def running(implementation):
         stop.set()
 
 
+def notice(title="CRITICAL: gpu-fault on node1", **fields):
+    fields = {"lines": ("Cordoned node1.",), "severity": "critical"} | fields
+    return Notice(id=title, at=START, title=title, **fields)
+
+
+class Delivery:
+    """The host's part: an outbox on a store, and the announcer."""
+
+    def __init__(self, *urls, store=None):
+        self.store, self.outbox, plugin = store or Store(SHAPES), Outbox(lambda: True), Plugin("n")
+        plugin.register(Notify(urls=urls))
+        self.outbox.go_on_from(self.store)
+        self.announcer = Announcer([plugin], self.outbox, lambda: START)
+
+    def post(self, *titles):
+        for title in titles:
+            self.outbox.post(notice(title), store=False)
+
+    def failure(self):
+        self.announcer.deliver()
+        return self.announcer.failures.get("n")
+
+
 def test_an_incident_is_told_when_it_opens_escalates_and_ends(webhook):
-    fields = {"advice": "Reboot it.", "details": {"pci": "0000:a1:00", "xids": [79, 154]}}
-    tell(
-        Notify(urls=(webhook.url,)),
-        change(**fields),
-        change(
-            "escalated",
-            after=60,
-            reason="it is still there after cordon",
-            needs_person=True,
-            **fields,
-        ),
-        change("closed", after=600, **fields),
-    )
+    saying, fault = Saying(), {"severity": "critical", "advice": "Mend it.", "details": {"a": [1]}}
+    replay = Replay({"saying": saying, "notify": Notify(urls=(webhook.url,))})
+    for results in ([finding(**fault)], [finding(**fault, escalate=True)], []):
+        say(replay, saying, *results)
+        replay.advance(300)
 
     assert webhook.titles == [
-        "akash-ext CRITICAL: gpu-fault on node1",
-        "akash-ext ESCALATED (critical): gpu-fault on node1",
-        "akash-ext RESOLVED: gpu-fault on node1",
+        "akash-ext CRITICAL: trouble",
+        "akash-ext ESCALATED (critical): trouble",
+        "akash-ext RESOLVED: trouble",
     ]
     opened, escalated, closed = (message["message"] for message in webhook.messages)
     assert opened.splitlines() == [
-        "What: A GPU is lost.",
-        "Next: Reboot it.",
-        "Details: pci=0000:a1:00, xids=79 154",
-        "Since: 2030-01-01 12:00:00 UTC",
+        "No action was taken.",
+        "What: trouble",
+        "Next: Mend it.",
+        "Since: 2030-01-01 12:00 UTC",
     ]
-    assert "Why: it is still there after cordon" in escalated
-    assert "after 10 min" in closed
+    assert "Why: it needs a person" in escalated
+    assert "Cost: 10 min." in closed
     assert [message["type"] for message in webhook.messages] == ["failure", "failure", "success"]
 
 
-def test_a_finding_that_opens_escalated_is_one_message(webhook):
-    escalated = change("escalated", reason="it needs a person", escalate=True)
-    tell(Notify(urls=(webhook.url,)), change(escalate=True), escalated)
+def test_a_script_can_pass_a_change_on_by_itself(webhook):
+    tell(Notify(urls=(webhook.url,)), change(advice="Reboot it."), change("closed"))
 
-    assert webhook.titles == ["akash-ext ESCALATED (critical): gpu-fault on node1"]
+    assert webhook.titles == [
+        f"akash-ext {w}: gpu-fault on node1" for w in ("CRITICAL", "RESOLVED")
+    ]
+    assert webhook.messages[0]["message"].splitlines() == [
+        "What: A GPU is lost.",
+        "Next: Reboot it.",
+    ]
 
 
-def test_a_rise_in_severity_does_not_use_up_the_call_for_a_person(webhook):
-    tell(
-        Notify(urls=(webhook.url,)),
-        change(severity="info"),
-        change("escalated", after=1, severity="warning", reason="it has become warning"),
-        change("escalated", after=2, reason="it has become critical"),
-        change("escalated", after=3, reason="it is still there after cordon", needs_person=True),
+def test_the_daily_report_passes_any_filter_and_a_long_notice_is_cut_to_fit(webhook):
+    lines = ("Cordoned node1.", *["x" * 900] * 8)
+    list(
+        Notify(urls=(webhook.url,), min_severity="critical").announce(
+            notice(severity=None, lines=lines)
+        )
     )
 
-    assert [title.split()[1] for title in webhook.titles] == ["WARNING:", *["ESCALATED"] * 2]
-
-
-def test_a_storm_over_many_leases_is_one_incident(webhook):
-    plugin, leases = Notify(urls=(webhook.url,)), range(500)
-    for kind, reason in (("opened", None), ("escalated", "why"), ("closed", None)):
-        assert "RESOLVED" not in "".join(webhook.titles)
-        said = {"reason": reason, "needs_person": bool(reason)}
-        tell(plugin, *(change(kind, after=n, namespace=f"l{n}", **said) for n in leases))
-
-    assert len(webhook.messages) == 3
-    assert "499 more" in webhook.messages[-1]["message"]
-
-
-def test_other_nodes_and_later_leases_are_incidents_of_their_own(webhook):
-    ours = Diagnosis(cause="", side="provider", next_step="")
-    tell(
-        Notify(urls=(webhook.url,)),
-        change(key="card1"),
-        change(key="card2", after=1),
-        change(node="node2", after=1),
-        change(node=None, code="stuck", namespace="one"),
-        change(node=None, code="stuck", namespace="two", after=601),
-        change(node=None, code="stuck", namespace="three", after=602, for_tenant=ours),
-    )
-
-    places = [title.partition(": ")[2] for title in webhook.titles]
-    assert places == ["gpu-fault on node1", "gpu-fault on node2", *["stuck"] * 3]
-
-
-def test_a_storm_from_before_a_restart_ends_in_one_message(webhook):
-    tell(Notify(urls=(webhook.url,)), *(change("closed", namespace=f"l{n}") for n in range(50)))
-
-    assert webhook.titles == ["akash-ext RESOLVED: gpu-fault on node1"]
+    [body] = (message["message"] for message in webhook.messages)
+    assert (body.splitlines()[0], len(body.splitlines())) == ("Cordoned node1.", 9)
+    assert len(body) < 1800
 
 
 @pytest.mark.parametrize(
@@ -162,27 +155,29 @@ def test_what_is_told_by_default_and_by_choice(webhook, settings, severity, side
     assert len(webhook.messages) == told
 
 
-def test_a_failing_url_neither_delays_the_other_nor_makes_it_repeat(new_webhook):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_failing_url_neither_delays_the_other_nor_makes_it_repeat(new_webhook, restarts):
     broken, sound = new_webhook(), new_webhook()
-    broken.status = 500
-    with running(Notify(urls=(broken.url, sound.url))) as host:
-        for each in (change(), change(node="node2"), change("closed", after=5)):
-            host.tell(each)
-        eventually(lambda: len(sound.messages) == 3 and broken.refused >= 2)
-        assert "entry 1 of urls (json://...) does not take messages" in host.failure
-
-        broken.status = 200
-        eventually(lambda: host.failure is None)
-
-    assert broken.titles == sound.titles
+    broken.status, delivery = 500, Delivery(broken.url, sound.url)
+    delivery.post("one", "two", "three")
+    assert "entry 1 of urls (json://...) does not take messages" in delivery.failure()
     assert len(sound.messages) == 3
+    eventually(lambda: delivery.failure() and broken.refused >= 2)
+
+    if restarts:
+        delivery = Delivery(sound.url, broken.url, store=delivery.store)
+    broken.status = 200
+    eventually(lambda: delivery.failure() is None)
+
+    assert broken.titles == sound.titles == [f"akash-ext {n}" for n in ("one", "two", "three")]
+    assert delivery.store.read("notice") == {}
 
 
 def test_a_message_that_is_never_taken_gives_way_in_the_end(webhook, monkeypatch):
     plugin, webhook.status = Notify(urls=(webhook.url,)), 400
     with pytest.raises(Unavailable):
         plugin.notify(change())
-    monkeypatch.setattr(destination, "_STALE_SECONDS", 0)
+    monkeypatch.setattr(destination, "_BLOCKS_SECONDS", 0)
     webhook.status = 200
 
     def delivered():
@@ -191,6 +186,16 @@ def test_a_message_that_is_never_taken_gives_way_in_the_end(webhook, monkeypatch
         return webhook.titles
 
     assert eventually(delivered) == ["akash-ext CRITICAL: gpu-fault on node2"]
+
+
+def test_what_waits_for_a_dead_url_is_bounded(webhook):
+    webhook.status, delivery = 500, Delivery(webhook.url)
+    delivery.post(*map(str, range(250)))
+    assert delivery.failure()
+
+    assert set(delivery.store.read("notice")) == set(map(str, range(50, 250)))
+    assert delivery.outbox.waiting(START + timedelta(hours=25)) == []
+    assert delivery.store.read("notice") == {}
 
 
 class Flaky:
@@ -243,8 +248,7 @@ def test_hostile_names_stay_text_in_chat_services(url):
     with responses.RequestsMock() as service:
         reply = "ok" if url.startswith("slack") else '{"ok": true}'
         service.post(re.compile(".*"), body=reply)
-        fields = dict.fromkeys(("node", "namespace", "message", "advice"), HOSTILE * 20)
-        Notify(urls=(url,)).notify(change(details={HOSTILE: HOSTILE}, **fields))
+        list(Notify(urls=(url,)).announce(notice(HOSTILE * 20, lines=(HOSTILE * 20,) * 4)))
         (call,) = service.calls
 
     texts = [text for text in strings_in(json.loads(call.request.body)) if "everyone" in text]

@@ -1,0 +1,102 @@
+"""Which findings have one cause, and which of them leads.
+
+A finding that takes a node's GPUs out of use is a fault of that node. Whatever else is then found
+about the node, or about a lease that it has hit, is its consequence, unless a tenant is to blame.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from akash_ext.facts import Cluster
+from akash_ext.findings import HOST, SEVERITY_RANK, Cordon, Finding
+
+MAINTENANCE = "maintenance"
+Subject = tuple[Literal["node", "lease", "source"], str]
+_SECOND_HAND = frozenset({"provider", "inventory"})
+
+
+def side_of(finding: Finding) -> Literal["tenant", "provider", "unknown"]:
+    return finding.for_tenant.side if finding.for_tenant else "provider"
+
+
+def asks_for_cordon(finding: Finding) -> bool:
+    return any(isinstance(request, Cordon) for request in finding.requests)
+
+
+def is_maintenance(finding: Finding) -> bool:
+    return finding.plugin == HOST and finding.code == MAINTENANCE
+
+
+def failed_card(finding: Finding) -> str | None:
+    """The PCI address, if the finding is of a card's own fault."""
+    details = finding.details
+    is_fault = "gpus_unsellable" in details and isinstance(details.get("xids"), list | tuple)
+    return str(details["pci"]) if is_fault and details.get("pci") else None
+
+
+def is_node_fault(finding: Finding, cluster: Cluster) -> bool:
+    if not finding.node or finding.namespace:
+        return False
+    if finding.severity == "info":
+        return is_maintenance(finding)
+    if asks_for_cordon(finding) or finding.details.get("gpus_unsellable"):
+        return True
+    node = cluster.nodes.get(finding.node)
+    return node is not None and not node.ready
+
+
+def subjects(finding: Finding) -> list[Subject]:
+    """Those of which a fault would explain the finding, the likeliest first."""
+    if side_of(finding) == "tenant":
+        return []
+    details = finding.details
+    named: list[tuple[Literal["node", "lease", "source"], object]] = [
+        ("node", finding.node or details.get("because_of") or details.get("node")),
+        ("lease", finding.namespace),
+        ("source", details.get("source") if finding.plugin == HOST else None),
+    ]
+    return [(kind, name) for kind, name in named if name and isinstance(name, str)]
+
+
+def explained_sources(finding: Finding, cluster: Cluster) -> Iterator[Subject]:
+    """A finding about the provider's pod, or its operator's, is why they cannot be read."""
+    pod = None if finding.namespace else finding.details.get("pod")
+    if pod and cluster.inventory_operator and pod == cluster.inventory_operator.name:
+        yield from (("source", "inventory"), ("source", "provider"))
+    elif pod and cluster.provider_pod and pod == cluster.provider_pod.name:
+        yield from (("source", "provider"), ("source", "provider-log"))
+
+
+def nearness_to_cause(finding: Finding) -> tuple[object, ...]:
+    """For sorting: a card before its node, the node before what the provider makes of it."""
+    closes = asks_for_cordon(finding)
+    return (
+        not (closes and failed_card(finding)),
+        not closes,
+        not is_maintenance(finding),
+        bool(finding.namespace),
+        finding.severity == "info",
+        not failed_card(finding),
+        not _SECOND_HAND.isdisjoint(finding.sources),
+        -SEVERITY_RANK[finding.severity],
+        not finding.details.get("gpus_unsellable"),
+        finding.id,
+    )
+
+
+def by_cause(findings: Iterable[Finding], cluster: Cluster) -> list[list[Finding]]:
+    """For a single pass. Each group begins with its lead, and the order is kept otherwise."""
+    findings = list(findings)
+    homes: dict[Subject, object] = {}
+    for finding in findings:
+        if is_node_fault(finding, cluster):
+            homes["node", finding.node or ""] = finding.node
+        homes |= dict.fromkeys(explained_sources(finding, cluster), finding.id)
+    for about in map(subjects, findings):
+        if about and about[0] in homes:
+            homes.setdefault(about[-1], homes[about[0]])
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        home = next((homes[each] for each in subjects(finding) if each in homes), finding.id)
+        groups.setdefault(home, []).append(finding)
+    return [sorted(group, key=nearness_to_cause) for group in groups.values()]

@@ -1,0 +1,71 @@
+"""The line that says what was done about an incident, and what was not."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from akash_ext.facts import Cluster, Node
+from akash_ext.findings import ActionRecord, Cordon, Finding
+from akash_ext.incidents.sale import OBSTACLES, Sale
+from akash_ext.text import counted
+
+NOTHING_DONE = "No action was taken."
+
+
+class Deed(NamedTuple):
+    """An action's record, with the words for it."""
+
+    record: ActionRecord
+    node: str
+    name: str
+    """As in "Restart"."""
+    past: str
+    """As in "Restarted the inventory operator". Empty if it is not worth telling."""
+    held_until: datetime | None = None
+
+    @property
+    def happened(self) -> bool:
+        return self.record.result not in ("held", "failed")
+
+
+def held_back(findings: Iterable[Finding], latest: Mapping[str, Deed]) -> Iterator[str]:
+    """Of the latest deed of each action, those that a finding still waits for. Not the cordon."""
+    asked = {action for finding in findings for action in finding.actions}
+    for action, deed in latest.items():
+        if action in asked and not deed.happened and not isinstance(deed.record.request, Cordon):
+            until = f" until {deed.held_until.astimezone(UTC):%H:%M} UTC" if deed.held_until else ""
+            yield f"{deed.name} {deed.record.result}{until}: {deed.record.detail}."
+
+
+def cordon_line(node: Node, sale: Sale, cluster: Cluster, latest: Deed | None) -> str:
+    """For a node that a finding wants closed."""
+    command = f"run `kubectl cordon {node.name}`"
+    if node.unschedulable:
+        who = f"Cordoned {node.name}" if node.held else f"A person has cordoned {node.name}"
+        return f"{who}; {_are(sale.off_sale, 'free GPU')} off sale."
+    if node.held:
+        return f"Tainted {node.name}, but NOT cordoned, so its GPUs can still be sold: {command}."
+    why = latest.record.detail if latest and not latest.happened else None
+    if latest and latest.happened and not node.hold:
+        return f"NOT cordoned for now: {node.name} is open so that no lease is kept waiting."
+    if any(not pod.requests.gpu and node.would_fit(pod) for pod in cluster.pending_pods):
+        return f"NOT cordoned: a lease's pod is waiting for {node.name}, and a cordon could end it."
+    return f"NOT cordoned: {command}" + (f" ({why})." if why else ".")
+
+
+def sale_line(name: str, sale: Sale) -> str:
+    total = sum(sale[:5])
+    if sale.is_whole and not total:
+        return f"{name} takes leases again."
+    if sale.is_whole:
+        every = "The GPU" if total == 1 else f"All {total} GPUs"
+        back = f"{sale.on_sale} on sale, {sale.leased} leased"
+        return f"{every} of {name} {'is' if total == 1 else 'are'} back: {back}."
+    if not sale.why:
+        return f"It is not known whether the provider offers the GPUs of {name}."
+    what = f"{_are(sale.off_sale, 'GPU')} still off sale" if sale.off_sale else "No lease can start"
+    return f"{what} on {name}: {OBSTACLES[sale.why]}."
+
+
+def _are(count: int, noun: str) -> str:
+    return f"{counted(count, noun)} {'is' if count == 1 else 'are'}"

@@ -1,0 +1,93 @@
+"""Maintenance of one node."""
+
+from akash_ext import Cordon, PublishEvent
+from akash_ext.incidents.silence import MaintenanceSilence
+from akash_ext.testing import make_pod
+from tests.incidents.night import Night
+
+
+def test_the_node_is_silent_and_left_alone_and_the_end_says_how_it_stands():
+    night = Night()
+    night.maintenance("node2", 7200)
+    night.shut_down()
+    night.wait(3600)
+    night.restart()
+    night.boot()
+    night.wait(3599)
+    assert (night.chat.notices, night.done(Cordon)) == ([], [])
+    night.wait(1)
+
+    [end] = night.chat.notices
+    assert end.title == "RESOLVED: maintenance on node2"
+    assert end.lines[0] == (
+        "The maintenance is over. All 8 GPUs of node2 are back: 5 on sale, 3 leased."
+    )
+    told = [each.note for each in night.done(PublishEvent) if each.reason == "ProviderMaintenance"]
+    assert "until about 2030-01-01T14:00Z" in told[0]
+    assert told[-1].startswith("The maintenance is over")
+    assert night.period().gpu_hours.off_sale.keys() == {"maintenance"}
+
+
+def test_gpus_that_are_not_back_at_the_end_call_for_a_person():
+    night = Night()
+    night.maintenance("node2", 7200)
+    night.boot(gpus=0)
+    night.wait(600)
+    night.maintenance("node2", 0)
+    night.wait(60)
+
+    [end] = night.chat.notices
+    assert end.title.startswith("ESCALATED")
+    assert any("5 GPUs are still off sale on node2" in line for line in end.lines)
+    night.register_gpus()
+    assert night.chat.titles[1:] == ["RESOLVED: maintenance on node2"]
+
+
+def test_a_fault_meanwhile_is_acted_on_and_told_at_the_end():
+    night = Night()
+    night.maintenance("node2", 600)
+    night.lose_card()
+    night.wait(599)
+    assert (night.chat.notices, night.done(Cordon)) == ([], [])
+    night.wait(30)
+
+    assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
+    assert night.chat.notices[0].lines[0].startswith("Cordoned node2")
+
+
+def test_other_nodes_are_watched_as_ever():
+    night = Night()
+    night.maintenance("node1", 600)
+    night.lose_card()
+    night.wait(30)
+    assert night.cluster.nodes["node2"].held and len(night.chat.notices) == 1
+
+
+def test_our_cordon_stays_over_a_reboot_unless_a_pod_waits_for_the_node():
+    night = Night()
+    night.lose_card()
+    night.maintenance("node2", 7200)
+    night.boot()
+    night.wait(600)
+    assert night.cluster.nodes["node2"].held
+
+    night.put(make_pod("api-0", node=None, phase="Pending", reason="Unschedulable", container=None))
+    night.wait(5)
+    assert not night.cluster.nodes["node2"].held
+
+
+def test_the_notify_hook_hears_at_the_end_only_of_what_is_still_open():
+    night, heard = Night(), []
+    silence = MaintenanceSilence(lambda: night.cluster, heard.append)
+    night._loop._journal.change_listeners.append(silence.note_change)
+    night.maintenance("node2", 600)
+    night.shut_down()
+    night.wait(60)
+    night.boot()
+    night.lose_card()
+    night.wait(60)
+    assert [change.finding.code for change in heard] == ["maintenance"]
+    night.wait(600)
+
+    codes = [change.finding.code for change in heard]
+    assert "gpu-fault" in codes and "node-down" not in codes

@@ -1,0 +1,244 @@
+"""One incident, one story: what is told, and when."""
+
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from akash_ext import Diagnosis, RestartInventory
+from akash_ext.incidents.causes import by_cause
+from akash_ext.testing import Replay, make_inventory, make_node, make_pod, make_status
+from tests.host.support import Saying, finding, kinds, say
+from tests.incidents.night import VICTIM, Listener, Night
+
+
+def saying(**options):
+    plugin, chat = Saying(), Listener()
+    replay = Replay({"test": plugin, "chat": chat}, **options)
+    replay.put(make_node("node1"), make_node("node2"))
+
+    def tell(*findings, wait=5):
+        say(replay, plugin, *findings)
+        replay.advance(wait)
+
+    return replay, tell, chat
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_lost_card_is_two_messages_and_the_second_waits_for_the_gpus(restarts):
+    night = Night()
+    steps = (lambda: night.lose_card(rejected=30), night.shut_down, lambda: night.boot(gpus=0))
+    for step in steps:
+        step()
+        night.wait(240)
+        if restarts:
+            night.restart()
+    assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
+    [open] = night.incidents.open
+    assert "5 GPUs are still off sale on node2" in open.waiting_for
+
+    night.register_gpus()
+    night.wait(3600)
+
+    opened, closed = night.chat.notices
+    assert opened.lines[0] == "Cordoned node2; 5 free GPUs are off sale."
+    assert "Leases: 7001 (akash1qq..7x2p), 7002 (akash1qq..7x2p)" in opened.lines
+    assert closed.title == "RESOLVED: gpu-fault on node2"
+    assert (
+        closed.lines[0] == "Ended by a reboot. All 8 GPUs of node2 are back: 5 on sale, 3 leased."
+    )
+    # A crash loses the cost that has run up since it was last stored.
+    hours = r"0\.\d" if restarts else r"1\.0"
+    assert re.fullmatch(
+        rf"Cost: 12 min, {hours} GPU-hours off sale, 2 leases hit.", closed.lines[1]
+    )
+    assert closed.lines[2].startswith("Done: Cordoned node2.")
+    assert not re.search(r"\w=|[a-z0-9]{40}", " ".join(opened.lines + closed.lines))
+
+
+def test_by_default_the_first_line_has_the_command_and_a_forgotten_cordon_calls_for_a_person():
+    night = Night(allow=["publish-event"])
+    night.lose_card()
+    night.wait(60)
+    [opened] = night.chat.notices
+    assert opened.lines[0] == (
+        "NOT cordoned: run `kubectl cordon node2` (cordon is not in actions.allow)."
+    )
+    assert night.incidents.open[0].held_back == opened.lines[:1]
+
+    night.change_node("node2", unschedulable=True)
+    assert night.incidents.open[0].held_back == ()
+    night.boot()
+    night.wait(700)
+    assert night.chat.notices[1].lines[0] == (
+        "5 GPUs are still off sale on node2: the node is cordoned."
+    )
+    night.change_node("node2", unschedulable=False)
+    night.wait(1)
+    assert [title.split()[0] for title in night.chat.titles] == [
+        "CRITICAL:",
+        "ESCALATED",
+        "RESOLVED:",
+    ]
+
+
+def test_a_node_that_never_comes_back_on_sale_ends_without_being_called_resolved():
+    night = Night(allow=[])
+    night.lose_card()
+    night.change_node("node2", unschedulable=True)
+    night.wait(60)
+    night.clear_fault("node2")
+    night.wait(25 * 3600)
+
+    assert night.chat.titles[-1] == "ENDED: gpu-fault on node2"
+    assert night.chat.notices[-1].lines[0].startswith("Ended by clear-fault. 5 GPUs are still off")
+
+
+def test_a_second_card_is_news_and_a_consequence_is_not():
+    night = Night()
+    night.lose_card()
+    night.wait(60)
+    night.reject(10)
+    night.wait(120)
+    assert len(night.chat.notices) == 1
+    agent = night.cluster.nodes["node2"].agent
+    second = replace(agent.events[0], pci="0000:a2:00")
+    night.change_node("node2", agent=replace(agent, events=(*agent.events, second)))
+
+    assert "Why: another card has failed" in night.chat.notices[1].lines
+
+
+def test_a_storm_that_came_first_is_the_cards_consequence():
+    night = Night()
+    night.reject(10)
+    night.advance(1)
+    night.lose_card()
+    night.wait(60)
+
+    assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
+    [[lead, *rest]] = by_cause(night.findings(), night.cluster)
+    assert lead.code == "gpu-fault" and "pod-storm" in [each.code for each in rest]
+
+
+def test_a_tenants_own_crash_on_a_faulty_node_is_no_consequence():
+    night = Night()
+    night.lose_card()
+    night.put(pod := make_pod("api-0", namespace="c" * 45, node="node2"))
+    night.exit(pod, 137, "OOMKilled")
+    night.wait(5)
+
+    assert [each.incident.code for each in night.incidents.open] == ["gpu-fault", "service-exited"]
+    assert [each.code for each in night.period().incidents] == ["gpu-fault"]
+
+
+def test_shutting_a_node_down_resolves_nothing():
+    night = Night(allow=[])
+    dead = {"namespace": VICTIM, "gpus": 1, "node": "node2", "phase": "Failed", "reason": "Evicted"}
+    night.put(*(make_pod(f"llm-x{n}", ready=False, **dead) for n in range(108)))
+    night.wait(120)
+    assert night.findings("dead-pods-counted") and night.findings("count-clamped")
+
+    night.shut_down()
+    night.wait(600)
+    night.restart()
+    night.boot()
+    night.advance(20)
+    night.wait(300)
+
+    assert set(kinds(night, "dead-pods-counted") + kinds(night, "count-clamped")) == {"opened"}
+    ended = [title for title in night.chat.titles if title.startswith(("RESOLVED", "ENDED"))]
+    assert ended == []
+
+
+def test_a_restart_is_told_as_done_or_as_held_until_a_time():
+    _, tell, chat = saying(allow=["restart-inventory"])
+    stale = {"advice": "Restart it.", "remedies": (RestartInventory(),)}
+    tell(finding("one", **stale), wait=60)
+    tell(finding("two", **stale))
+
+    first, ended, second = chat.notices
+    assert first.lines[0] == "Restarted the inventory operator."
+    assert "Next: Nothing yet. If it lasts: Restart it." in first.lines
+    assert ended.lines[0] == "It ended after this: Restarted the inventory operator."
+    assert second.lines[0].startswith("Restart held until 12:15 UTC: the cool-down")
+    assert "Next: Restart it." in second.lines
+
+
+def test_a_finding_that_opens_escalated_is_one_message():
+    _, tell, chat = saying()
+    tell(finding(escalate=True))
+    assert chat.titles == ["ESCALATED (warning): trouble"]
+
+
+def test_a_rise_in_severity_does_not_use_up_the_call_for_a_person():
+    _, tell, chat = saying()
+    for fields in ({"severity": "info"}, {}, {"severity": "critical"}):
+        tell(finding(**fields))
+    tell(finding(severity="critical", escalate=True))
+    assert [title.split()[0] for title in chat.titles] == ["WARNING:", *["ESCALATED"] * 2]
+
+
+@pytest.mark.parametrize("side", ["provider", "unknown"])
+def test_a_storm_over_many_leases_is_one_incident_also_across_a_restart(side):
+    replay, tell, chat = saying()
+    told = Diagnosis(cause="", side=side, next_step="")
+    storm = [finding(namespace=f"l{n}", for_tenant=told) for n in range(500)]
+    tell(*storm[:100])
+    tell(*storm)
+    replay.restart()
+    tell(*storm[:1])
+    assert chat.titles == ["WARNING: trouble"]
+    tell()
+
+    assert chat.titles == ["WARNING: trouble", "RESOLVED: trouble"]
+    assert "500 leases hit" in chat.notices[1].lines[1]
+
+
+def test_other_nodes_and_later_leases_are_incidents_of_their_own():
+    _, tell, chat = saying()
+    first = [finding(node="node1", key="a"), finding(node="node1", key="b"), finding(node="node2")]
+    tell(*first, one := finding("stuck", namespace="one"), wait=601)
+    tell(*first, one, finding("stuck", namespace="two"))
+
+    places = sorted(title.partition(": ")[2] for title in chat.titles)
+    assert places == ["stuck", "stuck", "trouble on node1", "trouble on node2"]
+
+
+def test_one_that_is_over_at_once_is_still_told():
+    _, tell, chat = saying()
+    tell(finding(), wait=0)
+    tell()
+    assert chat.titles == ["WARNING: trouble", "RESOLVED: trouble"]
+
+
+def test_what_outlasts_its_cause_is_named_at_the_end_and_not_told_anew():
+    _, tell, chat = saying()
+    fault = finding("fault", node="node1", details={"gpus_unsellable": True})
+    tell(fault, finding(node="node1"))
+    tell(finding(node="node1"))
+    tell()
+
+    assert chat.titles == ["WARNING: fault on node1", "RESOLVED: fault on node1"]
+    assert chat.notices[1].lines[-1] == "Still open: trouble"
+
+
+def test_a_provider_that_is_down_explains_why_it_cannot_be_read():
+    night = Night()
+    down = {"service": "", "ready": False, "running_since": None}
+    night.put(provider_pod=make_pod("akash-provider-0", waiting_reason="CrashLoopBackOff", **down))
+    night.set_source("provider", "unknown")
+    night.advance(300)
+
+    assert night.findings("source-unknown")
+    assert night.chat.titles == ["CRITICAL: provider-down"]
+
+
+def test_a_count_that_a_cordon_hides_is_not_resolved():
+    replay, tell, chat = saying()
+    inventory = make_inventory(replay.cluster.nodes.values())
+    replay.put(inventory=inventory, status=make_status(inventory))
+    tell(finding(node="node1"))
+    replay.change_node("node1", unschedulable=True)
+    tell()
+
+    assert chat.titles[1] == "ENDED: trouble on node1"
