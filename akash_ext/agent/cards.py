@@ -22,11 +22,17 @@ def known_from(report: AgentReport) -> dict[str, KnownCard]:
         card.pci: KnownCard(
             vendor=card.vendor,
             uuid=card.uuid,
+            model=card.model,
+            serial=card.serial,
             listed=card.presence != "present",
             witnesses=card.pod_uids[:MAX_WITNESSES],
         )
         for card in report.cards
     }
+
+
+def _copy_identity(source: KnownCard, target: KnownCard) -> None:
+    target.uuid, target.model, target.serial = source.uuid, source.model, source.serial
 
 
 class Cards:
@@ -65,14 +71,23 @@ class Cards:
             self.note_witnesses(pci)
         self._unreachable = silent
 
-    def note_uuid(self, pci: str, uuid: str) -> None:
-        if not (card := self._card(pci)):
+    def note_identity(self, seen: GpuCard) -> None:
+        """Model and serial go with the UUID, and stay when a card can no longer tell them."""
+        if not (card := self._card(seen.pci)):
             return
-        for other in self.known.values():
-            if other.uuid == uuid and other is not card:
-                # If the other address is absent, the card that is really gone is the displaced one.
-                other.uuid = card.uuid if other.absent_since else None
-        card.uuid = uuid
+        if seen.uuid and seen.uuid != card.uuid:
+            self._put_in_slot(card, seen.uuid)
+        card.model, card.serial = seen.model or card.model, seen.serial or card.serial
+
+    def _put_in_slot(self, slot: KnownCard, uuid: str) -> None:
+        displaced = replace(slot)
+        if left := next((other for other in self.known.values() if other.uuid == uuid), None):
+            _copy_identity(left, slot)
+            # If the slot that it left is absent, the card that is really gone is the displaced one.
+            _copy_identity(displaced if left.absent_since else KnownCard(), left)
+        elif slot.uuid:
+            _copy_identity(KnownCard(), slot)
+        slot.uuid = uuid
 
     def note_probe(self, answers: Iterable[GpuCard], unplaced_errors: list[int]) -> bool:
         """False if the errors of cards that gave no address cannot be put down to known cards."""
@@ -83,8 +98,7 @@ class Cards:
             for pci, error in zip(unheard, unplaced_errors, strict=True):
                 self._probed[pci] = GpuCard(pci=pci, probe_error=error)
         for pci, card in self._probed.items():
-            if self._card(pci) and card.uuid:
-                self.note_uuid(pci, card.uuid)
+            self.note_identity(card)
             if card.probe_error or card.recovery_action or card.remap_pending or card.remap_failed:
                 self.note_witnesses(pci)
         return placed or not unplaced_errors
@@ -141,6 +155,8 @@ class Cards:
             self._probed.get(pci) or GpuCard(pci=pci),
             vendor=card.vendor,
             uuid=card.uuid,
+            model=card.model,
+            serial=card.serial,
             presence="absent" if card.absent_since else "unreachable" if lost else "present",
             pod_uids=tuple(dict.fromkeys((*card.witnesses, *self._users_of(pci))))[:MAX_PODS],
         )

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from akash_ext.errors import InputError
 from akash_ext.sources.decoding import decode_shape
-from akash_ext.sources.gpus.driver_messages import PCI, UUID, pci_address
+from akash_ext.sources.gpus.identity import PCI, UUID, pci_address
 
 _MAX_BYTES = 16 * 2**20
 _LONGEST_UID = 36

@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 from akash_ext.agent import clock
 from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.memory import Cursor
-from akash_ext.agent_facts import AgentReport, GpuEvent, OomKill
-from akash_ext.sources.gpus.driver_messages import Identity, MessageReader
+from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.sources.gpus.driver_messages import MessageReader
 from akash_ext.sources.gpus.events import EventFold
+from akash_ext.sources.gpus.identity import Driver
 from akash_ext.sources.gpus.kernel_log import Record, parse_line
 from akash_ext.sources.gpus.oom_kills import OomKills, read_oom_kill
 
@@ -30,7 +31,7 @@ class LogTally:
 
     def read(
         self, batch: Batch, boot_id: str | None
-    ) -> Iterator[tuple[GpuEvent | Identity | OomKill, bool]]:
+    ) -> Iterator[tuple[GpuEvent | GpuCard | Driver | OomKill, bool]]:
         """What the batch adds, each with whether it is more than a plain repeat."""
         self._rereading |= batch.starts_over
         in_doubt = self._cursor_was_lost and batch.backlog_until is not None
@@ -42,7 +43,7 @@ class LogTally:
             if kill := read_oom_kill(record):
                 if not (read_before and kill in self.kills):
                     yield kill, self.kills.add(kill, self._happened_at(record, batch))
-            elif isinstance(seen, Identity):
+            elif isinstance(seen, GpuCard | Driver):
                 yield seen, True
             # An event that we do not have cannot have been read before, whatever its stamp says.
             elif seen and not (read_before and seen in self.fold):

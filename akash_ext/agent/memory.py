@@ -34,6 +34,8 @@ class Cursor(Struct, kw_only=True, omit_defaults=True):
 class KnownCard(Struct, kw_only=True, omit_defaults=True):
     vendor: Vendor = "nvidia"
     uuid: str | None = None
+    model: str | None = None
+    serial: str | None = None
     listed: bool = False
     """sysfs has listed it. A card known only from a log line or a probe is never called absent."""
     absent_since: Time | None = None

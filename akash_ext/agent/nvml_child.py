@@ -6,6 +6,7 @@ the way of a GPU reset. It imports nothing of akash-ext, so that it starts quick
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _NO_LIBRARY = 12
@@ -26,6 +27,8 @@ def main() -> None:
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         return _say(start_error=error.value, said=str(error))
+    with suppress(pynvml.NVMLError):
+        _say(driver=pynvml.nvmlSystemGetDriverVersion())
     for index in range(count):
         _say(**_examine(pynvml, index))
     pynvml.nvmlShutdown()
@@ -49,6 +52,10 @@ def _examine(nvml: Any, index: int) -> dict[str, object]:
     if bus := ask(nvml.nvmlDeviceGetPciInfo, handle):
         card["pci"] = f"{bus.domain:04x}:{bus.bus:02x}:{bus.device:02x}"
     card["uuid"] = ask(nvml.nvmlDeviceGetUUID, handle)
+    card["model"] = ask(nvml.nvmlDeviceGetName, handle)
+    # The serial is kept in the InfoROM, whose errors say nothing of whether the card works.
+    with suppress(nvml.NVMLError):
+        card["serial"] = nvml.nvmlDeviceGetSerial(handle)
     # Address and UUID can come from a cache. This has to reach the card.
     ask(nvml.nvmlDeviceGetPerformanceState, handle)
     fields = ask(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION_FIELD])

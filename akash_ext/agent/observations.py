@@ -16,11 +16,11 @@ from akash_ext.agent.log_tally import LogTally
 from akash_ext.agent.memory import Cursor, FilePlace, Memory
 from akash_ext.agent.probes import ProbeResult
 from akash_ext.agent.sysfs import ListedCard
-from akash_ext.agent_facts import AgentReport, OomKill
+from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
 from akash_ext.config import AgentConfig
 from akash_ext.errors import InputError
 from akash_ext.log import log
-from akash_ext.sources.gpus.driver_messages import Identity
+from akash_ext.sources.gpus.identity import Driver
 from akash_ext.text import clip, describe_error, printable
 
 _LONGEST_BOOT_ID = 64
@@ -50,6 +50,7 @@ class Observations:
         self._lock = threading.RLock()
         self._tally = LogTally(Cursor(), AgentReport())
         self._cards = Cards({})
+        self._driver: str | None = None
         self._probe: Literal["off", "ok", "failed", "hung"] = "off"
         self._probed_at: datetime | None = None
         self._problems: dict[str, str] = {}
@@ -58,7 +59,7 @@ class Observations:
         """Take up what an earlier run stored. The readers wait for this."""
         with self._lock:
             if report:
-                self.boot_id = report.boot_id
+                self.boot_id, self._driver = report.boot_id, report.driver
                 self._tally = LogTally(memory.cursor if memory else None, report)
                 self._cards = Cards(memory.cards if memory else known_from(report), report.cards)
                 self._probe, self._probed_at = report.probe, report.probed_at
@@ -75,6 +76,7 @@ class Observations:
             self.signals.news.clear()
             report = AgentReport(
                 boot_id=self.boot_id,
+                driver=self._driver,
                 events=self._tally.fold.events(),
                 cards=self._cards.report(),
                 oom_kills=self._tally.kills.kills(),
@@ -118,9 +120,11 @@ class Observations:
                 return
             self._read_users()
             for seen, _ in sightings:
-                if isinstance(seen, Identity):
-                    self._cards.note_uuid(seen.pci, seen.uuid)
-            events = [(seen, new) for seen, new in sightings if not isinstance(seen, Identity)]
+                if isinstance(seen, GpuCard):
+                    self._cards.note_identity(seen)
+                elif isinstance(seen, Driver):
+                    self._driver = seen.version
+            events = [(seen, new) for seen, new in sightings if isinstance(seen, GpuEvent)]
             for pci in {event.pci for event, _ in events}:
                 self._cards.note_witnesses(pci)
             news = [event for event, new in events if new]
@@ -159,6 +163,7 @@ class Observations:
             placed = self._cards.note_probe(result.cards, list(result.unplaced_errors))
             self._probe = "failed" if result.state == "ok" and not placed else result.state
             self._probed_at = None if result.state == "off" else began
+            self._driver = result.driver or self._driver
             self.note_problem("probe", result.problem)
             self._announce()
 
@@ -184,7 +189,7 @@ class Observations:
         # The place stays, since a file can outlive the boot.
         self._tally = LogTally(Cursor(place=self._tally.cursor.place), AgentReport())
         self._cards = self._cards.after_reboot()
-        self._probe, self._probed_at = "off", None
+        self._probe, self._probed_at, self._driver = "off", None, None
         self.signals.scanned.clear()
         self.signals.scan_wanted.set()
         self.signals.probe_wanted.set()

@@ -8,16 +8,20 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from akash_ext.agent import proc_driver
 from akash_ext.agent.child import Child, Output
 from akash_ext.agent_facts import GpuCard
 from akash_ext.config import AgentConfig
+from akash_ext.sources.gpus.identity import driver_version, model_name, serial_number
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.text import describe_error
 
 _NVML_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("nvml_child.py"))]
 # No process list, and one reading that has to come from the card itself.
-_SMI_QUERY = ["--query-gpu=pci.bus_id,uuid,temperature.gpu", "--format=csv,noheader"]
+_SMI_FIELDS = "pci.bus_id,uuid,temperature.gpu,name,serial,driver_version"
+_SMI_QUERY = [f"--query-gpu={_SMI_FIELDS}", "--format=csv,noheader"]
 _NO_LIBRARY = 12
 # At the start, these speak of the driver's installation or of our container, not of a card.
 _SET_UP_ERRORS = {4, 9, _NO_LIBRARY, 13, 17, 18, 999}
@@ -30,13 +34,17 @@ class ProbeResult(Struct, frozen=True):
     unplaced_errors: tuple[int, ...] = ()
     """Of cards that could not even give their address, in the driver's order."""
     problem: str | None = None
+    driver: str | None = None
 
 
 class _NvmlLine(Struct):
     start_error: int | None = None
     said: str = ""
+    driver: str | None = None
     pci: str | None = None
     uuid: str | None = None
+    model: str | None = None
+    serial: str | None = None
     probe_error: int | None = None
     recovery_action: int | None = None
     remap_pending: bool = False
@@ -44,8 +52,8 @@ class _NvmlLine(Struct):
 
 
 class Probes:
-    def __init__(self, config: AgentConfig) -> None:
-        self._config = config
+    def __init__(self, config: AgentConfig, proc: Path = proc_driver.FOLDER) -> None:
+        self._config, self._proc = config, proc
         self._child = Child(config.probe_timeout_seconds)
 
     def run(self) -> ProbeResult:
@@ -64,10 +72,20 @@ class Probes:
             output = self._child.run(_NVML_COMMAND)
             lines = _nvml_lines(output.text)
             if way == "nvml" or not any(line.start_error == _NO_LIBRARY for line in lines):
-                return _from_nvml(output, lines)
+                driver = driver_version(lines[0].driver) if lines else None
+                answers = [line for line in lines if line.driver is None]
+                return replace(_from_nvml(output, answers), driver=driver)
         if way == "nvidia-smi" or (way == "auto" and shutil.which(self._config.nvidia_smi)):
             return _from_nvidia_smi(self._child.run([self._config.nvidia_smi, *_SMI_QUERY]))
-        return ProbeResult("off")
+        return self._name_cards() if way == "auto" else ProbeResult("off")
+
+    def _name_cards(self) -> ProbeResult:
+        """No probe, since it shows nothing of their health. A stuck driver blocks this read too."""
+        files = proc_driver.files_in(self._proc)
+        text = self._child.run(["cat", *files]).text if files else ""
+        return ProbeResult(
+            "off", proc_driver.read_cards(text), driver=proc_driver.read_driver(text)
+        )
 
 
 def _nvml_lines(text: str) -> list[_NvmlLine]:
@@ -84,7 +102,7 @@ def _from_nvml(output: Output, lines: list[_NvmlLine]) -> ProbeResult:
         if lines[0].start_error in _SET_UP_ERRORS:
             return ProbeResult("off", problem=f"NVML does not start: {lines[0].said}")
         return ProbeResult("failed")
-    cards = tuple(msgspec.convert(c, GpuCard, from_attributes=True) for c in lines if c.pci)
+    cards = tuple(_card(line) for line in lines if line.pci)
     if output.status is None:
         return ProbeResult("hung", cards)
     if output.status and not lines:
@@ -95,13 +113,18 @@ def _from_nvml(output: Output, lines: list[_NvmlLine]) -> ProbeResult:
     return ProbeResult(_state(cards) if output.status == 0 else "failed", cards, errors)
 
 
+def _card(line: _NvmlLine) -> GpuCard:
+    card = msgspec.convert(line, GpuCard, from_attributes=True)
+    return replace(card, model=model_name(card.model), serial=serial_number(card.serial))
+
+
 def _from_nvidia_smi(output: Output) -> ProbeResult:
     said = read_nvidia_smi(output.text)
     if output.status is None:
         return ProbeResult("hung", said.cards)
     errors = tuple(e.code for e in said.events if e.code and not e.pci for _ in range(e.count))
     if said.cards:
-        return ProbeResult(_state(said.cards), said.cards, errors)
+        return ProbeResult(_state(said.cards), said.cards, errors, driver=said.driver)
     if "device handle" not in output.text and (
         output.status in _SET_UP_STATUSES
         or _SET_UP_ERRORS.intersection(errors)

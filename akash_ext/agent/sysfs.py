@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from akash_ext.agent.memory import Vendor
-from akash_ext.sources.gpus.driver_messages import PCI, pci_address
+from akash_ext.sources.gpus.identity import PCI, pci_address
 
 _GPUS: dict[tuple[bytes, bytes], Vendor] = {
     (b"0x10de", b"0x0300"): "nvidia",

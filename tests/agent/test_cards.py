@@ -81,6 +81,25 @@ def test_when_a_loss_renumbers_the_bus_the_absent_uuid_is_the_lost_cards(cards):
     assert summary(cards) == {A: ("present", uuid(2)), B: ("absent", uuid(1))}
 
 
+def test_model_and_serial_go_with_the_card_and_outlast_it(cards):
+    def named():
+        return {card.pci: (card.model, card.serial) for card in cards.report()}
+
+    cards.note_identity(GpuCard(pci=A, uuid=uuid(1), model="L40S", serial="1001"))
+    cards.note_identity(GpuCard(pci=B, uuid=uuid(2), model="A10", serial="1002"))
+    cards.note_scan(listed(A), NOW)
+    cards.note_probe(answers((A, 2)), [])
+    assert named() == {A: ("A10", "1002"), B: ("L40S", "1001")}
+    cards.note_identity(GpuCard(pci=A, uuid=uuid(3)))
+    assert named() == {A: (None, None), B: ("L40S", "1001")}
+
+
+def test_the_memory_of_an_agent_that_knew_no_models_opens():
+    stored = {"format": 1, "cursor": {}, "cards": {A: {"uuid": uuid(1), "listed": True}}}
+    cards = Cards(msgspec.convert(stored, Memory).cards)
+    assert cards.report() == (GpuCard(pci=A, uuid=uuid(1)),)
+
+
 def test_a_smaller_machine_under_the_same_name_has_no_absent_cards(cards):
     cards.note_scan(listed(A), NOW)
     cards.note_probe(answers((A, 9)), [])
@@ -123,7 +142,7 @@ def test_the_largest_report_fits_in_an_objects_annotations():
             line = GpuEvent(kind=kind, pci=pci, code=code, fatal=True, recovery_action=action)
             fold.add(line, NOW)
             fold.add(line, NOW)
-        cards.note_uuid(pci, uuid(number))
+        cards.note_identity(GpuCard(pci=pci, uuid=uuid(number), model="M" * 48, serial="1" * 24))
         cards.users[pci] = [f"{pod:036}" for pod in range(100)]
         cards.note_witnesses(pci)
     report = AgentReport(events=fold.events(), cards=cards.report(), problems=("x" * 400,) * 6)

@@ -27,7 +27,7 @@ def probes(monkeypatch, tmp_path):
         if smi:
             write_program(program, smi)
         config = AgentConfig(probe=way, nvidia_smi=str(program), probe_timeout_seconds=timeout)
-        return Probes(config)
+        return Probes(config, proc=tmp_path / "proc")
 
     return make
 
@@ -38,6 +38,26 @@ def test_nvml_gives_each_cards_state_and_a_lost_card_does_not_hide_the_others(pr
     broken = GpuCard(pci=B, uuid=uuid(2), probe_error=16, recovery_action=1, remap_failed=True)
     assert probes("auto", cards=cards).run() == ProbeResult("ok", (HEALTHY, broken), (999,))
     assert probes("nvml", cards=[{"handle": 15}]).run() == ProbeResult("failed", (), (15,))
+
+
+def test_each_way_names_the_card_and_the_driver(probes, tmp_path):
+    named = GpuCard(pci=A, uuid=uuid(1), model="NVIDIA H100 PCIe", serial="1650000000017")
+    expected = ProbeResult("ok", (named, GpuCard(pci=B, uuid=uuid(2))), driver="570.86.15")
+    cards = [FIRST | {"model": named.model, "serial": named.serial}, SECOND | {"serial": "0"}]
+    assert probes("nvml", cards=cards, driver="570.86.15").run() == expected
+    rows = f"{smi_rows((A, 1))}, {named.model}, {named.serial}, 570.86.15\n"
+    rows += f"{smi_rows((B, 2))}, [N/A], [N/A], 570.86.15"
+    assert probes("nvidia-smi", smi=f"print({rows!r})").run() == expected
+
+    (tmp_path / "nvidia-smi").unlink()
+    for pci, model, id in ((A, named.model, uuid(1)), (B, "Unknown", "GPU-????????-????")):
+        (folder := tmp_path / f"proc/gpus/{pci}.0").mkdir(parents=True)
+        text = f"Model: \t\t {model}\nIRQ: \t\t 9\nGPU UUID: \t {id}\nBus Location: \t {pci}.0\n"
+        (folder / "information").write_text(text)
+    version = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  570.86.15  Release Build\n"
+    (tmp_path / "proc/version").write_text(version + "GCC version:  gcc version 12.3.0\n")
+    cards = GpuCard(pci=A, uuid=uuid(1), model=named.model), GpuCard(pci=B)
+    assert probes("auto", init=12).run() == ProbeResult("off", cards, driver="570.86.15")
 
 
 def test_auto_falls_back_to_nvidia_smi_and_then_to_nothing(probes):

@@ -7,9 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from akash_ext import GpuEvent
-from akash_ext.sources.gpus.events import MAX_EVENTS, looks_like_kernel_log, read_kernel_log
-from tests.agent.machine import A, xid
+from akash_ext import AgentReport, GpuCard, GpuEvent
+from akash_ext.sources.gpus.events import (
+    MAX_EVENTS,
+    looks_like_kernel_log,
+    read_kernel_log,
+    read_kernel_report,
+)
+from tests.agent.machine import A, B, C, uuid, xid
 
 settings_for_busy_machines = settings(deadline=None, database=None)
 
@@ -174,6 +179,26 @@ def test_journal_entries_count_only_if_the_kernel_wrote_them():
 def test_the_three_line_loss_is_one_event_even_across_blocks(text):
     blocks = f"{text}\n".encode().splitlines(keepends=True)
     assert read_kernel_log(blocks) == read(text) == (GpuEvent(kind="off-bus", pci=A),)
+
+
+@pytest.mark.parametrize("kind", ["x86_64 Kernel Module", "Open Kernel Module for x86_64"])
+def test_the_driver_names_itself_and_a_failing_card(kind):
+    lines = (
+        f"loading NVIDIA UNIX {kind}  565.57.01  Thu Oct 10 2024",
+        f"GPU at PCI:{A}: {uuid(1)}",
+        "GPU Board Serial Number: 1320000000042",
+        "GPU Board Serial Number: 1320000000043",
+        f"GPU at PCI:{B}: {uuid(2)}",
+        "GPU Board Serial Number: 0",
+        f"GPU {C}.0: GPU serial number is 1320000000044.",
+    )
+    cards = (
+        GpuCard(pci=A, uuid=uuid(1), serial="1320000000042"),
+        GpuCard(pci=B, uuid=uuid(2)),
+        GpuCard(pci=C, serial="1320000000044"),
+    )
+    report = read_kernel_report(f"NVRM: {line}\n".encode() for line in lines)
+    assert report == AgentReport(driver="565.57.01", cards=cards)
 
 
 def test_lines_fold_by_device_and_code_in_the_order_of_their_latest():

@@ -39,7 +39,9 @@ def errors(text):
 
 def test_a_healthy_table_gives_its_cards():
     report = read_nvidia_smi(table())
-    assert (report.cards, report.probe) == ((GpuCard(pci=A), GpuCard(pci=B)), "ok")
+    cards = tuple(GpuCard(pci=pci, model="NVIDIA L40S") for pci in (A, B))
+    assert (report.cards, report.probe) == (cards, "ok")
+    assert report.driver == "580.65.06"
     assert errors(table()) == []
 
 

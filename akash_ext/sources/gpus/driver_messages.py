@@ -7,13 +7,9 @@ header, and a payload counts only in a shape too long to be a process name.
 
 import re
 
-from msgspec import Struct
-
-from akash_ext.agent_facts import GpuEvent, GpuEventKind
+from akash_ext.agent_facts import GpuCard, GpuEvent, GpuEventKind
+from akash_ext.sources.gpus.identity import PCI, UUID, VERSION, Driver, pci_address, serial_number
 from akash_ext.sources.gpus.kernel_log import Record
-
-PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
-UUID = r"GPU-[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?({PCI})(?: GPU-C?I:\w+)*\): ([0-9]{{1,6}}),")
 _SXID = re.compile(
@@ -24,6 +20,9 @@ _INIT_FAILED = re.compile(rf"NVRM: (?:GPU ({PCI}): )?RmInitAdapter failed!( \(0x
 # NV_ERR_NO_MEMORY, the one status that speaks of the host and not of the card.
 _NO_HOST_MEMORY = 0x51
 _IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?({PCI}): ({UUID})")
+_BOARD_SERIAL = "NVRM: GPU Board Serial Number: "
+_SERIAL = re.compile(rf"NVRM: GPU ({PCI}): GPU serial number is ([\w-]{{1,24}})\.?$")
+_LOADING = re.compile(rf"NVRM: loading NVIDIA UNIX (?:\w++ ){{1,6}} *+({VERSION})\b")
 _LOAD_OPENING = "NVRM: The NVIDIA GPU "
 _LOST_AT_LOAD = re.compile(
     rf"{_LOAD_OPENING}({PCI}) \(PCI ID: [0-9a-fA-F:]+\) installed in this system has fallen off "
@@ -56,32 +55,27 @@ _AMD_MESSAGES: dict[GpuEventKind, re.Pattern[str]] = {
 }
 
 
-class Identity(Struct, frozen=True):
-    pci: str
-    uuid: str
-
-
-def pci_address(spelt: str) -> str:
-    """`0000:a1:00` from any spelling that matches `PCI`."""
-    domain, bus, device = spelt.partition(".")[0].lower().split(":")
-    return f"{int(domain, 16):04x}:{bus}:{device}"
-
-
 class MessageReader:
     """Give it the records in order, since one message spans three lines."""
 
     def __init__(self) -> None:
         self._unfinished = ""
+        self._just_named: str | None = None
 
-    def read(self, record: Record) -> GpuEvent | Identity | None:
+    def read(self, record: Record) -> GpuEvent | GpuCard | Driver | None:
         text = record.text
         if not record.from_kernel:
             return None
         opening, self._unfinished = self._unfinished, ""
+        named, self._just_named = self._just_named, None
         if record.starts_message:
+            # This line has no address. It follows the one that gives the card's UUID.
+            if named and text.startswith(_BOARD_SERIAL):
+                return GpuCard(pci=named, serial=serial_number(text.removeprefix(_BOARD_SERIAL)))
             if text.startswith(_LOAD_OPENING):
                 return self._read_load_message(_BREAK.sub(" ", text))
             if seen := _read_nvidia(text) or _read_switch(text) or _read_amd(text):
+                self._just_named = seen.pci if isinstance(seen, GpuCard) else None
                 return seen
         if opening and text.startswith("NVRM: "):
             return self._read_load_message(opening + text.removeprefix("NVRM:"))
@@ -94,7 +88,7 @@ class MessageReader:
         return None
 
 
-def _read_nvidia(text: str) -> GpuEvent | Identity | None:
+def _read_nvidia(text: str) -> GpuEvent | GpuCard | Driver | None:
     if found := _XID.match(text):
         return _read_xid(pci_address(found[1]), int(found[2]), text[found.end() :])
     if found := _OFF_BUS.match(text):
@@ -103,7 +97,11 @@ def _read_nvidia(text: str) -> GpuEvent | Identity | None:
         code = _NO_HOST_MEMORY if found[2] else None
         return GpuEvent(kind="init-failed", pci=found[1] and pci_address(found[1]), code=code)
     if found := _IDENTITY.match(text):
-        return Identity(pci_address(found[1]), found[2])
+        return GpuCard(pci=pci_address(found[1]), uuid=found[2])
+    if found := _SERIAL.match(text):
+        return GpuCard(pci=pci_address(found[1]), serial=serial_number(found[2]))
+    if found := _LOADING.match(text):
+        return Driver(found[1])
     return None
 
 

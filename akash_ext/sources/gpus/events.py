@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from akash_ext.agent_facts import GpuEvent
+from msgspec.structs import replace
+
+from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
 from akash_ext.sources.gpus.driver_messages import MessageReader
+from akash_ext.sources.gpus.identity import Driver
 from akash_ext.sources.gpus.kernel_log import parse_line
 
 # As JSON they fit in the 256 KiB that Kubernetes allows for an object's annotations.
 MAX_EVENTS = 768
+MAX_SAVED_CARDS = 128
 # NVIDIA's codes end well below this. Whatever is above shares one pool.
 _XID_CODES = 256
 
@@ -96,13 +100,28 @@ def looks_like_kernel_log(head: bytes) -> bool:
 
 
 def read_kernel_log(blocks: Iterable[bytes]) -> tuple[GpuEvent, ...]:
+    return read_kernel_report(blocks).events
+
+
+def read_kernel_report(blocks: Iterable[bytes]) -> AgentReport:
     """Each block must end at the end of a line."""
-    messages, fold = MessageReader(), EventFold()
+    messages, fold, driver = MessageReader(), EventFold(), None
+    cards: dict[str, GpuCard] = {}
     for block in blocks:
         for record in map(parse_line, _gpu_lines(block)):
             if isinstance(seen := messages.read(record), GpuEvent):
                 fold.add(seen, record.time())
-    return fold.events()
+            elif isinstance(seen, Driver):
+                driver = seen.version
+            elif seen and (seen.pci in cards or len(cards) < MAX_SAVED_CARDS):
+                cards[seen.pci] = _named_again(cards.get(seen.pci, seen), seen)
+    return AgentReport(driver=driver, events=fold.events(), cards=tuple(cards.values()))
+
+
+def _named_again(known: GpuCard, seen: GpuCard) -> GpuCard:
+    if seen.uuid and seen.uuid != known.uuid:
+        return seen
+    return replace(known, serial=seen.serial or known.serial)
 
 
 def _gpu_lines(block: bytes) -> Iterator[bytes]:

@@ -6,8 +6,16 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
-from akash_ext.sources.gpus.driver_messages import PCI, UUID, pci_address
 from akash_ext.sources.gpus.events import EventFold
+from akash_ext.sources.gpus.identity import (
+    PCI,
+    UUID,
+    VERSION,
+    driver_version,
+    model_name,
+    pci_address,
+    serial_number,
+)
 
 MAX_CARDS = 128
 _LONGEST_LINE = 1000
@@ -21,7 +29,10 @@ _NO_START = re.compile(
 _BANNER = re.compile(rf"\| NVIDIA-SMI \d|=+NVSMI LOG=+$|GPU \d+: .* \(UUID: {UUID}\)$")
 _TABLE_ROW = re.compile(rf"\| +\d+ [^|]*\| +({PCI}) ")
 _REPORT_HEADING = re.compile(rf"GPU ({PCI})$")
-_REPORT_UUID = re.compile(rf"GPU UUID +: ({UUID})$")
+_REPORT_FIELD = re.compile(r"(GPU UUID|Product Name|Serial Number) +: (.*)")
+_TABLE_MODEL = re.compile(r"\| +\d+ +([^|]*) O(?:n|ff) *\|")
+_DRIVER = re.compile(rf"(?:\| NVIDIA-SMI \S+ +)?Driver Version *: ({VERSION})")
+_AGENTS_ROW = re.compile(rf"{PCI}, {UUID}, [^,]*, ([^,]*), ([^,]*), ([^,]*)$")
 _CSV_ROW = re.compile(r"(?:[^,|\"]*, )*?(0000[0-9A-F]{4}:[0-9A-F]{2}:[0-9A-F]{2}\.0)(?:, |$)")
 _PROCESSES = re.compile(r"\| +(?:Compute p|P)rocesses:")
 # Wider than the column that holds a process name.
@@ -64,7 +75,10 @@ def read_nvidia_smi(text: str) -> AgentReport:
     events, cards = output.errors.events(), tuple(output.cards.values())
     answered = any(card.probe_error is None for card in cards)
     return AgentReport(
-        events=events, cards=cards, probe="failed" if events and not answered else "ok"
+        driver=output.driver,
+        events=events,
+        cards=cards,
+        probe="failed" if events and not answered else "ok",
     )
 
 
@@ -77,7 +91,7 @@ def _outside_process_lists(text: str) -> Iterator[str]:
             in_table = not _BORDER.match(line)
         elif _PROCESSES.match(line):
             in_table = True
-        elif _REPORT_HEADING.match(line) or _REPORT_UUID.match(line):
+        elif _REPORT_HEADING.match(line) or _REPORT_FIELD.match(line):
             in_report = True
             yield line
         elif not in_report:
@@ -88,18 +102,21 @@ class _Output:
     def __init__(self) -> None:
         self.cards: dict[str, GpuCard] = {}
         self.errors = EventFold()
+        self.driver: str | None = None
         self._current: str | None = None
 
     def read(self, line: str) -> None:
         if found := _NO_HANDLE.match(line):
             self._fail(found[1] and pci_address(found[1]), _nvml_code(found[2]))
+        elif found := _DRIVER.match(line):
+            self.driver = found[1]
         elif _NO_START.match(line):
             self._fail(None, _nvml_code(line))
         elif found := _TABLE_ROW.match(line) or _REPORT_HEADING.match(line) or _CSV_ROW.match(line):
             self._current = pci_address(found[1])
             self._note(self._current)
             self._read_cells(self._current, line)
-        elif self._current and (line.startswith("|") or _REPORT_UUID.match(line)):
+        elif self._current and (line.startswith("|") or _REPORT_FIELD.match(line)):
             self._read_cells(self._current, line)
         elif line.startswith("+"):
             self._current = None
@@ -107,6 +124,15 @@ class _Output:
     def _read_cells(self, pci: str, line: str) -> None:
         if uuid := re.search(UUID, line):
             self._note(pci, uuid=uuid[0])
+        if found := _AGENTS_ROW.match(line):
+            self._note(pci, model=model_name(found[1]), serial=serial_number(found[2]))
+            self.driver = driver_version(found[3]) or self.driver
+        elif found := _TABLE_MODEL.match(line):
+            self._note(pci, model=model_name(found[1].strip()))
+        elif (found := _REPORT_FIELD.match(line)) and found[1] == "Product Name":
+            self._note(pci, model=model_name(found[2]))
+        elif found and found[1] == "Serial Number":
+            self._note(pci, serial=serial_number(found[2]))
         if said := re.search(r"GPU requires res|GPU is lost", line):
             self._fail(pci, _nvml_code(said[0]))
         elif "ERR!" in line or "Unknown Error" in line:  # may be no more than one sensor

@@ -18,6 +18,11 @@ NOT_SUPPORTED = 3
 PLAN = json.loads(os.environ["STAND_IN_NVML"])
 
 
+def _fill(buffer, text):
+    buffer.value = (text or "").encode()
+    return 0 if text else NOT_SUPPORTED
+
+
 class Library:
     def nvmlInitWithFlags(self, _flags):
         return PLAN.get("init", 0)
@@ -42,6 +47,15 @@ class Library:
     def nvmlDeviceGetUUID(self, _handle, buffer, _size):
         buffer.value = self.card["uuid"].encode()
         return 0
+
+    def nvmlSystemGetDriverVersion(self, buffer, _size):
+        return _fill(buffer, PLAN.get("driver"))
+
+    def nvmlDeviceGetName(self, _handle, buffer, _size):
+        return _fill(buffer, self.card.get("model"))
+
+    def nvmlDeviceGetSerial(self, _handle, buffer, _size):
+        return _fill(buffer, self.card.get("serial"))
 
     def nvmlDeviceGetPerformanceState(self, _handle, _state):
         return self.card.get("state", 0)
