@@ -6,10 +6,11 @@ from typing import Any
 
 from akash_ext import Finding, Result, Wake
 from akash_ext_gpu_health.devices import Device
-from akash_ext_gpu_health.node_state import FROM_THE_AGENT, NodeState
+from akash_ext_gpu_health.node_state import FROM_THE_AGENT, LEASES_NAMED, NodeState
+from akash_ext_gpu_health.recurrence import recurrence
 from akash_ext_gpu_health.symptoms import ABSENT, CONDITION, Symptom
 from akash_ext_gpu_health.tenants import POSSIBLE_FAULT, PROVIDER_FAULT
-from akash_ext_gpu_health.wording import moment, sentences
+from akash_ext_gpu_health.wording import listed, moment, sentences
 
 BUG_REPORT = (
     "Run nvidia-bug-report.sh on the node before rebooting: the evidence goes with the boot."
@@ -28,16 +29,17 @@ def device_findings(state: NodeState) -> Iterator[Result]:
 
 def _fault(state: NodeState, device: Device) -> Finding:
     message, grave = _message(state, device, device.symptoms), device.is_grave
-    details = _details(device, device.symptoms)
+    details = _details(state, device, device.symptoms)
     if state.node.name:
-        on_card = state.lease_names(set(device.episode.namespaces))
+        on_card = state.lease_ids(set(device.episode.namespaces))
         details |= {**state.lease_details, "leases_on_card": on_card, "gpus_unsellable": grave}
         details["pods_on_card"] = list(device.episode.pods)
+    history = sentences(recurrence(state.record, device), _who_had_it(device))
     only_conditions = all(symptom.kind == CONDITION for symptom in device.symptoms)
     return Finding(
         code="gpu-fault",
         severity="critical" if grave else "warning",
-        message=message,
+        message=f"{message}. {history}" if history else message,
         advice=_advice(state, device),
         node=state.node.name,
         # A fault of the next boot is another fault, to which a person's lift does not apply.
@@ -47,6 +49,12 @@ def _fault(state: NodeState, device: Device) -> Finding:
         for_tenant=PROVIDER_FAULT if grave else POSSIBLE_FAULT,
         requests=state.containment(message, device.episode.owners) if grave else (),
     )
+
+
+def _who_had_it(device: Device) -> str:
+    if not (leases := sorted(device.episode.leases.values())):
+        return ""
+    return f"Lease{'s' * (len(leases) > 1)} {listed(leases, LEASES_NAMED)} had the card."
 
 
 def _advice(state: NodeState, device: Device) -> str:
@@ -89,7 +97,7 @@ def _notice(state: NodeState, device: Device) -> Iterator[Result]:
             advice=symptoms[0].advice,
             node=state.node.name,
             key=device.pci or None,
-            details=_details(device, symptoms),
+            details=_details(state, device, symptoms),
             sources=FROM_THE_AGENT,
         )
 
@@ -107,7 +115,7 @@ def _message(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> s
     return f"{subject}: {'; '.join([texts[0] + confirmed, *texts[1:]])}"
 
 
-def _details(device: Device, symptoms: Sequence[Symptom]) -> dict[str, Any]:
+def _details(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> dict[str, Any]:
     first = min((symptom.first_at for symptom in symptoms if symptom.first_at), default=None)
     optional = {
         "sxids": _codes(symptoms, "sxid"),
@@ -115,6 +123,9 @@ def _details(device: Device, symptoms: Sequence[Symptom]) -> dict[str, Any]:
             str(symptom.code) for symptom in symptoms if symptom.kind == CONDITION
         ),
         "uuid": device.uuid,
+        "model": device.card and device.card.model,
+        "serial": device.card and device.card.serial,
+        "driver": state.report and state.report.driver,
         "first_at": first and moment(first),
     }
     return {

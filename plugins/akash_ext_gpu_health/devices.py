@@ -11,6 +11,7 @@ from akash_ext import AgentReport, Cluster, GpuCard, Node
 from akash_ext_gpu_health.memory import Episode, ThisBoot
 from akash_ext_gpu_health.recovery import asks_for_recovery
 from akash_ext_gpu_health.symptoms import Symptom
+from akash_ext_gpu_health.wording import lease_name
 from akash_ext_gpu_health.xid_table import FaultClass
 
 _PODS_KEPT = 24
@@ -72,6 +73,11 @@ def note_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -
     namespaces = {pod.namespace for pod in pods}
     owners = {lease.owner for name in namespaces if (lease := cluster.leases.get(name))}
     episode.namespaces = sorted({*episode.namespaces, *namespaces})
+    episode.leases |= {
+        name: lease_name(name, cluster.leases.get(name))
+        for name in episode.namespaces
+        if name in cluster.leases or name not in episode.leases
+    }
     episode.owners = sorted({*episode.owners, *owners})
 
 

@@ -24,6 +24,8 @@ class Episode(Struct, omit_defaults=True):
     """Of the leases that were on the card."""
     namespaces: list[str] = []
     pods: list[str] = []
+    leases: dict[str, str] = {}
+    """Their names for people, by namespace, which outlast the leases."""
 
 
 class Storm(Struct, omit_defaults=True):

@@ -9,13 +9,9 @@ from akash_ext_gpu_health.memory import Replacement, Storm
 from akash_ext_gpu_health.node_state import NodeState
 from akash_ext_gpu_health.storms import FORGOTTEN_AFTER
 from akash_ext_gpu_health.tenants import PROVIDER_FAULT
-from akash_ext_gpu_health.wording import counted, listed, moment, sentences
+from akash_ext_gpu_health.wording import counted, listed, moment, sentences, within
 
 _OFF_SALE_FOR = timedelta(minutes=2)
-_STILL_ON_SALE = (
-    "Until the node is cordoned the provider can sell its GPUs: it ignores taints, and from "
-    "v0.6.7 it soon stops counting the rejected pods."
-)
 
 
 def node_findings(state: NodeState) -> Iterator[Result]:
@@ -41,10 +37,8 @@ def _storm(state: NodeState, storm: Storm) -> Iterator[Result]:
         severity="info" if common else "critical",
         message=message,
         advice=sentences(
-            "" if state.node.unschedulable else _STILL_ON_SALE,
             "Look for Xid lines in the node's kernel log.",
             BUG_REPORT,
-            "" if on_a_card else "If akash-ext closes the node, it opens it on trial now and then.",
             f"It is over once a GPU pod starts there, after a reboot, or {state.clear_command}.",
             state.lease_advice,
         ),
@@ -94,7 +88,7 @@ def _replacement(state: NodeState, device: str, replacement: Replacement, holdin
     first, last = replacement.strikes[0], replacement.strikes[-1]
     subject = f"GPU {device} on {state.node.name}" if device else f"a GPU on {state.node.name}"
     faults = counted(len(replacement.strikes), "time")
-    message = f"replace hardware: {subject} has failed {faults} since {moment(first.at)}"
+    message = f"replace hardware: {subject} has failed {faults} {within(last.at - first.at)}"
     uuids = {fault.uuid for fault in replacement.strikes if fault.uuid}
     if len(uuids) > 1:
         part = "Different cards have failed in this slot: suspect its riser, power or the board."
@@ -125,7 +119,7 @@ def _replacement(state: NodeState, device: str, replacement: Replacement, holdin
 
 def _outlook(state: NodeState, holding: bool) -> str:
     if holding:
-        return "Until then akash-ext asks for the node to stay cordoned."
+        return ""
     if state.is_broken:
-        return "A cordon outlasts the reboot only if all the node's leases fit elsewhere."
-    return "Meanwhile akash-ext leaves the node open, so as to cost no lease."
+        return "After a reboot the node goes back on sale, unless all its leases fit elsewhere."
+    return "Meanwhile the node stays on sale, so that no lease is lost."

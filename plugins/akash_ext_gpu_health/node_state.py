@@ -19,9 +19,10 @@ from akash_ext_gpu_health.recovery import note_clock
 from akash_ext_gpu_health.recurrence import count_faults, note_hardware
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.storms import note_storm
-from akash_ext_gpu_health.wording import counted, listed
+from akash_ext_gpu_health.wording import counted, lease_name, listed
 
 FROM_THE_AGENT = ("kubernetes", "agents")
+LEASES_NAMED = 2
 
 
 @dataclass(frozen=True)
@@ -47,28 +48,30 @@ class NodeState:
     @cached_property
     def lease_details(self) -> dict[str, list[str]]:
         return {
-            "leases": self.lease_names({pod.namespace for pod in self.node.lease_pods}),
-            "nowhere_else": self.lease_names({pod.namespace for pod in self.homeless}),
+            "leases": self.lease_ids({pod.namespace for pod in self.node.lease_pods}),
+            "nowhere_else": self.lease_ids({pod.namespace for pod in self.homeless}),
         }
 
     @property
     def lease_advice(self) -> str:
-        leases, stuck = self.lease_details["leases"], self.lease_details["nowhere_else"]
-        if not leases:
+        if not (leases := self.lease_details["leases"]):
             return "No lease runs on the node." if self.node.name else ""
-        on_it = f"On the node: {counted(len(leases), 'lease')} ({listed(leases)})."
-        if not stuck:
-            return f"{on_it} There is room for all of them on other nodes."
+        on_it = f"The node has {counted(len(leases), 'lease')}"
+        if not (stuck := sorted({self.lease_name(pod.namespace) for pod in self.homeless})):
+            return f"{on_it}, and other nodes have room."
         return (
-            f"{on_it} With nowhere else to go: {listed(stuck)}. Keep the downtime short, "
-            f"since the provider closes such a lease {self.cluster.lease_timeout}."
+            f"{on_it}, and no other node has room for {listed(stuck, LEASES_NAMED)}. Keep the "
+            f"downtime short: the provider closes such a lease {self.cluster.lease_timeout}."
         )
 
     @property
     def clear_command(self) -> str:
         return f"`akash-ext clear-fault {self.node.name}`"
 
-    def lease_names(self, namespaces: set[str]) -> list[str]:
+    def lease_name(self, namespace: str) -> str:
+        return lease_name(namespace, self.cluster.leases.get(namespace))
+
+    def lease_ids(self, namespaces: set[str]) -> list[str]:
         return sorted(str(self.cluster.leases.get(name) or name) for name in namespaces)
 
     def containment(

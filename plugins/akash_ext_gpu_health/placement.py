@@ -1,7 +1,7 @@
 """Where pods would find room, and why a tenant's pod finds none."""
 
 from bisect import insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Literal
 
@@ -33,6 +33,8 @@ class _Reason(Struct, frozen=True):
     cause: _Cause
     text: str
     """Names nodes and amounts, which `/status` shows to anyone, and no lease."""
+    because_of: str | None = None
+    """The closed or faulty node that would have taken the pod."""
 
 
 def pending_findings(cluster: Cluster) -> Iterator[Finding]:
@@ -41,10 +43,11 @@ def pending_findings(cluster: Cluster) -> Iterator[Finding]:
         return
     # Replicas are alike, and so are many leases.
     reasons: dict[object, _Reason] = {}
+    faulty = cluster.faulty_nodes
     services = {(p.namespace, p.service): p for p in sorted(cluster.pending_pods, key=_age)}
     for pod in services.values():
         if (shape := (pod.requests, pod.required_labels)) not in reasons:
-            reasons[shape] = _explain(pod, nodes)
+            reasons[shape] = _explain(pod, nodes, faulty)
         yield _finding(pod, reasons[shape], cluster.lease_timeout)
 
 
@@ -64,7 +67,8 @@ def _finding(pod: Pod, reason: _Reason, timeout: LeaseTimeout) -> Finding:
         advice=_ADVICE[reason.cause],
         namespace=pod.namespace,
         key=pod.service,
-        details={"cause": reason.cause, "requests": pod.requests.as_dict()},
+        details={"cause": reason.cause, "requests": pod.requests.as_dict()}
+        | ({"because_of": reason.because_of} if reason.because_of else {}),
         confirm_after=_PASSING,
         for_tenant=Diagnosis(
             cause=f"The provider cannot place this pod{wanted}: {reason.text}.",
@@ -74,7 +78,7 @@ def _finding(pod: Pod, reason: _Reason, timeout: LeaseTimeout) -> Finding:
     )
 
 
-def _explain(pod: Pod, nodes: Sequence[Node]) -> _Reason:
+def _explain(pod: Pod, nodes: Sequence[Node], faulty: Container[str]) -> _Reason:
     suited = [node for node in nodes if node.suits(pod) or _may_have_lost_labels(node)]
     if not suited:
         missing = [key for key in pod.required_labels if all(key not in n.labels for n in nodes)]
@@ -89,17 +93,25 @@ def _explain(pod: Pod, nodes: Sequence[Node]) -> _Reason:
     fitting = (node for node in known if not node.takes_pods and node.would_fit(pod))
     if closed := sorted(fitting, key=lambda node: not node.held):
         text = f"{closed[0].name} has room but {_why_closed(closed[0])}"
-        return _Reason("taken-out" if closed[0].held else "node-closed", "; ".join([text, *others]))
-    # The GPUs that a broken node has lost may be the very ones that the pod _needs.
+        cause: _Cause = "taken-out" if closed[0].held else "node-closed"
+        return _Reason(cause, "; ".join([text, *others]), closed[0].name)
+    # The GPUs that a broken node has lost may be the very ones that the pod needs.
+    broken = (node for node in suited if node.held or node.name in faulty)
+    blamed = next((node.name for node in broken if _fits_with_all_gpus(pod, node)), None)
     ours = [f"{node.name} {_why_closed(node)}" for node in suited if node.held][:_NODES_SHOWN]
     total = sum((room.floored() for _, room in usable), Resources())
     if usable and pod.requests.fits_in(total):
         text = "enough is free in all, but not on one node: "
-        return _Reason("fragmentation", text + "; ".join([*others, *ours]))
+        return _Reason("fragmentation", text + "; ".join([*others, *ours]), blamed)
     if not usable:
         text = "; ".join(f"{node.name} {_why_closed(node)}" for node in suited[:_NODES_SHOWN])
-        return _Reason("taken-out" if ours else "node-closed", text)
-    return _Reason("shortage", "too little is free in all: " + "; ".join([*others, *ours]))
+        return _Reason("taken-out" if ours else "node-closed", text, blamed)
+    return _Reason("shortage", "too little is free in all: " + "; ".join([*others, *ours]), blamed)
+
+
+def _fits_with_all_gpus(pod: Pod, node: Node) -> bool:
+    lost = node.expected_gpus - (node.allocatable or Resources()).gpu
+    return pod.requests.fits_in((node.free or Resources()) + Resources(gpu=lost))
 
 
 def _may_have_lost_labels(node: Node) -> bool:

@@ -50,7 +50,7 @@ def tenant_findings(state: NodeState) -> Iterator[Finding]:
         yield Finding(
             code="lease-on-faulty-node",
             severity="info",
-            message=f"the lease {state.lease_names({namespace})[0]} runs on {where}",
+            message=f"the lease {state.lease_name(namespace)} runs on {where}",
             advice="See the node's own finding.",
             node=state.node.name,
             namespace=namespace,
