@@ -36,7 +36,7 @@ def duration(span: timedelta) -> str:
     seconds = max(0, round(span.total_seconds()))
     if seconds < 120:
         return f"{seconds} s"
-    hours, minutes = divmod(seconds // 60, 60)
+    hours, minutes = divmod(round(seconds / 60), 60)
     parts = (
         ((hours // 24, "d"), (hours % 24, "h")) if hours >= 48 else ((hours, "h"), (minutes, "min"))
     )

@@ -27,7 +27,9 @@ groups:
           description: /readyz names the cause.
 
       - alert: AkashExtCriticalFinding
-        expr: max by (code, node) (akash_ext_findings_open{severity="critical"}) > 0
+        expr: >-
+          max by (code, node) (akash_ext_findings_open{severity="critical"}) > 0
+          unless on (node) akash_ext_node_maintenance == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -36,7 +38,9 @@ groups:
 
       # Leases are left out: most of their troubles are their tenants' own.
       - alert: AkashExtLastingWarning
-        expr: max by (code, node) (akash_ext_findings_open{severity="warning", scope!="lease"}) > 0
+        expr: >-
+          max by (code, node) (akash_ext_findings_open{severity="warning", scope!="lease"}) > 0
+          unless on (node) akash_ext_node_maintenance == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -44,7 +48,9 @@ groups:
           description: The akash-ext page has the cause and the next step.
 
       - alert: AkashExtNeedsPerson
-        expr: max by (code, node) (akash_ext_findings_escalated) > 0
+        expr: >-
+          max by (code, node) (akash_ext_findings_escalated) > 0
+          unless on (node) akash_ext_node_maintenance == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.code }}{{ with $labels.node }} on {{ . }}{{ end }} needs a person."
@@ -58,7 +64,9 @@ groups:
           description: The akash-ext page shows the error under Actions.
 
       - alert: AkashExtNodeHeld
-        expr: max by (node) (akash_ext_node_held) == 1
+        expr: >-
+          max by (node) (akash_ext_node_held) == 1
+          unless on (node) akash_ext_node_maintenance == 1
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -71,9 +71,12 @@ class Executor:
         refusal = self.guard.refusal(job) or self.guard.screened(job, findings)
         if refusal and not refusal.quiet:
             self.held_back(job, findings, refusal.reason, now)
+        elif not refusal:
+            self._note_deed(job, findings, None)
         return refusal
 
     def held_back(self, job: AnyJob, findings: list[str], reason: str, now: datetime) -> None:
+        self._note_deed(job, findings, "held", reason)
         self._record_once(Run(job, findings, frozenset(), now), "held", reason, now)
 
     def forget(self, finding: str) -> None:
@@ -136,39 +139,40 @@ class Executor:
         result, at = run.result, run.finished_at
         if isinstance(result, Deferred):
             until = at + result.wait if result.wait >= _WORTH_A_TIME else None
-            self._record_once(run, "held", str(result), at, until)
+            self._note_deed(run.job, run.findings, "held", str(result), until)
+            self._record_once(run, "held", str(result), at)
         elif isinstance(result, BaseException):
             cause = str(result) if isinstance(result, Unavailable) else describe_crash(result)
+            self._note_deed(run.job, run.findings, "failed", cause)
             self._record_once(run, "failed", cause, at)
         else:
             for finding in run.findings:
                 self._told.get(finding, {}).pop(run.job.key, None)
+            self._note_deed(run.job, run.findings, result)
             self._record(run, result, None, at)
 
-    def _record_once(
-        self,
-        run: Run,
-        result: ActionResult,
-        detail: str,
-        at: datetime,
-        until: datetime | None = None,
-    ) -> None:
+    def _record_once(self, run: Run, result: ActionResult, detail: str, at: datetime) -> None:
         """The same refusal or error, retry after retry, is news only the first time."""
         told = self._told.setdefault(run.findings[0] if run.findings else "", {})
         if told.get(run.job.key) != detail:
             told[run.job.key] = detail
-            self._record(run, result, detail, at, until)
+            self._record(run, result, detail, at)
             if len(told) > _TOLD_PER_FINDING:
                 del told[next(iter(told))]
 
-    def _record(
+    def _note_deed(
         self,
-        run: Run,
-        result: ActionResult,
-        detail: str | None,
-        at: datetime,
+        job: AnyJob,
+        findings: list[str],
+        result: ActionResult | None,
+        detail: str | None = None,
         until: datetime | None = None,
     ) -> None:
+        if (words := job.words)[0]:
+            deed = Deed(job.action, tuple(findings), job.node_name, *words, result, detail, until)
+            self._deeds.append(deed)
+
+    def _record(self, run: Run, result: ActionResult, detail: str | None, at: datetime) -> None:
         record = ActionRecord(
             action=run.job.action,
             summary=run.job.summary,
@@ -180,8 +184,6 @@ class Executor:
             detail=detail,
         )
         self._journal.note_action(record)
-        if (words := run.job.words)[0]:
-            self._deeds.append(Deed(record, run.job.node_name, *words, until))
 
 
 def retry_at(progress: Progress) -> datetime:

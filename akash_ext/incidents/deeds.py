@@ -5,36 +5,41 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from akash_ext.facts import Cluster, Node
-from akash_ext.findings import ActionRecord, Cordon, Finding
+from akash_ext.findings import ActionResult, Cordon, Finding, action_name
 from akash_ext.incidents.sale import OBSTACLES, Sale
 from akash_ext.text import counted
 
-NOTHING_DONE = "No action was taken."
+NOTHING_DONE = "akash-ext has changed nothing."
+CORDON = action_name(Cordon(reason=""), "")
 
 
 class Deed(NamedTuple):
-    """An action's record, with the words for it."""
+    """How an action stands, with the words for it."""
 
-    record: ActionRecord
+    action: str
+    findings: tuple[str, ...]
     node: str
     name: str
     """As in "Restart"."""
     past: str
     """As in "Restarted the inventory operator". Empty if it is not worth telling."""
+    result: ActionResult | None
+    """`None` once nothing holds it back any more."""
+    detail: str | None = None
     held_until: datetime | None = None
 
     @property
     def happened(self) -> bool:
-        return self.record.result not in ("held", "failed")
+        return self.result not in ("held", "failed", None)
 
 
 def held_back(findings: Iterable[Finding], latest: Mapping[str, Deed]) -> Iterator[str]:
     """Of the latest deed of each action, those that a finding still waits for. Not the cordon."""
-    asked = {action for finding in findings for action in finding.actions}
+    asked = {action for finding in findings for action in finding.actions} - {CORDON}
     for action, deed in latest.items():
-        if action in asked and not deed.happened and not isinstance(deed.record.request, Cordon):
+        if action in asked and not deed.happened:
             until = f" until {deed.held_until.astimezone(UTC):%H:%M} UTC" if deed.held_until else ""
-            yield f"{deed.name} {deed.record.result}{until}: {deed.record.detail}."
+            yield f"{deed.name} {deed.result}{until}: {deed.detail}."
 
 
 def cordon_line(node: Node, sale: Sale, cluster: Cluster, latest: Deed | None) -> str:
@@ -45,7 +50,7 @@ def cordon_line(node: Node, sale: Sale, cluster: Cluster, latest: Deed | None) -
         return f"{who}; {_are(sale.off_sale, 'free GPU')} off sale."
     if node.held:
         return f"Tainted {node.name}, but NOT cordoned, so its GPUs can still be sold: {command}."
-    why = latest.record.detail if latest and not latest.happened else None
+    why = latest.detail if latest and not latest.happened else None
     if latest and latest.happened and not node.hold:
         return f"NOT cordoned for now: {node.name} is open so that no lease is kept waiting."
     if any(not pod.requests.gpu and node.would_fit(pod) for pod in cluster.pending_pods):

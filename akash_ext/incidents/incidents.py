@@ -9,7 +9,7 @@ from akash_ext.clock import Timers, earliest
 from akash_ext.facts import Cluster
 from akash_ext.findings import SEVERITY_RANK, Notice
 from akash_ext.incidents import causes, notices, story
-from akash_ext.incidents.deeds import Deed
+from akash_ext.incidents.deeds import CORDON, Deed
 from akash_ext.incidents.digest import DIGEST, Digest
 from akash_ext.incidents.hours import (
     HOUR,
@@ -102,9 +102,12 @@ class Incidents:
 
     def update(self, cluster: Cluster, deeds: Iterable[Deed], now: datetime) -> None:
         membership, nodes = self._membership, self._sales.update(cluster)
-        self._place_findings(cluster)
+        # A deed belongs to a finding that may have opened or closed in this very turn.
+        closed = self._place_findings(cluster)
         for deed in deeds:
             self._note_deed(deed)
+        for id in closed:
+            membership.remove(id)
         due = map(membership.groups.get, self._timers.take_due(now))
         membership.changed.update(filter(None, (*due, *map(membership.of_node, nodes))))
         if (known := cluster.knows("kubernetes")) != (self.gpus is not None):
@@ -139,22 +142,28 @@ class Incidents:
 
     def _note_deed(self, deed: Deed) -> None:
         membership = self._membership
-        homes = {*map(membership.home_of, deed.record.findings), membership.of_node(deed.node)}
+        homes = {*map(membership.home_of, deed.findings), membership.of_node(deed.node)}
         for group in filter(None, homes):
-            group.latest_deeds[deed.record.action] = deed
+            before = group.latest_deeds.get(deed.action)
+            if deed == before or not (deed.result or (before and before.result == "held")):
+                continue
+            group.latest_deeds[deed.action] = deed
+            if not deed.result:
+                del group.latest_deeds[deed.action]
             if deed.happened and deed.past:
                 done = dict.fromkeys((*group.incident.deeds, deed.past))
                 group.incident = replace(group.incident, deeds=tuple(done)[:_DEEDS_KEPT])
             membership.changed.add(group)
 
-    def _place_findings(self, cluster: Cluster) -> None:
+    def _place_findings(self, cluster: Cluster) -> list[str]:
+        """Gives the ids of those that have closed."""
         touched, self._touched = self._touched, set()
-        opened = []
+        opened, closed = [], []
         for id in touched:
             if (tracked := self._tracker.tracked.get(id)) and tracked.opened_at:
                 opened.append(tracked)
             else:
-                self._membership.remove(id)
+                closed.append(id)
         for tracked in sorted(opened, key=lambda each: (each.opened_at, each.finding.id)):
             self._membership.place(tracked, cluster)
             finding = tracked.finding
@@ -164,6 +173,7 @@ class Incidents:
         while self._membership.merged:
             self._forget(merged := self._membership.merged.pop())
             self.record.remove(merged.incident.id)
+        return closed
 
     def _review(self, group: Group, cluster: Cluster, now: datetime) -> None:
         sale = self.sales.get(group.incident.node or "")
@@ -171,7 +181,8 @@ class Incidents:
         id = group.incident.id
         before, open = self._open.get(id), story.present(group, sale, cluster, now)
         if story.is_over(group, sale, cluster, now):
-            self._close(group, before or open, cluster, now)
+            was = replace(open, findings=before.findings) if before else open
+            self._close(group, was, cluster, now)
             return
         is_inherited = (
             not before and id not in self._recorded and self._inherited & group.members.keys()
@@ -191,7 +202,7 @@ class Incidents:
 
     def _settled_at(self, group: Group, cluster: Cluster, now: datetime) -> datetime:
         """From when on it may be told: by then, what is done about it has been done."""
-        node, deed = cluster.nodes.get(group.incident.node or ""), group.latest_deeds.get("cordon")
+        node, deed = cluster.nodes.get(group.incident.node or ""), group.latest_deeds.get(CORDON)
         was_silenced, group.is_silenced = group.is_silenced, bool(node and node.maintenance_until)
         if was_silenced and not group.is_silenced:
             group.silence_ended_at = now

@@ -45,7 +45,8 @@ def next_step(open: OpenIncident) -> str:
     """The lead's advice, which may be to do by hand what is being done."""
     incident, lead = open.incident, next(iter(open.findings), None)
     if lead is None:
-        return "Run `akash-ext check`, and uncordon the node if you have cordoned it."
+        waits = "Run `akash-ext check`, and uncordon the node if you have cordoned it."
+        return waits if open.waiting_for else incident.advice
     in_hand = lead.remedies and incident.deeds and not (open.held_back or incident.needs_person)
     return f"Nothing yet. If it lasts: {lead.advice}" if in_hand and lead.advice else lead.advice
 

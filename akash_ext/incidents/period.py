@@ -65,10 +65,11 @@ def period_of(record: Record, hours: Hours, since: datetime, until: datetime) ->
     fleet = round(last_seen.gpus.total / last_seen.seconds) if last_seen else 0
     if hours.latest and hours.latest.gpus:
         fleet = round(hours.latest.gpus.total)
+    incidents = (each for each in record.incidents if not (each.told and each.told.as_leftover))
     return Period(
         since=since,
         until=until,
-        incidents=[each for each in record.incidents if (each.closed_at or until) >= since],
+        incidents=[each for each in incidents if (each.closed_at or until) >= since],
         counted_since=start,
         gpu_hours=Gpus().plus(seconds.plus(Gpus(unknown=fleet), unseen), 1 / 3600),
         unseen_hours=unseen / 3600,

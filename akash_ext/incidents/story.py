@@ -17,6 +17,7 @@ from akash_ext.incidents.sale import Sale
 # A boot, a driver and the inventory operator take less. After it, someone has to look.
 BACK_ON_SALE = timedelta(minutes=10)
 GIVE_UP = timedelta(days=1)
+_REJECTED_BEFORE = timedelta(minutes=2)
 _LEASES_KEPT, _CODES_KEPT = 20, 20
 _LEASE_NAMESPACE = re.compile(r"\b[0-9a-v]{45}\b")
 
@@ -47,7 +48,7 @@ def present(group: Group, sale: Sale | None, cluster: Cluster, now: datetime) ->
                 needs_person = "the fault is over, but the node is not back"
     held = list(deeds.held_back(findings, group.latest_deeds))
     cordon = _cordon_line(group, findings, sale, cluster)
-    done = [waiting_for or cordon, *held, *(f"{deed}." for deed in incident.deeds if not cordon)]
+    done = [cordon] if cordon else [waiting_for, *(f"{d}." for d in incident.deeds), *held]
     if cordon and not cluster.nodes[incident.node or ""].unschedulable:
         held.insert(0, cordon)
     group.incident = replace(
@@ -127,7 +128,11 @@ def _with_lead(group: Group, findings: list[Finding]) -> Incident:
 def _with_leases(
     group: Group, incident: Incident, findings: list[Finding], cluster: Cluster
 ) -> Incident:
-    hit = {finding.namespace for finding in findings if finding.namespace} - group.namespaces
+    hit = {finding.namespace for finding in findings if finding.namespace}
+    if node := cluster.nodes.get(incident.node or "") if incident.is_of_a_node else None:
+        since = incident.opened_at - _REJECTED_BEFORE
+        hit.update(pod.namespace for pod in node.rejections if (pod.created_at or since) > since)
+    hit -= group.namespaces
     group.namespaces |= hit
     names = ((lease.brief if (lease := cluster.leases.get(each)) else each) for each in sorted(hit))
     leases = tuple(dict.fromkeys((*incident.leases, *names)))
@@ -139,7 +144,7 @@ def _cordon_line(group: Group, findings: list[Finding], sale: Sale | None, clust
     node = cluster.nodes.get(group.incident.node or "")
     if not (node and sale and any(map(causes.asks_for_cordon, findings))):
         return ""
-    return deeds.cordon_line(node, sale, cluster, group.latest_deeds.get("cordon"))
+    return deeds.cordon_line(node, sale, cluster, group.latest_deeds.get(deeds.CORDON))
 
 
 def _what_ended(group: Group, cluster: Cluster, plugins: Container[str]) -> tuple[str, bool]:
@@ -163,7 +168,7 @@ def _what_ended(group: Group, cluster: Cluster, plugins: Container[str]) -> tupl
         return "The lease has ended.", True
     if incident.deeds:
         return f"It ended after this: {incident.deeds[-1]}.", True
-    return "It ended without an action of akash-ext.", True
+    return "It is over.", True
 
 
 def _worst(severities: list[Severity]) -> Severity:

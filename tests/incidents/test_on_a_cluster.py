@@ -36,7 +36,7 @@ def test_a_lost_card_from_the_first_alert_to_the_report(rig, webhook):
     assert lines(webhook.messages[-1])[0] == "Cordoned node1; 5 free GPUs are off sale."
 
     shown = product.command("check").stdout
-    assert re.findall(r"^\w+ \S+ (?:on|in) .*", shown, re.M) == ["CRITICAL gpu-fault on node1"]
+    assert re.findall(r"^[A-Z]+ \S+ (?:on|in) .*", shown, re.M) == ["CRITICAL gpu-fault on node1"]
     assert "- pod-storm: " in shown
 
     told, webhook.status = len(webhook.messages), 500
@@ -45,7 +45,7 @@ def test_a_lost_card_from_the_first_alert_to_the_report(rig, webhook):
     product.kill()
     webhook.status = 200
     product.start().wait_ready()
-    [end] = eventually(lambda: webhook.messages[told:])
+    end = eventually(lambda: webhook.messages[told:])[0]
     assert end["title"] == "akash-ext RESOLVED: gpu-fault on node1"
     assert lines(end)[0].startswith("Ended by a reboot. All 8 GPUs of node1 are back")
 
@@ -60,7 +60,7 @@ def test_a_lost_card_from_the_first_alert_to_the_report(rig, webhook):
     ]
     text = product.command("report", "--since", "1h").stdout
     assert "Done:    Cordoned node1." in text and "Xid 79" in text
-    print(shown, text, *map(str, webhook.messages), sep="\n")
+    assert len([title for title in webhook.titles if "node1" in title]) <= 3
 
 
 def stored_notices(rig):

@@ -57,7 +57,7 @@ def test_json_keys_and_metric_names(rig):
     eventually(lambda: rig.lease_events(lease, "web"))
 
     documents = {"/findings": product.get("/findings").json()}
-    for command in (("check",), ("plugins",), ("lease", str(lease.dseq))):
+    for command in (("check",), ("plugins",), ("report",), ("lease", str(lease.dseq))):
         documents[command[0]] = msgspec.json.decode(product.command(*command, "--json").stdout)
     found = [f"json {key}" for name, each in documents.items() for key in json_keys(each, name)]
     metrics = re.findall(r"^# TYPE (\S+ \S+)", product.get("/metrics").text, re.M)

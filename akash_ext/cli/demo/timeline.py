@@ -6,8 +6,8 @@ from importlib.metadata import distribution
 from typing import Literal, NamedTuple
 
 from akash_ext.config import Config
-from akash_ext.findings import BUILT_IN_ACTIONS, ActionRecord, Change, PublishEvent
-from akash_ext.hookspecs import PROJECT
+from akash_ext.findings import BUILT_IN_ACTIONS, ActionRecord, Change, Notice, PublishEvent
+from akash_ext.hookspecs import PROJECT, hookimpl
 from akash_ext.testing import START, Replay
 
 _NOT_DONE = ("held", "failed")
@@ -15,8 +15,20 @@ _NOT_DONE = ("held", "failed")
 
 class Entry(NamedTuple):
     after: timedelta
-    kind: Literal["seen", "decided", "done", "held"]
+    kind: Literal["seen", "decided", "done", "held", "alert"]
     text: str
+
+
+class _Chat:
+    """Takes what an operator with the default settings would be sent."""
+
+    def __init__(self) -> None:
+        self.unread: list[Notice] = []
+
+    @hookimpl
+    def announce(self, notice: Notice) -> None:
+        if notice.severity != "info" and not notice.tenants_fault:
+            self.unread.append(notice)
 
 
 class Timeline:
@@ -28,7 +40,10 @@ class Timeline:
             name: plugin for name, plugin in loaded.items() if not hasattr(plugin, "announce")
         }
         tables = {name: table for name, table in config.plugins.items() if name in plugins}
-        self.replay = Replay(plugins, allow=BUILT_IN_ACTIONS, config={"plugins": tables})
+        self._chat = _Chat()
+        self.replay = Replay(
+            {**plugins, "chat": self._chat}, allow=BUILT_IN_ACTIONS, config={"plugins": tables}
+        )
         self._entries: list[Entry] = []
         self._changes_told = self._actions_told = 0
 
@@ -44,12 +59,19 @@ class Timeline:
     def _catch_up(self) -> None:
         changes, actions = self.replay.changes, self.replay.actions
         news = [*_decisions(changes[self._changes_told :]), *_deeds(actions[self._actions_told :])]
-        self._changes_told, self._actions_told = len(changes), len(actions)
+        news += map(_alert, self._chat.unread)
+        self._changes_told, self._actions_told, self._chat.unread = len(changes), len(actions), []
         self._entries += [entry for _, entry in sorted(news, key=lambda new: new[0])]
 
 
 _Placed = tuple[tuple[datetime, int], Entry]
-"""Within one moment a finding opens, its actions run, and then it closes."""
+"""Within one moment a finding opens, its actions run, it closes, and an alert goes out."""
+
+
+def _alert(notice: Notice) -> _Placed:
+    """Without the lines that repeat the finding."""
+    text = " ".join((f"{notice.title}.", *notice.lines[: 1 + notice.is_end]))
+    return (notice.at, 3), Entry(notice.at - START, "alert", text)
 
 
 def _decisions(changes: list[Change]) -> Iterator[_Placed]:

@@ -100,7 +100,7 @@ def test_an_incident_is_told_when_it_opens_escalates_and_ends(webhook):
     ]
     opened, escalated, closed = (message["message"] for message in webhook.messages)
     assert opened.splitlines() == [
-        "No action was taken.",
+        "akash-ext has changed nothing.",
         "What: trouble",
         "Next: Mend it.",
         "Since: 2030-01-01 12:00 UTC",
