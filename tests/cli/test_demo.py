@@ -30,8 +30,8 @@ def test_it_mends_the_five_incidents_without_cluster_or_config(monkeypatch, tmp_
     stories = (
         r"done tell the tenant: .*exit code 137 .* lease-events: 1\.",
         r"decided ghost-capacity: .* done refresh .* offers 8 GPUs, and 8 are free\.",
-        r"registers .* decided gpu-count-stale: .* done restart .* alert WARNING: gpu-count-stale on "
-        r"node1\. Restarted the inventory operator\. .* offers 8 GPUs, and 8 are free\.",
+        r"registers .* decided gpu-count-stale: .* done restart .* alert WARNING: gpu-count-stale "
+        r"on node1\. Restarted the inventory operator\. .* offers 8 GPUs, and 8 are free\.",
         r"count-impossible: .* -1 .* done restart .* offers 7 GPUs, and 7 are free\.",
         r"done cordon node1.* alert CRITICAL: gpu-fault on node1\. Cordoned node1; 8 free GPUs are "
         r"off sale\. .* reboots .* done lift .* alert RESOLVED: gpu-fault on node1\. Ended by a "
