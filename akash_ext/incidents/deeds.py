@@ -59,15 +59,15 @@ def cordon_line(node: Node, sale: Sale, cluster: Cluster, latest: Deed | None) -
 
 
 def sale_line(name: str, sale: Sale) -> str:
-    total = sum(sale[:5])
-    if sale.is_whole and not total:
+    if not sale.why and not sale.total:
         return f"{name} takes leases again."
-    if sale.is_whole:
-        every = "The GPU" if total == 1 else f"All {total} GPUs"
-        back = f"{sale.on_sale} on sale, {sale.leased} leased"
-        return f"{every} of {name} {'is' if total == 1 else 'are'} back: {back}."
     if not sale.why:
-        return f"It is not known whether the provider offers the GPUs of {name}."
+        every = (
+            f"The GPU of {name} is" if sale.total == 1 else f"All {sale.total} GPUs of {name} are"
+        )
+        if sale.unknown:
+            return f"{every} back in Kubernetes, but what the provider offers is not known."
+        return f"{every} back: {sale.on_sale} on sale, {sale.leased} leased."
     what = f"{_are(sale.off_sale, 'GPU')} still off sale" if sale.off_sale else "No lease can start"
     return f"{what} on {name}: {OBSTACLES[sale.why]}."
 

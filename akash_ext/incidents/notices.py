@@ -58,7 +58,7 @@ def _alert(open: OpenIncident, kind: str, word: str, why: list[str], now: dateti
 
 def _story(open: OpenIncident) -> Iterator[str]:
     incident = open.incident
-    yield f"What: {open.findings[0].message if open.findings else incident.message}"
+    yield f"What: {open.findings[0].message}" if open.findings else f"Was: {incident.message}"
     if incident.leases:
         yield f"Leases: {listed(incident.leases, incident.leases_hit)}"
     if others := dict.fromkeys(f.code for f in open.findings if f.code != incident.code):

@@ -20,8 +20,8 @@ class Sale(NamedTuple):
     """What keeps any off sale, or the node from taking leases."""
 
     @property
-    def is_whole(self) -> bool:
-        return not (self.why or self.unknown)
+    def total(self) -> int:
+        return self.leased + self.on_sale + self.off_sale + self.foreign + self.unknown
 
 
 OBSTACLES = {
@@ -45,8 +45,8 @@ class Sales:
         """Gives the nodes of which anything has changed."""
         pod = cluster.provider_pod
         runs = not cluster.provider_stopped and (pod is None or pod.ready)
-        known = cluster.knows("inventory"), cluster.knows("provider")
-        seen = (cluster.nodes, cluster.inventory, cluster.status, runs, *known)
+        sources = map(cluster.sources.get, ("inventory", "provider"))
+        seen = (cluster.nodes, cluster.inventory, cluster.status, runs, *sources)
         if all(now is before for now, before in zip(seen, self._seen, strict=True)):
             return set()
         self._seen, offers, unlisted = seen, *_offers(cluster)

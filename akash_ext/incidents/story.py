@@ -42,9 +42,9 @@ def present(group: Group, sale: Sale | None, cluster: Cluster, now: datetime) ->
             waiting_for = deeds.sale_line(incident.node or "", sale)
             is_maintenance = incident.code == causes.MAINTENANCE
             peaks += ["warning"] * is_maintenance
-            if is_maintenance and not sale.is_whole:
+            if is_maintenance and not _is_back(sale, cluster):
                 needs_person = "the maintenance is over, but the node is not back"
-            elif now - ended_at >= BACK_ON_SALE and not sale.is_whole:
+            elif now - ended_at >= BACK_ON_SALE and not _is_back(sale, cluster):
                 needs_person = "the fault is over, but the node is not back"
     held = list(deeds.held_back(findings, group.latest_deeds))
     cordon = _cordon_line(group, findings, sale, cluster)
@@ -73,7 +73,9 @@ def is_over(group: Group, sale: Sale | None, cluster: Cluster, now: datetime) ->
         return False
     if any(causes.is_node_fault(each.finding, cluster) for each in group.members.values()):
         return False
-    is_back = sale is None or (sale.is_whole and not cluster.nodes[incident.node or ""].held)
+    is_back = sale is None or (
+        _is_back(sale, cluster) and not cluster.nodes[incident.node or ""].held
+    )
     return is_back or now - incident.fault_ended_at >= GIVE_UP
 
 
@@ -85,7 +87,7 @@ def ended(
     why, resolved = _what_ended(group, cluster, plugins)
     if incident.is_of_a_node and sale:
         why += f" {deeds.sale_line(incident.node or '', sale)}"
-        resolved &= sale.is_whole
+        resolved &= _is_back(sale, cluster)
     done = " ".join(f"{deed}." for deed in incident.deeds) or deeds.NOTHING_DONE
     return replace(incident, closed_at=now, ended_by=why, resolved=resolved, done=done, advice="")
 
@@ -98,6 +100,12 @@ def for_people(text: str, cluster: Cluster) -> str:
         return f"lease {lease.brief}" if lease else match[0]
 
     return _LEASE_NAMESPACE.sub(brief, text)
+
+
+def _is_back(sale: Sale, cluster: Cluster) -> bool:
+    """Where no provider has ever been seen, there is no offer to wait for."""
+    has_provider = bool(cluster.provider_pod or cluster.status or cluster.inventory)
+    return not sale.why and not (sale.unknown and has_provider)
 
 
 def _with_lead(group: Group, findings: list[Finding]) -> Incident:

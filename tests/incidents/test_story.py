@@ -242,3 +242,17 @@ def test_a_count_that_a_cordon_hides_is_not_resolved():
     tell()
 
     assert chat.titles[1] == "ENDED: trouble on node1"
+
+
+@pytest.mark.parametrize("was_read", [True, False])
+def test_the_end_waits_for_a_provider_that_cannot_be_read_only_if_there_is_one(was_read):
+    replay, tell, chat = saying()
+    if was_read:
+        replay.put(inventory=make_inventory(replay.cluster.nodes.values()))
+    tell(finding(node="node1", details={"gpus_unsellable": True}))
+    replay.set_source("inventory", "unknown")
+    tell()
+
+    ends = [notice.lines[0] for notice in chat.notices if notice.is_end]
+    assert len(ends) == (not was_read)
+    assert all("what the provider offers is not known" in line for line in ends)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from akash_ext import load_config
+from akash_ext import Bidding, load_config
 from akash_ext.clock import system_time
 from akash_ext.daemon import Daemon
 from akash_ext.web.operator.listener import operator_listener
 from akash_ext.web.tenant.listener import tenant_listener
 from tests.host.support import crash
+from tests.incidents.night import Night
 from tests.rig import Product, eventually, free_port
 
 from .surface import json_keys, surface
@@ -57,8 +58,14 @@ def test_json_keys_and_metric_names(rig):
     eventually(lambda: rig.lease_events(lease, "web"))
 
     documents = {"/findings": product.get("/findings").json()}
-    for command in (("check",), ("plugins",), ("report",), ("lease", str(lease.dseq))):
+    for command in (("check",), ("plugins",), ("lease", str(lease.dseq))):
         documents[command[0]] = msgspec.json.decode(product.command(*command, "--json").stdout)
+    night = Night()
+    night.put(bidding=Bidding())
+    night.put(bidding=Bidding(declined={"capacity": 1}))
+    night.lose_card()
+    night.wait(60)
+    documents["report"] = night.period().as_dict()
     found = [f"json {key}" for name, each in documents.items() for key in json_keys(each, name)]
     metrics = re.findall(r"^# TYPE (\S+ \S+)", product.get("/metrics").text, re.M)
     assert_as_pinned([*found, *(f"metric {metric}" for metric in metrics)], "json", "metric")

@@ -2,7 +2,7 @@
 
 Each `stored_format_N.json` is what a run left behind: four exits of lease 4242, a restart of the
 inventory operator, a refresh, Xid 79 with a cordon on node2, a cleared fault and a pause. Each
-later one is what its release made of the one before. These files are never changed.
+later one is what its release made of the one before. A released format's file is never changed.
 """
 
 import json
@@ -14,6 +14,7 @@ import pytest
 from akash_ext import Hold
 from akash_ext.actions.budgets import Spending
 from akash_ext.agent.memory import MEMORY, Memory
+from akash_ext.incidents import incidents
 from akash_ext.kube.configmaps import FORMAT, Document
 from akash_ext.kube.control import Control
 from akash_ext.labels import HOLD
@@ -63,7 +64,8 @@ def test_every_record_is_read_without_loss(number):
         read = msgspec.json.decode(json.dumps(value), type=shape)
         assert is_within(value, read), value
         shapes.append(shape)
-    assert set(shapes) == {*SHAPES.values(), Hold, StoredReport, Memory, Spending, Control}
+    every = {*SHAPES.values(), Hold, StoredReport, Memory, Spending, Control}
+    assert set(shapes) == every - set(incidents.SHAPES.values() if number == 1 else ())
 
 
 @formats
@@ -102,4 +104,10 @@ def test_a_run_goes_on_from_it(rig, number):
     rig.kubelet.reboot("node2")
     eventually(lambda: not rig.is_cordoned("node2"))
     assert product.logs("finding opened", code="gpu-fault") == []
+
+    def reported():
+        incidents = json.loads(product.command("report", "--json").stdout)["incidents"]
+        return [each["opened_at"][:10] for each in incidents if each["code"] == "gpu-fault"]
+
+    eventually(reported, equals=["2026-12-25"])
     assert product.logs(level="error") == []

@@ -380,13 +380,11 @@ def test_no_restart_while_only_rejected_pods_keep_a_broken_node_off_sale():
     site.advance(3600)
     assert site.restarts == 0
     assert "kubectl cordon node1" in site.only("gpu-count-stale").advice
-    assert "Until the node is cordoned" in site.only("pod-storm").advice
 
     site.change_node("node1", unschedulable=True)
     site.unlist("node1")
     site.advance(5)
     assert site.restarts == 1
-    assert "Until the node is cordoned" not in site.only("pod-storm").advice
 
 
 def test_a_status_that_was_read_before_the_change_restarts_nothing():

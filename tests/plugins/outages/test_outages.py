@@ -37,7 +37,7 @@ def test_how_grave_a_node_is_depends_on_what_it_holds(replay):
     found = replay.findings("node-down")
     assert [each.severity for each in found] == ["critical", "warning", "info"]
     assert found[0].message.endswith(
-        "since 2030-01-01T12:00:00Z. It has 8 GPUs and 1 lease (1000)."
+        "since 2030-01-01T12:00:00Z. It has 8 GPUs and 1 lease: 1000 (akash1tenant)."
     )
 
 
