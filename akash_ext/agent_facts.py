@@ -12,6 +12,7 @@ class OomKill(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """The kernel has killed a process of a container for lack of memory."""
 
     pod_uid: str
+    """Empty, as is `container_id`, where a saved log names no pod."""
     container_id: str
     scope: OomScope = "limit"
     """Whose memory ran out: the pod's own, or the node's."""
@@ -21,6 +22,7 @@ class OomKill(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
 GpuEventKind = Literal[
     "xid",  # `code` is the Xid
+    "earlier-xid",  # another Xid names `code` as its cause
     "sxid",  # `code` is the SXid and `pci` the NVSwitch
     "off-bus",  # the driver says that the card is gone, without an Xid
     "init-failed",  # RmInitAdapter
@@ -28,7 +30,23 @@ GpuEventKind = Literal[
     "reset-failed",
     "reset-succeeded",
     "memory-fault",  # uncorrectable, without an Xid
-    "probe-error",  # saved `nvidia-smi` output; `code` is NVML's where the text names one
+    "probe-error",  # `nvidia-smi` or NVML failed; `code` is NVML's where it is known
+    "link-failed",  # an uncorrected PCIe error has reached the card
+    "port-failed",  # a fatal PCIe error; `pci` is the port, which may lead to no GPU
+    "bar-unassigned",  # `code` is the BAR, of a GPU's size; `pci` may be another device
+    "bind-failed",  # the driver did not take the card when it was loaded
+    "version-mismatch",  # a program and the kernel module differ; tenant code can cause it
+    "fabric-failed",  # the fabric manager's word; with `pci`, an SXid of that NVSwitch
+]
+GpuEventCause = Literal[
+    "pcie",  # it came within a minute of a fatal PCIe error
+    "no-handle",  # NVML started, and could not open one card
+    "no-address-space",
+    "unsupported",
+    "needs-open-module",
+    "other-driver",
+    "no-switch",
+    "topology",
 ]
 
 
@@ -40,9 +58,12 @@ class GpuEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Domain, bus and device, as in `0000:a1:00`."""
     code: int | None = None
     fatal: bool | None = None
-    """The driver's own word, on SXids and on Xids 144 to 150."""
+    """The driver's own word, on SXids and on Xids 144 to 150; the kernel's, on PCIe errors."""
     recovery_action: int | None = None
     """The number after `to` in the latest Xid 154."""
+    cause: GpuEventCause | None = None
+    versions: tuple[str, ...] = ()
+    """Of a mismatch: the program's, then the kernel module's, as far as they are told."""
     count: int = 1
     first_at: datetime | None = None
     last_at: datetime | None = None
@@ -64,6 +85,14 @@ class GpuCard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the driver asks for in the latest probe, numbered as in Xid 154."""
     remap_pending: bool = False
     remap_failed: bool = False
+    uncorrected_errors: int = 0
+    """Of its memory, since the driver was loaded."""
+    sram_worn: bool = False
+    """Its SRAM errors are over NVIDIA's threshold for a return."""
+    readings_failed: bool = False
+    """It answers, but with errors in place of some readings."""
+    fabric: Literal["waiting", "failed"] | None = None
+    """Set if it should have joined an NVLink fabric, and has not."""
     pod_uids: tuple[str, ...] = ()
     """Pods that the kubelet gave it to. They may be gone: match them to live pods."""
 

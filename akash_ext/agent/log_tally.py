@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from akash_ext.agent import clock
 from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.memory import Cursor
-from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.agent_facts import AgentReport, GpuEvent, OomKill
 from akash_ext.sources.gpus.driver_messages import MessageReader
-from akash_ext.sources.gpus.events import EventFold
-from akash_ext.sources.gpus.identity import Driver
+from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.sources.gpus.kernel_log import Record, parse_line
 from akash_ext.sources.gpus.oom_kills import OomKills, read_oom_kill
+from akash_ext.sources.gpus.sightings import Mended, Sighting
 
 # A line that comes sooner is dated on arrival, since its own date may be cut to the second.
 _LATE = timedelta(seconds=5)
@@ -22,16 +22,14 @@ class LogTally:
     def __init__(self, cursor: Cursor | None, report: AgentReport) -> None:
         self._cursor_was_lost = cursor is None
         self.cursor = cursor = cursor or Cursor()
-        self.fold = EventFold(report.events)
+        self.fold = EventFold(e for e in report.events if e.kind != "probe-error")
         self.kills = OomKills(report.oom_kills)
         self.lost_records = report.lost_records
         self._messages = MessageReader()
         self._rereading = False
         self._unread_since = max(filter(None, (cursor.read_at, clock.booted_at())))
 
-    def read(
-        self, batch: Batch, boot_id: str | None
-    ) -> Iterator[tuple[GpuEvent | GpuCard | Driver | OomKill, bool]]:
+    def read(self, batch: Batch, boot_id: str | None) -> Iterator[tuple[Sighting | OomKill, bool]]:
         """What the batch adds, each with whether it is more than a plain repeat."""
         self._rereading |= batch.starts_over
         in_doubt = self._cursor_was_lost and batch.backlog_until is not None
@@ -39,15 +37,16 @@ class LogTally:
             if record.boot_id and boot_id and record.boot_id != boot_id.replace("-", ""):
                 continue
             read_before = self._advance(record, batch) or in_doubt
-            seen = self._messages.read(record)
-            if kill := read_oom_kill(record):
-                if not (read_before and kill in self.kills):
-                    yield kill, self.kills.add(kill, self._happened_at(record, batch))
-            elif isinstance(seen, GpuCard | Driver):
-                yield seen, True
-            # An event that we do not have cannot have been read before, whatever its stamp says.
-            elif seen and not (read_before and seen in self.fold):
-                yield seen, self.fold.add(seen, self._happened_at(record, batch))
+            if (kill := read_oom_kill(record)) and not (read_before and kill in self.kills):
+                yield kill, self.kills.add(kill, self._happened_at(record, batch))
+            for seen in self._messages.read(record):
+                if isinstance(seen, Mended):
+                    yield seen, self.fold.drop(seen.event)
+                elif not isinstance(seen, GpuEvent):
+                    yield seen, True
+                # An event that we lack cannot have been read before, whatever its stamp says.
+                elif not (read_before and seen in self.fold):
+                    yield seen, self.fold.add(seen, self._happened_at(record, batch))
         self.cursor.place = batch.place or self.cursor.place
         if not batch.backlog_until:
             self.cursor.read_at = batch.read_at

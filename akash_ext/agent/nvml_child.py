@@ -7,14 +7,17 @@ the way of a GPU reset. It imports nothing of akash-ext, so that it starts quick
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from ctypes import byref
 from typing import Any
 
 _NO_LIBRARY = 12
 _NO_PERMISSION = 4
+_UNKNOWN = 999
 # Power, time-out, interrupt, InfoROM, lost, needs a reset, not found. Once a card has given a
 # handle, any other error is about the question: many are not offered on GeForce or in MIG mode.
 _ABOUT_THE_CARD = {8, 10, 11, 14, 15, 16, 28}
 _RECOVERY_ACTION_FIELD = 230
+_FABRIC_WAITING, _FABRIC_COMPLETED = (1, 2), 3
 
 
 def main() -> None:
@@ -37,12 +40,14 @@ def main() -> None:
 def _examine(nvml: Any, index: int) -> dict[str, object]:
     card: dict[str, object] = {}
 
-    def ask(question: Callable[..., Any], *arguments: object) -> Any:
+    def ask(question: Callable[..., Any], *arguments: object, unknown_counts: bool = False) -> Any:
         try:
             return question(*arguments)
         except nvml.NVMLError as error:
             if error.value in _ABOUT_THE_CARD:
                 card.setdefault("probe_error", error.value)
+            elif error.value == _UNKNOWN and unknown_counts:
+                card["readings_failed"] = True
             return None
 
     try:
@@ -57,7 +62,7 @@ def _examine(nvml: Any, index: int) -> dict[str, object]:
     with suppress(nvml.NVMLError):
         card["serial"] = nvml.nvmlDeviceGetSerial(handle)
     # Address and UUID can come from a cache. This has to reach the card.
-    ask(nvml.nvmlDeviceGetPerformanceState, handle)
+    ask(nvml.nvmlDeviceGetPerformanceState, handle, unknown_counts=True)
     fields = ask(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION_FIELD])
     if fields and fields[0].nvmlReturn == nvml.NVML_SUCCESS:
         card["recovery_action"] = fields[0].value.uiVal
@@ -65,7 +70,30 @@ def _examine(nvml: Any, index: int) -> dict[str, object]:
         card["remap_pending"], card["remap_failed"] = bool(rows[2]), bool(rows[3])
     else:
         card["remap_pending"] = bool(ask(nvml.nvmlDeviceGetRetiredPagesPendingStatus, handle))
+    for question in (_memory_errors, _sram_wear, _fabric):
+        # An older nvidia-ml-py lacks some of these calls.
+        with suppress(nvml.NVMLError, AttributeError):
+            card |= question(nvml, handle)
     return card
+
+
+def _memory_errors(nvml: Any, handle: object) -> dict[str, object]:
+    kind, period = nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
+    return {"uncorrected_errors": nvml.nvmlDeviceGetTotalEccErrors(handle, kind, period)}
+
+
+def _sram_wear(nvml: Any, handle: object) -> dict[str, object]:
+    status = nvml.c_nvmlEccSramErrorStatus_v1_t()
+    nvml.nvmlDeviceGetSramEccErrorStatus(handle, byref(status))
+    return {"sram_worn": bool(status.bThresholdExceeded)}
+
+
+def _fabric(nvml: Any, handle: object) -> dict[str, object]:
+    info = nvml.c_nvmlGpuFabricInfo_t()
+    nvml.nvmlDeviceGetGpuFabricInfo(handle, byref(info))
+    if info.state == _FABRIC_COMPLETED and info.status:
+        return {"fabric": "failed"}
+    return {"fabric": "waiting"} if info.state in _FABRIC_WAITING else {}
 
 
 def _say(**facts: object) -> None:

@@ -20,7 +20,7 @@ from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
 from akash_ext.config import AgentConfig
 from akash_ext.errors import InputError
 from akash_ext.log import log
-from akash_ext.sources.gpus.identity import Driver
+from akash_ext.sources.gpus.sightings import Driver, Mended
 from akash_ext.text import clip, describe_error, printable
 
 _LONGEST_BOOT_ID = 64
@@ -53,6 +53,7 @@ class Observations:
         self._driver: str | None = None
         self._probe: Literal["off", "ok", "failed", "hung"] = "off"
         self._probed_at: datetime | None = None
+        self._start_errors: tuple[GpuEvent, ...] = ()
         self._problems: dict[str, str] = {}
 
     def restore(self, report: AgentReport | None, memory: Memory | None) -> None:
@@ -63,6 +64,7 @@ class Observations:
                 self._tally = LogTally(memory.cursor if memory else None, report)
                 self._cards = Cards(memory.cards if memory else known_from(report), report.cards)
                 self._probe, self._probed_at = report.probe, report.probed_at
+                self._start_errors = tuple(e for e in report.events if e.kind == "probe-error")
             elif memory:
                 # The cursor is dropped, so that the log gives the events again.
                 self._cards = Cards(memory.cards).after_reboot()
@@ -77,7 +79,7 @@ class Observations:
             report = AgentReport(
                 boot_id=self.boot_id,
                 driver=self._driver,
-                events=self._tally.fold.events(),
+                events=self._tally.fold.events() + self._start_errors,
                 cards=self._cards.report(),
                 oom_kills=self._tally.kills.kills(),
                 probe=self._probe,
@@ -111,9 +113,9 @@ class Observations:
             self.check_boot()
             lost_before = self._tally.lost_records
             read = list(self._tally.read(batch, self.boot_id))
-            if any(new for seen, new in read if isinstance(seen, OomKill)):
+            if any(new for seen, new in read if isinstance(seen, OomKill | Mended)):
                 self._announce()
-            sightings = [(seen, new) for seen, new in read if not isinstance(seen, OomKill)]
+            sightings = [each for each in read if not isinstance(each[0], OomKill | Mended)]
             if self._tally.lost_records > lost_before:
                 self.signals.changed.set()
             if not sightings:
@@ -163,6 +165,10 @@ class Observations:
             placed = self._cards.note_probe(result.cards, list(result.unplaced_errors))
             self._probe = "failed" if result.state == "ok" and not placed else result.state
             self._probed_at = None if result.state == "off" else began
+            for card in result.cards if result.state == "ok" else ():
+                if not card.probe_error:  # a driver that was loaded later has taken it
+                    self._tally.fold.drop(GpuEvent(kind="bind-failed", pci=card.pci))
+            self._start_errors = result.start_errors
             self._driver = result.driver or self._driver
             self.note_problem("probe", result.problem)
             self._announce()
@@ -190,6 +196,7 @@ class Observations:
         self._tally = LogTally(Cursor(place=self._tally.cursor.place), AgentReport())
         self._cards = self._cards.after_reboot()
         self._probe, self._probed_at, self._driver = "off", None, None
+        self._start_errors = ()
         self.signals.scanned.clear()
         self.signals.scan_wanted.set()
         self.signals.probe_wanted.set()

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from akash_ext.agent import proc_driver
 from akash_ext.agent.child import Child, Output
-from akash_ext.agent_facts import GpuCard
+from akash_ext.agent_facts import GpuCard, GpuEvent
 from akash_ext.config import AgentConfig
 from akash_ext.sources.gpus.identity import driver_version, model_name, serial_number
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
@@ -20,11 +21,17 @@ from akash_ext.text import describe_error
 
 _NVML_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("nvml_child.py"))]
 # No process list, and one reading that has to come from the card itself.
-_SMI_FIELDS = "pci.bus_id,uuid,temperature.gpu,name,serial,driver_version"
-_SMI_QUERY = [f"--query-gpu={_SMI_FIELDS}", "--format=csv,noheader"]
+# An older nvidia-smi refuses the whole query for one field that it does not know.
+_SMI_FIELDS = (
+    "pci.bus_id,uuid,temperature.gpu,name,serial,driver_version,"
+    "ecc.errors.uncorrected.volatile.total,retired_pages.pending"
+)
+_SMI_QUERY = [f"--query-gpu={_SMI_FIELDS}", "--format=csv"]
 _NO_LIBRARY = 12
 # At the start, these speak of the driver's installation or of our container, not of a card.
 _SET_UP_ERRORS = {4, 9, _NO_LIBRARY, 13, 17, 18, 999}
+# No driver, another version, and lost device access: the tenants' containers may well share these.
+_SHARED_ERRORS = {9, 18, 999}
 _SET_UP_STATUSES = {2, 3, 4, 9, 12, 13, 18, 126, 127}
 
 
@@ -35,6 +42,7 @@ class ProbeResult(Struct, frozen=True):
     """Of cards that could not even give their address, in the driver's order."""
     problem: str | None = None
     driver: str | None = None
+    start_errors: tuple[GpuEvent, ...] = ()
 
 
 class _NvmlLine(Struct):
@@ -49,6 +57,10 @@ class _NvmlLine(Struct):
     recovery_action: int | None = None
     remap_pending: bool = False
     remap_failed: bool = False
+    uncorrected_errors: int = 0
+    sram_worn: bool = False
+    readings_failed: bool = False
+    fabric: Literal["waiting", "failed"] | None = None
 
 
 class Probes:
@@ -100,7 +112,8 @@ def _nvml_lines(text: str) -> list[_NvmlLine]:
 def _from_nvml(output: Output, lines: list[_NvmlLine]) -> ProbeResult:
     if lines and lines[0].start_error is not None:
         if lines[0].start_error in _SET_UP_ERRORS:
-            return ProbeResult("off", problem=f"NVML does not start: {lines[0].said}")
+            error = GpuEvent(kind="probe-error", code=lines[0].start_error)
+            return _not_set_up(f"NVML does not start: {lines[0].said}", [error])
         return ProbeResult("failed")
     cards = tuple(_card(line) for line in lines if line.pci)
     if output.status is None:
@@ -120,18 +133,24 @@ def _card(line: _NvmlLine) -> GpuCard:
 
 def _from_nvidia_smi(output: Output) -> ProbeResult:
     said = read_nvidia_smi(output.text)
+    cards = tuple(card for card in said.cards if card.pci)
     if output.status is None:
-        return ProbeResult("hung", said.cards)
+        return ProbeResult("hung", cards)
     errors = tuple(e.code for e in said.events if e.code and not e.pci for _ in range(e.count))
-    if said.cards:
-        return ProbeResult(_state(said.cards), said.cards, errors, driver=said.driver)
+    if cards:
+        return ProbeResult(_state(cards), cards, errors, driver=said.driver)
     if "device handle" not in output.text and (
         output.status in _SET_UP_STATUSES
         or _SET_UP_ERRORS.intersection(errors)
         or not (said.events or output.status)
     ):
-        return ProbeResult("off", problem=f"nvidia-smi {_last_words(output)}")
+        return _not_set_up(f"nvidia-smi {_last_words(output)}", said.events)
     return ProbeResult("failed")
+
+
+def _not_set_up(problem: str, errors: Iterable[GpuEvent]) -> ProbeResult:
+    shared = tuple(error for error in errors if error.code in _SHARED_ERRORS)
+    return ProbeResult("off", problem=problem, start_errors=shared)
 
 
 def _state(cards: tuple[GpuCard, ...]) -> Literal["ok", "failed"]:

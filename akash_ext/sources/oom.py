@@ -12,7 +12,8 @@ _MAY_END_IT = timedelta(minutes=10)
 
 
 def with_oom_kills(pod: Pod, report: AgentReport | None) -> Pod:
-    kills = {k.container_id: k for k in report.oom_kills if k.pod_uid == pod.uid} if report else {}
+    reported = report.oom_kills if report and pod.uid else ()
+    kills = {kill.container_id: kill for kill in reported if kill.pod_uid == pod.uid}
     if not kills:
         return pod
     exits = tuple(_marked(exit, kills.get(exit.container_id)) for exit in pod.exits)

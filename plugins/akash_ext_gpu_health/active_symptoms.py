@@ -29,7 +29,8 @@ def active_symptoms(
     """Also brings the record up to date."""
     rebooted = record.boots.follow(node)
     report = record.boots.present_report(node)
-    reported = {s.key: s for s in report_symptoms(report, settings.xids)} if report else {}
+    found = report_symptoms(report, settings.xids, saved=node.name is None) if report else ()
+    reported = {symptom.key: symptom for symptom in found}
     if rebooted:
         note_reboot(record, node, reported if report and not report.boot_id else {}, now)
     if node.cleared_at and node.cleared_at != record.cleared_at:
@@ -84,7 +85,8 @@ def _logged(
     for key, symptom in reported.items():
         if not symptom.logged or not report:
             continue
-        if symptom.fault_class == "confirm":
+        # The fabric manager's lines are not the kernel's, and so can be forged.
+        if symptom.fault_class == "confirm" and symptom.kind != "fabric-failed":
             confirmed = key in boot.grave and boot.grave[key].confirmed
             symptom = replace(symptom, confirmed=confirmed or _probe_confirms(report, symptom))
         symptoms[key] = symptom

@@ -8,7 +8,7 @@ from akash_ext import Finding, Result, Wake
 from akash_ext_gpu_health.devices import Device
 from akash_ext_gpu_health.node_state import FROM_THE_AGENT, LEASES_NAMED, NodeState
 from akash_ext_gpu_health.recurrence import recurrence
-from akash_ext_gpu_health.symptoms import ABSENT, CONDITION, Symptom
+from akash_ext_gpu_health.symptoms import ABSENT, CONDITION, FABRIC, NOT_TAKEN, Symptom
 from akash_ext_gpu_health.tenants import POSSIBLE_FAULT, PROVIDER_FAULT
 from akash_ext_gpu_health.wording import listed, moment, sentences
 
@@ -16,6 +16,8 @@ BUG_REPORT = (
     "Run nvidia-bug-report.sh on the node before rebooting: the evidence goes with the boot."
 )
 _NOTICE_LASTS = timedelta(hours=24)
+# A boot's first probe comes before the fabric manager is up, and the next one 5 minutes later.
+_FABRIC_STARTS = timedelta(minutes=10)
 _SYMPTOMS_SHOWN = 4
 
 
@@ -59,6 +61,11 @@ def _who_had_it(device: Device) -> str:
 
 def _advice(state: NodeState, device: Device) -> str:
     worst, amd = device.symptoms[0], device.card and device.card.vendor == "amd"
+    # A driver that does not suit the card fails in other ways too, which no reboot cures.
+    refusal = next((each for each in device.symptoms if each.kind == NOT_TAKEN), None)
+    if refusal and worst.kind in (NOT_TAKEN, "init-failed"):
+        ending = f"If it is not meant for sale, run {state.clear_command}."
+        return sentences(refusal.advice, ending if state.node.name else "")
     if not state.node.name:
         return sentences(_evidence_advice(worst, bool(amd)), worst.advice)
     if device.is_grave:
@@ -89,6 +96,7 @@ def _notice(state: NodeState, device: Device) -> Iterator[Result]:
         if ends is None or ends > state.now:
             symptoms.append(symptom)
             yield from [Wake(ends)] if ends else ()
+    may_pass = state.node.name and all(symptom.kind == FABRIC for symptom in symptoms)
     if symptoms:
         yield Finding(
             code="gpu-notice",
@@ -99,6 +107,7 @@ def _notice(state: NodeState, device: Device) -> Iterator[Result]:
             key=device.pci or None,
             details=_details(state, device, symptoms),
             sources=FROM_THE_AGENT,
+            confirm_after=_FABRIC_STARTS if may_pass else timedelta(0),
         )
 
 
@@ -112,13 +121,14 @@ def _message(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> s
     if symptoms[0].kind == CONDITION:
         subject = state.node.name or subject
     confirmed = ", confirmed by a probe" if symptoms[0].is_grave and symptoms[0].confirmed else ""
-    return f"{subject}: {'; '.join([texts[0] + confirmed, *texts[1:]])}"
+    return ": ".join(filter(None, (subject, "; ".join([texts[0] + confirmed, *texts[1:]]))))
 
 
 def _details(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> dict[str, Any]:
     first = min((symptom.first_at for symptom in symptoms if symptom.first_at), default=None)
     optional = {
-        "sxids": _codes(symptoms, "sxid"),
+        "sxids": _codes(symptoms, "sxid", "fabric-failed"),
+        "earlier_xids": _codes(symptoms, "earlier-xid"),
         "conditions": sorted(
             str(symptom.code) for symptom in symptoms if symptom.kind == CONDITION
         ),
@@ -136,5 +146,5 @@ def _details(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> d
     }
 
 
-def _codes(symptoms: Sequence[Symptom], kind: str) -> list[int]:
-    return sorted(s.code for s in symptoms if s.kind == kind and isinstance(s.code, int))
+def _codes(symptoms: Sequence[Symptom], *kinds: str) -> list[int]:
+    return sorted({s.code for s in symptoms if s.kind in kinds and isinstance(s.code, int)})

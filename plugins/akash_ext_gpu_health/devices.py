@@ -40,9 +40,9 @@ class Device(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        if not self.pci:
-            return "a GPU"
-        return f"{'NVSwitch' if self.symptoms[0].kind == 'sxid' else 'GPU'} {self.pci}"
+        """Empty for the node's software."""
+        part = self.symptoms[0].part
+        return f"{part} {self.pci}" if self.pci else part and f"a {part}"
 
 
 def group_by_device(

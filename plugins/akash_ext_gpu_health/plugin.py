@@ -10,6 +10,7 @@ from akash_ext_gpu_health.missing_agents import missing_agents
 from akash_ext_gpu_health.node_findings import common_cause, node_findings
 from akash_ext_gpu_health.node_state import assess
 from akash_ext_gpu_health.placement import pending_findings
+from akash_ext_gpu_health.saved_kills import saved_kills
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.tenants import tenant_findings
 from akash_ext_gpu_health.warnings import node_warnings
@@ -28,6 +29,7 @@ class GpuHealth(Settings, frozen=True, kw_only=True):
         yield from node_findings(state)
         yield from tenant_findings(state)
         yield from node_warnings(state)
+        yield from saved_kills(node)
         worth_keeping = memory or node.agent or node.rejections or state.devices
         if worth_keeping and cluster.knows("kubernetes"):
             yield remember(state.record)

@@ -1,55 +1,27 @@
 """Single pieces of evidence: a log event, the state of a card, or another tool's condition."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from akash_ext import AgentReport, GpuCard, GpuEvent, Node
+from akash_ext_gpu_health.meanings import event_meaning
+from akash_ext_gpu_health.nvml_errors import LOST, OF_A_CARD, UNKNOWN, is_about_a_card
 from akash_ext_gpu_health.settings import split_condition
+from akash_ext_gpu_health.wording import counted
 from akash_ext_gpu_health.xid_table import (
     ADVICE,
     RECOVERY_ACTIONS,
     FaultClass,
     Meaning,
     XidOverride,
-    xid_meaning,
 )
 
-ABSENT, CONDITION = "absent", "condition"
+ABSENT, CONDITION, FABRIC, NOT_TAKEN = "absent", "condition", "fabric", "bind-failed"
 PROBED = ("probe", "recovery", "remap-failed")
 _OFF_THE_BUS_XID = 79
-_NVML_LOST, _NVML_UNKNOWN = 15, 999
-_SET_UP = Meaning("warn", "nvidia-smi reports an error", "Check the driver, then the card.")
-_NVML_ERRORS: Mapping[int | None, Meaning] = {
-    8: Meaning("warn", "the card lacks power", "Check its power cables."),
-    10: Meaning("warn", "a query of the card timed out"),
-    11: Meaning("warn", "the card has an interrupt problem"),
-    14: Meaning("warn", "the card's InfoROM is corrupt"),
-    _NVML_LOST: Meaning("reboot", "the driver has lost the card"),
-    16: Meaning("reset", "the driver says that the card needs a reset"),
-    28: Meaning("warn", "the driver does not find the card"),
-    _NVML_UNKNOWN: Meaning("reboot", "the driver cannot open the card (Unknown Error)"),
-}
-_KINDS = {
-    "off-bus": Meaning("reboot", "the GPU has fallen off the bus"),
-    "init-failed": Meaning("reset", "the driver could not start the card", ADVICE["reboot"]),
-    "hang": Meaning("application", "a job ran for too long"),
-    "reset-failed": Meaning("reset", "the driver could not reset the card", ADVICE["reboot"]),
-    "reset-succeeded": Meaning("info", "the driver has reset the card or one of its queues"),
-    "memory-fault": Meaning("reset", "an uncorrectable memory error", "Reboot the node."),
-}
-_NO_HOST_MEMORY = 0x51
-_STARVED = Meaning(
-    "confirm",
-    "the driver had too little host memory to start the card",
-    "Free memory on the node, and run nvidia-persistenced so that the card stays started.",
-)
-_SWITCH = {
-    True: Meaning("reboot", "a fatal NVSwitch error", "Reboot the node."),
-    False: Meaning("info", "an NVSwitch error that is not fatal"),
-    None: Meaning("warn", "an NVSwitch error"),
-}
 _UNREACHABLE = Meaning("reboot", "the card does not answer on the PCI bus")
 _GONE = Meaning(
     "reboot",
@@ -58,6 +30,28 @@ _GONE = Meaning(
 )
 _REMAP_FAILED = Meaning("repair", "a bad memory row could not be remapped")
 _REMAP_PENDING = Meaning("warn", "a memory row waits to be remapped", ADVICE["reset"])
+_SRAM_WORN = Meaning("warn", "its SRAM errors are over NVIDIA's threshold", ADVICE["repair"])
+_AFTER_UNCORRECTED = (
+    f"{ADVICE['reset']} If `nvidia-smi -q -d ROW_REMAPPER` shows a failure, or errors come back, "
+    "return the card."
+)
+_NO_READINGS = Meaning(
+    "warn",
+    "it gives errors in place of readings",
+    "One reading may be a fan or a sensor; many mean a hung card, which needs a reboot. "
+    "`dmesg | grep NVRM` tells which.",
+)
+_FABRIC = {"waiting": "have yet to", "failed": "could not"}
+_FABRIC_ADVICE = (
+    "No CUDA program starts until then (error 802). `systemctl status nvidia-fabricmanager` shows "
+    "whether the fabric manager runs; it must have the driver's version."
+)
+_PARTS = {
+    "sxid": "NVSwitch",
+    "fabric-failed": "NVSwitch",
+    "port-failed": "PCIe port",
+    "bar-unassigned": "PCI device",
+}
 
 
 class Symptom(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -65,6 +59,8 @@ class Symptom(Struct, frozen=True, kw_only=True, omit_defaults=True):
     device: str
     """A PCI address; empty where the evidence names none."""
     code: int | str | None = None
+    part: str = "GPU"
+    """What the device is; empty for the node's software."""
     fault_class: FaultClass
     text: str
     advice: str
@@ -90,14 +86,19 @@ class Symptom(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def is_grave(self) -> bool:
         """Reason enough to take the node out."""
         doubted = self.fault_class == "confirm" and not self.confirmed
-        return self.is_fault and not doubted and not self.from_earlier_boot
+        # The other cards can run without one that never came up.
+        never_up = self.from_earlier_boot or self.kind == NOT_TAKEN
+        return self.is_fault and not doubted and not never_up
 
 
-def report_symptoms(report: AgentReport, overrides: Mapping[str, XidOverride]) -> Iterator[Symptom]:
-    for event in report.events:
+def report_symptoms(
+    report: AgentReport, overrides: Mapping[str, XidOverride], *, saved: bool
+) -> Iterator[Symptom]:
+    for event in _events_that_tell(report, saved):
         yield _event_symptom(event, overrides)
     for card in report.cards:
         yield from _card_symptoms(card)
+    yield from _fabric_symptoms(report.cards)
 
 
 def condition_symptoms(node: Node, watched: tuple[str, ...]) -> Iterator[Symptom]:
@@ -108,31 +109,41 @@ def condition_symptoms(node: Node, watched: tuple[str, ...]) -> Iterator[Symptom
             yield _symptom(CONDITION, "", meaning, code=name)
 
 
+def _events_that_tell(report: AgentReport, saved: bool) -> Iterator[GpuEvent]:
+    """Without those that a better line makes needless, or that are about no GPU."""
+    told = {(event.kind, event.pci) for event in report.events}
+    xids = {(event.pci, event.code) for event in report.events if event.kind == "xid"}
+    cards = {card.pci for card in report.cards}
+    reached_a_gpu = any(e.kind == "link-failed" or e.cause == "pcie" for e in report.events)
+    refused = any(kind == "bind-failed" and pci for kind, pci in told)
+    for event in report.events:
+        match event.kind:
+            case "earlier-xid":
+                tells = (event.pci, event.code) not in xids
+            case "port-failed":
+                # On a live node, a GPU behind the port would have had a line of its own.
+                tells = saved and not reached_a_gpu
+            case "bar-unassigned":
+                tells = (saved or event.pci in cards) and ("bind-failed", event.pci) not in told
+            case "bind-failed":
+                # Without an address it may be a card that is kept for a virtual machine.
+                tells = bool(event.pci) or (saved and not refused)
+            case _:
+                tells = True
+        if tells:
+            yield event
+
+
 def _event_symptom(event: GpuEvent, overrides: Mapping[str, XidOverride]) -> Symptom:
-    code, lost = event.code, event.kind == "off-bus"
-    if event.kind == "xid":
-        override = overrides.get(str(code))
-        meaning = xid_meaning(code or 0, event.fatal, event.recovery_action, override)
-        text, lost = f"Xid {code}, {meaning.name}", code == _OFF_THE_BUS_XID
-    elif event.kind == "sxid":
-        meaning = _SWITCH[event.fatal]
-        text = f"SXid {code}, {meaning.name}"
-    elif event.kind == "probe-error":
-        # Without an address, "Unknown Error" is what a container without device access gets.
-        placed = event.pci or code != _NVML_UNKNOWN
-        meaning = _NVML_ERRORS.get(code, _SET_UP) if placed else _SET_UP
-        text = meaning.name
-    elif (event.kind, code) == ("init-failed", _NO_HOST_MEMORY):
-        meaning, text = _STARVED, _STARVED.name
-    else:
-        meaning = _KINDS[event.kind]
-        text = meaning.name
+    meaning = event_meaning(event, overrides)
+    lost = event.kind == "off-bus" or (event.kind, event.code) == ("xid", _OFF_THE_BUS_XID)
     return Symptom(
         kind=event.kind,
         device=event.pci or "",
-        code=code,
+        code=event.code,
+        part=_part(event),
         fault_class=meaning.fault_class,
-        text=text,
+        text=meaning.name,
         advice=meaning.advice or ADVICE[meaning.fault_class],
         lost=lost,
         logged=True,
@@ -142,14 +153,34 @@ def _event_symptom(event: GpuEvent, overrides: Mapping[str, XidOverride]) -> Sym
     )
 
 
+def _part(event: GpuEvent) -> str:
+    if event.kind == "probe-error":
+        return "GPU" if is_about_a_card(event) else ""
+    if event.kind in ("version-mismatch", "fabric-failed") and not event.pci:
+        return ""
+    return _PARTS.get(event.kind, "GPU")
+
+
+def _fabric_symptoms(cards: Sequence[GpuCard]) -> Iterator[Symptom]:
+    """What all cards say is the fabric's trouble, and is told once."""
+    if len(cards) > 1 and (state := cards[0].fabric) and all(c.fabric == state for c in cards):
+        name = f"all {len(cards)} GPUs {_FABRIC[state]} join the NVLink fabric"
+        yield replace(_symptom(FABRIC, "", Meaning("warn", name, _FABRIC_ADVICE)), part="")
+        return
+    for card in cards:
+        if card.fabric:
+            name = f"it {_FABRIC[card.fabric].replace('have', 'has')} join the NVLink fabric"
+            yield _symptom(FABRIC, card.pci, Meaning("warn", name, _FABRIC_ADVICE))
+
+
 def _card_symptoms(card: GpuCard) -> Iterator[Symptom]:
     if card.presence == "absent":
         yield _symptom(ABSENT, card.pci, _GONE, lost=True)
         return
     if card.presence == "unreachable":
         yield _symptom("unreachable", card.pci, _UNREACHABLE, lost=True)
-    if error := _NVML_ERRORS.get(card.probe_error):
-        lost = card.probe_error in (_NVML_LOST, _NVML_UNKNOWN)
+    if error := OF_A_CARD.get(card.probe_error):
+        lost = card.probe_error in (LOST, UNKNOWN)
         yield _symptom("probe", card.pci, error, code=card.probe_error, lost=lost)
     if card.recovery_action and (asked := RECOVERY_ACTIONS.get(card.recovery_action)):
         yield _symptom("recovery", card.pci, asked, code=card.recovery_action)
@@ -157,6 +188,13 @@ def _card_symptoms(card: GpuCard) -> Iterator[Symptom]:
         yield _symptom("remap-failed", card.pci, _REMAP_FAILED)
     if card.remap_pending:
         yield _symptom("remap-pending", card.pci, _REMAP_PENDING)
+    if card.sram_worn:
+        yield _symptom("ecc-sram", card.pci, _SRAM_WORN)
+    if card.uncorrected_errors:
+        name = counted(card.uncorrected_errors, "uncorrectable ECC error")
+        yield _symptom("uncorrected", card.pci, Meaning("warn", name, _AFTER_UNCORRECTED))
+    if card.readings_failed and not card.probe_error:
+        yield _symptom("readings", card.pci, _NO_READINGS)
 
 
 def _symptom(

@@ -8,7 +8,7 @@ from akash_ext.agent.cards import FORGET_ABSENT_AFTER, MAX_CARDS, Cards
 from akash_ext.agent.checkpoint import Checkpoint
 from akash_ext.agent.memory import Memory
 from akash_ext.agent.sysfs import ListedCard, PciBus
-from akash_ext.sources.gpus.events import EventFold
+from akash_ext.sources.gpus.event_fold import EventFold
 from tests.agent import machine
 from tests.agent.machine import A, B, C, uuid
 
@@ -139,12 +139,17 @@ def test_the_largest_report_fits_in_an_objects_annotations():
     for number, pci in enumerate(addresses):
         for kind, code in (("xid", 79), ("xid", 154), ("xid", 999_999), ("sxid", 20034)):
             action = 4 if code == 154 else None
-            line = GpuEvent(kind=kind, pci=pci, code=code, fatal=True, recovery_action=action)
+            line = GpuEvent(
+                kind=kind, pci=pci, code=code, fatal=True, recovery_action=action, cause="pcie"
+            )
             fold.add(line, NOW)
             fold.add(line, NOW)
         cards.note_identity(GpuCard(pci=pci, uuid=uuid(number), model="M" * 48, serial="1" * 24))
         cards.users[pci] = [f"{pod:036}" for pod in range(100)]
         cards.note_witnesses(pci)
+    worst = {"probe_error": 999, "recovery_action": 4, "uncorrected_errors": 2**63}
+    worst |= dict.fromkeys(("remap_pending", "remap_failed", "sram_worn", "readings_failed"), True)
+    cards.note_probe([GpuCard(pci=pci, fabric="waiting", **worst) for pci in addresses[:64]], [])
     report = AgentReport(events=fold.events(), cards=cards.report(), problems=("x" * 400,) * 6)
     assert len(report.cards) == MAX_CARDS
     assert len(msgspec.json.encode([report, Memory(cards=cards.known)])) < 240 * 2**10

@@ -33,7 +33,7 @@ def probes(monkeypatch, tmp_path):
 
 
 def test_nvml_gives_each_cards_state_and_a_lost_card_does_not_hide_the_others(probes):
-    cards = [FIRST | {"state": 999}, {"handle": 999}]
+    cards = [FIRST | {"state": 3}, {"handle": 999}]
     cards.append(SECOND | {"state": 16, "recovery": 1, "rows": [3, 2, 0, 1]})
     broken = GpuCard(pci=B, uuid=uuid(2), probe_error=16, recovery_action=1, remap_failed=True)
     assert probes("auto", cards=cards).run() == ProbeResult("ok", (HEALTHY, broken), (999,))
@@ -45,7 +45,8 @@ def test_each_way_names_the_card_and_the_driver(probes, tmp_path):
     expected = ProbeResult("ok", (named, GpuCard(pci=B, uuid=uuid(2))), driver="570.86.15")
     cards = [FIRST | {"model": named.model, "serial": named.serial}, SECOND | {"serial": "0"}]
     assert probes("nvml", cards=cards, driver="570.86.15").run() == expected
-    rows = f"{smi_rows((A, 1))}, {named.model}, {named.serial}, 570.86.15\n"
+    rows = "pci.bus_id, uuid, temperature.gpu, name, serial, driver_version\n"
+    rows += f"{smi_rows((A, 1))}, {named.model}, {named.serial}, 570.86.15\n"
     rows += f"{smi_rows((B, 2))}, [N/A], [N/A], 570.86.15"
     assert probes("nvidia-smi", smi=f"print({rows!r})").run() == expected
 
@@ -58,6 +59,37 @@ def test_each_way_names_the_card_and_the_driver(probes, tmp_path):
     (tmp_path / "proc/version").write_text(version + "GCC version:  gcc version 12.3.0\n")
     cards = GpuCard(pci=A, uuid=uuid(1), model=named.model), GpuCard(pci=B)
     assert probes("auto", init=12).run() == ProbeResult("off", cards, driver="570.86.15")
+
+
+@pytest.mark.parametrize(
+    ("plan", "facts"),
+    [
+        ({"ecc": 2, "sram": 1}, {"uncorrected_errors": 2, "sram_worn": True}),
+        ({"state": 999}, {"readings_failed": True}),
+        ({"fabric": [2, 0]}, {"fabric": "waiting"}),
+        ({"fabric": [3, 23]}, {"fabric": "failed"}),
+        ({"fabric": [3, 0]}, {}),
+    ],
+)
+def test_nvml_tells_what_the_long_report_does(probes, plan, facts):
+    card = GpuCard(pci=A, uuid=uuid(1), **facts)
+    assert probes("nvml", cards=[FIRST | plan]).run() == ProbeResult("ok", (card,))
+
+
+def test_nvidia_smi_is_asked_for_what_its_reader_knows(probes):
+    answers = {"pci.bus_id": "00000000:3B:00.0", "uuid": uuid(1), "retired_pages.pending": "Yes"}
+    answers["ecc.errors.uncorrected.volatile.total"] = "3"
+    smi = (
+        "assert sys.argv[2] == '--format=csv'; asked = sys.argv[1].split('=')[1].split(',')\n"
+        f"print(*asked, sep=', '); print(*({answers}.get(f, '[N/A]') for f in asked), sep=', ')"
+    )
+    card = GpuCard(pci=A, uuid=uuid(1), remap_pending=True, uncorrected_errors=3)
+    assert probes("nvidia-smi", smi=smi).run() == ProbeResult("ok", (card,))
+
+
+def test_only_a_start_error_that_tenants_may_share_is_passed_on(probes):
+    assert [error.code for error in probes("nvml", init=18).run().start_errors] == [18]
+    assert probes("nvml", init=4).run().start_errors == ()
 
 
 def test_auto_falls_back_to_nvidia_smi_and_then_to_nothing(probes):

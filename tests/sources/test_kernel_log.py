@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from akash_ext import AgentReport, GpuCard, GpuEvent
+from akash_ext.sources.gpus.event_fold import MAX_EVENTS
 from akash_ext.sources.gpus.events import (
-    MAX_EVENTS,
     looks_like_kernel_log,
     read_kernel_log,
     read_kernel_report,
 )
 from tests.agent.machine import A, B, C, uuid, xid
 
-settings_for_busy_machines = settings(deadline=None, database=None)
+settings_for_busy_machines = settings(deadline=None, database=None, derandomize=True)
 
 PREFIXES = [
     "",
@@ -73,7 +73,17 @@ MESSAGES = {
     xid(79, rest="pid='<unknown>', name=<unknown>, GPU has fallen off the bus."): {"code": 79},
     xid(94, f"{A} GPU-I:03", "Contained: CE User Channel (0x9). RST: No, D-RST: No"): {"code": 94},
     xid(95, f"{A} GPU-I:03 GPU-CI:01", "Uncontained: FBHUB. RST: Yes, D-RST: No"): {"code": 95},
-    xid(45, rest="pid=812, name=a, Ch 00000001 caused by previous Xid 149"): {"code": 45},
+    f"nvidia {A}.0: AER: can't recover (no error_detected callback)": {"kind": "link-failed"},
+    f"{AMD}PCIe Bus Error: severity=Uncorrectable (Non-Fatal), type=Transaction Layer": {
+        "kind": "link-failed",
+        "fatal": False,
+    },
+    f"nvidia: probe of {A}.0 failed with error -1": {"kind": "bind-failed"},
+    f"nvidia {A}.0: probe with driver nvidia failed with error -1": {"kind": "bind-failed"},
+    f"pci {A}.0: BAR 1 [mem size 0x800000000 64bit pref]: can't assign; no space": {
+        "kind": "bar-unassigned",
+        "code": 1,
+    },
     xid(149, rest=f"NETIR_LINK_EVT  Fatal   {REGISTERS}"): {"code": 149, "fatal": True},
     xid(145, rest=f"pid=8, name=a, RLW_REMAP Nonfatal {REGISTERS}"): {"code": 145, "fatal": False},
     xid(74, rest="NVLink: Fatal error detected on link 2"): {"code": 74},
@@ -106,6 +116,12 @@ MESSAGES = {
     f"{AMD}amdgpu: 2 uncorrectable hardware errors detected in umc block": {"kind": "memory-fault"},
 }
 HARMLESS = [
+    f"nvidia {A}.0: PCIe Bus Error: severity=Corrected, type=Physical Layer, (Receiver ID)",
+    f"nvme {A}.0: AER: can't recover (no error_detected callback)",
+    f"pci {A}.0: BAR 8: no space for [mem size 0x1000000000 64bit pref]",
+    f"pci {A}.0: VF BAR 1 [mem size 0x1000000000 64bit pref]: failed to assign",
+    f"pci {A}.0: BAR 3: failed to assign [mem size 0x00100000 64bit pref]",
+    f"NVRM: GPU {A}.0 is already bound to vfio-pci.",
     "NVRM: loading NVIDIA UNIX x86_64 Kernel Module  570.1",
     f"NVRM: Rate limiting GSP RPC error prints for GPU at PCI:{A} (printing 1 of every 30)",
     "NVRM: GPU Board Serial Number:",
@@ -279,6 +295,15 @@ def test_a_process_name_changes_nothing(name, code):
     # In text, a line break in the name cuts the payload off: it is then unknown, never worse.
     cut_off = (GpuEvent(kind="xid", pci=A, code=code),)
     assert read(text.replace("\n", "\n" + " " * 15)) in (innocent, cut_off)
+
+
+@settings_for_busy_machines
+@given(st.sampled_from([*MESSAGES, *LOST_AT_LOAD]), st.sampled_from(["", "\n", "1.0\n"]))
+def test_the_version_that_a_program_claims_can_only_be_a_mismatch(imitation, lead):
+    message = f"NVRM: API mismatch: the client has the version {lead}{imitation[:60]}, but\n"
+    raw, entry, text = spellings(f"{message}NVRM: this kernel module has".encode())
+    for spelt in (raw, entry, text.replace("\n", "\n" + " " * 15)):
+        assert read(spelt) == (GpuEvent(kind="version-mismatch"),)
 
 
 @settings_for_busy_machines

@@ -6,10 +6,17 @@ header, and a payload counts only in a shape too long to be a process name.
 """
 
 import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from akash_ext.agent_facts import GpuCard, GpuEvent, GpuEventKind
-from akash_ext.sources.gpus.identity import PCI, UUID, VERSION, Driver, pci_address, serial_number
+from akash_ext.sources.gpus.fabric_manager import read_fabric
+from akash_ext.sources.gpus.identity import PCI, UUID, VERSION, pci_address, serial_number
 from akash_ext.sources.gpus.kernel_log import Record
+from akash_ext.sources.gpus.load_messages import LoadMessages
+from akash_ext.sources.gpus.pci_messages import PciMessages
+from akash_ext.sources.gpus.sightings import Driver, Sighting
 
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?({PCI})(?: GPU-C?I:\w+)*\): ([0-9]{{1,6}}),")
 _SXID = re.compile(
@@ -23,13 +30,7 @@ _IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?({PCI}): ({UUID})")
 _BOARD_SERIAL = "NVRM: GPU Board Serial Number: "
 _SERIAL = re.compile(rf"NVRM: GPU ({PCI}): GPU serial number is ([\w-]{{1,24}})\.?$")
 _LOADING = re.compile(rf"NVRM: loading NVIDIA UNIX (?:\w++ ){{1,6}} *+({VERSION})\b")
-_LOAD_OPENING = "NVRM: The NVIDIA GPU "
-_LOST_AT_LOAD = re.compile(
-    rf"{_LOAD_OPENING}({PCI}) \(PCI ID: [0-9a-fA-F:]+\) installed in this system has fallen off "
-)
-# As /dev/kmsg, rsyslog and the journal spell a line break inside one message.
-_BREAK = re.compile(r"(?:\\x0a|#012|\n) *(?:NVRM: )?")
-_LONGEST_LOAD_MESSAGE = 200
+_EARLIER_XID = re.compile(r" caused by previous Xid ([0-9]{1,6})$")
 
 _RECOVERY_XID = 154
 _RECOVERY = re.compile(
@@ -56,36 +57,34 @@ _AMD_MESSAGES: dict[GpuEventKind, re.Pattern[str]] = {
 
 
 class MessageReader:
-    """Give it the records in order, since one message spans three lines."""
+    """Give it the records in order, since a line can rest on those before it."""
 
     def __init__(self) -> None:
-        self._unfinished = ""
+        self._load, self._pci = LoadMessages(), PciMessages()
         self._just_named: str | None = None
 
-    def read(self, record: Record) -> GpuEvent | GpuCard | Driver | None:
-        text = record.text
-        if not record.from_kernel:
-            return None
-        opening, self._unfinished = self._unfinished, ""
-        named, self._just_named = self._just_named, None
-        if record.starts_message:
-            # This line has no address. It follows the one that gives the card's UUID.
-            if named and text.startswith(_BOARD_SERIAL):
-                return GpuCard(pci=named, serial=serial_number(text.removeprefix(_BOARD_SERIAL)))
-            if text.startswith(_LOAD_OPENING):
-                return self._read_load_message(_BREAK.sub(" ", text))
-            if seen := _read_nvidia(text) or _read_switch(text) or _read_amd(text):
-                self._just_named = seen.pci if isinstance(seen, GpuCard) else None
-                return seen
-        if opening and text.startswith("NVRM: "):
-            return self._read_load_message(opening + text.removeprefix("NVRM:"))
-        return None
+    def read(self, record: Record) -> Iterator[Sighting]:
+        seen = self._read_kernel(record) if record.from_kernel else None
+        if not seen and record.starts_message and not record.prefixed:
+            seen = read_fabric(record)
+        if not isinstance(seen, GpuEvent) or seen.kind not in ("xid", "off-bus"):
+            yield from [seen] if seen else ()
+            return
+        if earlier := _EARLIER_XID.search(record.text[-40:]):
+            yield GpuEvent(kind="earlier-xid", pci=seen.pci, code=int(earlier[1]))
+        yield replace(seen, cause="pcie") if self._pci.follows_fatal_error(record) else seen
 
-    def _read_load_message(self, text: str) -> GpuEvent | None:
-        if found := _LOST_AT_LOAD.match(text):
-            return GpuEvent(kind="off-bus", pci=pci_address(found[1]))
-        self._unfinished = text if len(text) < _LONGEST_LOAD_MESSAGE else ""
-        return None
+    def _read_kernel(self, record: Record) -> Sighting | None:
+        text, opening = record.text, self._load.take_unfinished()
+        named, self._just_named = self._just_named, None
+        if not record.starts_message:
+            return self._load.go_on(opening, text)
+        # This line has no address. It follows the one that gives the card's UUID.
+        if named and text.startswith(_BOARD_SERIAL):
+            return GpuCard(pci=named, serial=serial_number(text.removeprefix(_BOARD_SERIAL)))
+        seen = _read_nvidia(text) or _read_switch(text) or _read_amd(text)
+        self._just_named = seen.pci if isinstance(seen, GpuCard) else None
+        return seen or self._pci.read(record) or self._load.read(text, opening)
 
 
 def _read_nvidia(text: str) -> GpuEvent | GpuCard | Driver | None:

@@ -2,8 +2,6 @@
 
 import re
 
-from msgspec import Struct
-
 PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
 UUID = r"GPU-[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 VERSION = r"[0-9]{1,4}\.[0-9]{1,4}(?:\.[0-9]{1,4}){0,2}"
@@ -11,10 +9,6 @@ VERSION = r"[0-9]{1,4}\.[0-9]{1,4}(?:\.[0-9]{1,4}){0,2}"
 _MODEL = re.compile(r"(?!Unknown|GPU (?:is|requires) )[A-Za-z][\w .()-]{1,47}", re.ASCII)
 # A card that has none, as most GeForce cards, says 0 or N/A.
 _SERIAL = re.compile(r"(?=.*[1-9])[\w-]{4,24}", re.ASCII)
-
-
-class Driver(Struct, frozen=True):
-    version: str
 
 
 def pci_address(spelt: str) -> str:

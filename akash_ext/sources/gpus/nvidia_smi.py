@@ -1,78 +1,75 @@
-"""What `nvidia-smi` printed: its table, `-L`, `-q`, a CSV query with the bus id, or an error."""
+"""What `nvidia-smi` printed: its table, `-L`, `-q`, a CSV query or an error, whole or in part.
+
+What it says of a card without an address is put on one card, whose address is empty.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
-from akash_ext.sources.gpus.events import EventFold
-from akash_ext.sources.gpus.identity import (
-    PCI,
-    UUID,
-    VERSION,
-    driver_version,
-    model_name,
-    pci_address,
-    serial_number,
-)
+from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, GpuEventCause
+from akash_ext.sources.gpus.event_fold import EventFold
+from akash_ext.sources.gpus.identity import PCI, UUID, VERSION, driver_version, pci_address
+from akash_ext.sources.gpus.smi_fields import card_facts, nvml_code
 
 MAX_CARDS = 128
 _LONGEST_LINE = 1000
 
 _NO_HANDLE = re.compile(
-    rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:\d+: )?(?:({PCI}): |\d+: )?(.*)"
+    rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:\d++: )?(?:({PCI}): |\d++: )?(.*)"
 )
 _NO_START = re.compile(
     r"Failed to initialize NVML: |NVIDIA-SMI (?:has failed|couldn't find)|No devices were found"
+    r"|(?:[\w-]++: (?:line \d++: )?)?nvidia-smi: command not found|Command 'nvidia-smi' not found"
 )
-_BANNER = re.compile(rf"\| NVIDIA-SMI \d|=+NVSMI LOG=+$|GPU \d+: .* \(UUID: {UUID}\)$")
-_TABLE_ROW = re.compile(rf"\| +\d+ [^|]*\| +({PCI}) ")
-_REPORT_HEADING = re.compile(rf"GPU ({PCI})$")
-_REPORT_FIELD = re.compile(r"(GPU UUID|Product Name|Serial Number) +: (.*)")
-_TABLE_MODEL = re.compile(r"\| +\d+ +([^|]*) O(?:n|ff) *\|")
-_DRIVER = re.compile(rf"(?:\| NVIDIA-SMI \S+ +)?Driver Version *: ({VERSION})")
-_AGENTS_ROW = re.compile(rf"{PCI}, {UUID}, [^,]*, ([^,]*), ([^,]*), ([^,]*)$")
-_CSV_ROW = re.compile(r"(?:[^,|\"]*, )*?(0000[0-9A-F]{4}:[0-9A-F]{2}:[0-9A-F]{2}\.0)(?:, |$)")
-_PROCESSES = re.compile(r"\| +(?:Compute p|P)rocesses:")
+_LIBRARY = re.compile(rf"NVML library version: ({VERSION})")
+_INFOROM = re.compile(rf"WARNING: infoROM is corrupted at gpu ({PCI})")
+_BANNER = re.compile(r"\| NVIDIA-SMI \d|=++NVSMI LOG=++$")
+_DRIVER = re.compile(rf"(?:\| NVIDIA-SMI \S++ ++)?(?:Driver|KMD) Version *+: ({VERSION})")
+_LISTED = re.compile(rf"GPU \d++: ([^(]*) \(UUID: {UUID}\)$")
+
+_TABLE_ROW = re.compile(rf"\| ++\d++ ([^|]*+)\| *+({PCI}) [^|]*+(?:\| *+([0-9]{{1,18}}) *+\|)?")
+_PROCESSES = re.compile(r"\| ++(?:Compute p|P)rocesses:")
 # Wider than the column that holds a process name.
 _BORDER = re.compile(r"\+[-+]{70,}\+$")
-_NVML_CODES = {
-    "Insufficient Permissions": 4,
-    "external power": 8,
-    "Driver Not Loaded": 9,
-    "couldn't communicate with the NVIDIA driver": 9,
-    "Timeout": 10,
-    "Interrupt": 11,
-    "libnvidia-ml": 12,
-    "Corrupted infoROM": 14,
-    "GPU is lost": 15,
-    "GPU requires res": 16,
-    "blocked by the operating system": 17,
-    "version mismatch": 18,
-    "Unknown Error": 999,
-}
+
+_HEADING = re.compile(rf"GPU ({PCI})$")
+_ECC_PARTS = ("Single Bit", "Double Bit")
+# Enough to tell `-q` by, once grep has taken its banner.
+_OWN_FIELD = re.compile(
+    r"(?:Remapping Failure Occurred|Pending Page Blacklist|GPU Recovery Action|Reset Required"
+    r"|Drain and Reset Recommended|SRAM Threshold Exceeded|[DS]RAM Uncorrectable|GPU UUID) ++: "
+    r"|(?:Remapped Rows|Retired Pages)$"
+)
+_FABRIC_STATE = re.compile(rb"(?m)^ *+Fabric\r?\n *+State ++: ")
+
+_BUS_ID = re.compile(r"0000[0-9A-F]{4}:[0-9A-F]{2}:[0-9A-F]{2}\.0")
+_CSV_ROW = re.compile(rf'(?:[^,|"]*+, )*?{_BUS_ID.pattern}(?:, |$)')
+_CSV_HEADER = re.compile(
+    r"(?:[\w.]++(?: \[[\w%]++\])?, )*?(?:pci\.bus_id|gpu_bus_id|gpu_recovery_action"
+    r"|(?:ecc\.errors|remapped_rows|retired_pages|reset_status|fabric\.stat)[\w.]++)(?:, |$)"
+)
+_QUERY = re.compile(r"""nvidia-smi .{0,80}?--query-(?:gpu|remapped-rows)[= ]["']?([\w.,]++)""")
+
+_SIGNS = (_NO_HANDLE, _NO_START, _INFOROM, _BANNER, _LISTED, _TABLE_ROW, _HEADING)
+_ANY_SIGN = "|".join(sign.pattern for sign in (*_SIGNS, _CSV_ROW, _CSV_HEADER))
+_ITS_OWN = re.compile(rf"(?=[!-~])(?:{_ANY_SIGN})| *+(?:{_OWN_FIELD.pattern})")
 
 
 def looks_like_nvidia_smi(head: bytes) -> bool:
     lines = head.decode(errors="replace").lstrip("\r\n").split("\n")
     # Other documents, such as YAML, can quote this output; they indent it.
     margin = len(lines[0]) - len(lines[0].lstrip())
-    patterns = (_NO_HANDLE, _NO_START, _BANNER, _CSV_ROW)
     starts = (line[margin:][:_LONGEST_LINE].rstrip() for line in lines)
-    return any(
-        p.match(line)
-        for line in starts
-        if line[:1].isascii() and line[:1].strip()
-        for p in patterns
-    )
+    return bool(_FABRIC_STATE.search(head)) or any(map(_ITS_OWN.match, starts))
 
 
 def read_nvidia_smi(text: str) -> AgentReport:
     output = _Output()
     for line in _outside_process_lists(text):
         output.read(line)
-    events, cards = output.errors.events(), tuple(output.cards.values())
+    events, cards = output.errors.events(), output.cards()
     answered = any(card.probe_error is None for card in cards)
     return AgentReport(
         driver=output.driver,
@@ -91,62 +88,149 @@ def _outside_process_lists(text: str) -> Iterator[str]:
             in_table = not _BORDER.match(line)
         elif _PROCESSES.match(line):
             in_table = True
-        elif _REPORT_HEADING.match(line) or _REPORT_FIELD.match(line):
+        elif line == "Processes" or (in_report and line and not _HEADING.match(line)):
             in_report = True
-            yield line
-        elif not in_report:
+        else:
+            in_report = False
             yield line
 
 
 class _Output:
     def __init__(self) -> None:
-        self.cards: dict[str, GpuCard] = {}
         self.errors = EventFold()
         self.driver: str | None = None
-        self._current: str | None = None
+        self._cards: dict[str, GpuCard] = {}
+        self._current = ""
+        self._in_row = False
+        self._columns: list[str] = []
+        self._section = ""
+        self._ecc_part = ""
+
+    def cards(self) -> tuple[GpuCard, ...]:
+        cards = dict(self._cards)
+        # A sound card without an address is most likely one of the others.
+        if len(cards) > 1 and "" in cards and cards[""] == GpuCard(pci="", model=cards[""].model):
+            del cards[""]
+        return tuple(cards.values())
 
     def read(self, line: str) -> None:
-        if found := _NO_HANDLE.match(line):
-            self._fail(found[1] and pci_address(found[1]), _nvml_code(found[2]))
-        elif found := _DRIVER.match(line):
+        if "nvidia-smi" in line:  # the next command
+            self._current, self._section = "", ""
+        if found := _DRIVER.match(line):
             self.driver = found[1]
-        elif _NO_START.match(line):
-            self._fail(None, _nvml_code(line))
-        elif found := _TABLE_ROW.match(line) or _REPORT_HEADING.match(line) or _CSV_ROW.match(line):
-            self._current = pci_address(found[1])
+        elif line.startswith(("|", "+")):
+            self._read_table(line)
+        elif found := _LISTED.match(line):
+            self._read_field("", "name", found[1])
+        elif not self._read_error(line) and not self._read_csv(line):
+            self._read_report(line)
+
+    def _read_error(self, line: str) -> bool:
+        if found := _NO_HANDLE.match(line):
+            self._fail(found[1] and pci_address(found[1]), nvml_code(found[2]), no_handle=True)
+        elif found := _INFOROM.match(line):
+            self._fail(pci_address(found[1]), nvml_code(line))
+        elif found := _NO_START.match(line):
+            self._fail(None, nvml_code(line))
+        elif found := _LIBRARY.match(line):
+            mismatch = nvml_code("version mismatch")
+            said = GpuEvent(kind="probe-error", code=mismatch, versions=(found[1],), count=0)
+            if said in self.errors:
+                self.errors.add(said, None)
+        return bool(found)
+
+    def _read_table(self, line: str) -> None:
+        if row := _TABLE_ROW.match(line):
+            self._current, self._in_row = pci_address(row[2]), True
+            # The name's column ends with the persistence mode.
+            self._read_field(self._current, "name", row[1].strip().rpartition(" ")[0].strip())
+            self._count(self._current, row[3] or "0")
+        if line.startswith("+"):
+            self._current, self._in_row = "", False
+        elif self._in_row:
+            self._read_field(self._current, "", line)
+
+    def _read_csv(self, line: str) -> bool:
+        cells = [cell.strip() for cell in line.split(",")]
+        if query := _QUERY.search(line):
+            self._columns = query[1].split(",")
+        elif _CSV_HEADER.match(line):
+            self._columns = [cell.partition(" ")[0] for cell in cells]
+        elif line and len(cells) == len(self._columns) and " : " not in line:
+            self._read_row(self._columns, cells)
+        elif _CSV_ROW.match(line):
+            self._read_row([""] * len(cells), cells)
+        else:
+            self._columns = []
+            return False
+        return True
+
+    def _read_row(self, columns: list[str], cells: list[str]) -> None:
+        pci = next((pci_address(cell) for cell in cells if _BUS_ID.fullmatch(cell)), "")
+        if pci:
+            self._note(pci)
+        facts: dict[str, object] = {}
+        for name, value in zip(columns, cells, strict=True):
+            if name == "driver_version":
+                self.driver = driver_version(value) or self.driver
+            elif name.startswith("ecc.errors.uncorrected.volatile."):
+                self._count(pci, value)
+            facts |= card_facts(name, value)
+        # An error fills many cells, and counts once.
+        self._note_facts(pci, facts.items())
+
+    def _read_report(self, line: str) -> None:
+        """A paste may have lost its indentation, so a field belongs to the last heading."""
+        name, colon, value = (part.strip() for part in line.partition(" :"))
+        if found := _HEADING.match(line):
+            self._current, self._section = pci_address(found[1]), ""
             self._note(self._current)
-            self._read_cells(self._current, line)
-        elif self._current and (line.startswith("|") or _REPORT_FIELD.match(line)):
-            self._read_cells(self._current, line)
-        elif line.startswith("+"):
-            self._current = None
+        elif line in _ECC_PARTS:
+            self._ecc_part = line
+        elif not colon:
+            in_fabric = self._section == "Fabric" and line == "Health"
+            self._section, self._ecc_part = "Fabric" if in_fabric else line, ""
+        elif self._is_recent_uncorrected(name) and value.isdigit():
+            self._count(self._current, value)
+        elif self._section == "Fabric" and name in ("State", "Status", "Summary"):
+            self._read_field(self._current, f"fabric.{name.lower()}", value)
+        else:
+            self._read_field(self._current, name, value)
 
-    def _read_cells(self, pci: str, line: str) -> None:
-        if uuid := re.search(UUID, line):
-            self._note(pci, uuid=uuid[0])
-        if found := _AGENTS_ROW.match(line):
-            self._note(pci, model=model_name(found[1]), serial=serial_number(found[2]))
-            self.driver = driver_version(found[3]) or self.driver
-        elif found := _TABLE_MODEL.match(line):
-            self._note(pci, model=model_name(found[1].strip()))
-        elif (found := _REPORT_FIELD.match(line)) and found[1] == "Product Name":
-            self._note(pci, model=model_name(found[2]))
-        elif found and found[1] == "Serial Number":
-            self._note(pci, serial=serial_number(found[2]))
-        if said := re.search(r"GPU requires res|GPU is lost", line):
-            self._fail(pci, _nvml_code(said[0]))
-        elif "ERR!" in line or "Unknown Error" in line:  # may be no more than one sensor
-            self._fail(pci, None)
+    def _is_recent_uncorrected(self, name: str) -> bool:
+        """`Aggregate` is the card's whole life, in which errors that were remapped are normal."""
+        uncorrected = "RAM Uncorrectable" in name or (self._ecc_part, name) == (
+            _ECC_PARTS[1],
+            "Total",
+        )
+        return uncorrected and not self._section.startswith("Aggregate")
 
-    def _fail(self, pci: str | None, code: int | None) -> None:
-        self.errors.add(GpuEvent(kind="probe-error", pci=pci, code=code), None)
-        if pci and code:
+    def _read_field(self, pci: str, name: str, value: str) -> None:
+        self._note_facts(pci, card_facts(name, value))
+
+    def _note_facts(self, pci: str, facts: Iterable[tuple[str, object]]) -> None:
+        for fact, said in facts:
+            if fact == "probe_error" and isinstance(said, int):
+                self._fail(pci or None, said)
+            # Several cards may share the empty address, and a sound one must not hide another.
+            elif (pci or fact not in ("uuid", "serial")) and (said or self._is_unset(pci, fact)):
+                self._note(pci, **{fact: said})
+
+    def _is_unset(self, pci: str, fact: str) -> bool:
+        return bool(pci) and getattr(self._cards.get(pci), fact, None) is None
+
+    def _count(self, pci: str, value: str) -> None:
+        """The highest counts, since the counters overlap and a paste may repeat them."""
+        if re.fullmatch("[1-9][0-9]{0,17}", value):
+            known = self._cards[pci].uncorrected_errors if pci in self._cards else 0
+            self._note(pci, uncorrected_errors=max(known, int(value)))
+
+    def _fail(self, pci: str | None, code: int | None, *, no_handle: bool = False) -> None:
+        cause: GpuEventCause | None = "no-handle" if no_handle and not pci else None
+        self.errors.add(GpuEvent(kind="probe-error", pci=pci, code=code, cause=cause), None)
+        if pci and code and self._is_unset(pci, "probe_error"):
             self._note(pci, probe_error=code)
 
     def _note(self, pci: str, **facts: object) -> None:
-        if pci in self.cards or len(self.cards) < MAX_CARDS:
-            self.cards[pci] = replace(self.cards.get(pci) or GpuCard(pci=pci), **facts)
-
-
-def _nvml_code(text: str) -> int | None:
-    return next((code for words, code in _NVML_CODES.items() if words in text), None)
+        if pci in self._cards or len(self._cards) < MAX_CARDS:
+            self._cards[pci] = replace(self._cards.get(pci) or GpuCard(pci=pci), **facts)

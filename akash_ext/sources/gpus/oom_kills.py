@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import OomKill
+from akash_ext.agent_facts import OomKill, OomScope
 from akash_ext.sources.gpus.kernel_log import Record
 
 # They travel with every heartbeat.
@@ -21,14 +21,16 @@ _LINE = re.compile(
     re.ASCII,
 )
 # systemd spells a uid with underscores; cgroupfs as it is. Only the first pod in a path counts.
-_POD = re.compile(r"kubepods.*?[/-]pod([0-9a-f]{8}(?:[_-][0-9a-f]{4}){3}[_-][0-9a-f]{12})")
+_POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[_-][0-9a-f]{4}){3}[_-][0-9a-f]{12})")
 _CONTAINER = re.compile(r"(?:\.slice)?[/:](?:[a-z-]+[-:])?([0-9a-f]{12})[0-9a-f]{52}")
+_KILLED = re.compile(r"(?:(Memory cgroup o)|O)ut of memory: Kill(?:ed)? process \d")
 
 
 def read_oom_kill(record: Record) -> OomKill | None:
     line = _LINE.match(record.text) if record.from_kernel and record.starts_message else None
-    pod = line and _POD.search(line["victim"])
-    if not line or not pod or not (container := _CONTAINER.match(line["victim"], pod.end())):
+    path = line["victim"].partition("kubepods")[2] if line else ""
+    pod = _POD.search(path)
+    if not line or not pod or not (container := _CONTAINER.match(path, pod.end())):
         return None
     return OomKill(
         pod_uid=pod[1].replace("_", "-"),
@@ -49,13 +51,40 @@ class OomKills:
     def kills(self) -> tuple[OomKill, ...]:
         return tuple(self._by_container.values())
 
-    def add(self, kill: OomKill, at: datetime) -> bool:
+    def add(self, kill: OomKill, at: datetime | None) -> bool:
         """False for a quick repeat, which a tenant can cause without end."""
         known = self._by_container.pop(kill.container_id, None)
-        is_repeat = bool(known and known.at and at - known.at < _WORTH_TELLING_AGAIN)
+        is_repeat = bool(known and known.at and at and at - known.at < _WORTH_TELLING_AGAIN)
         self._by_container[kill.container_id] = (
             known if known and is_repeat else replace(kill, at=at)
         )
         if len(self._by_container) > MOST_KILLS:
             del self._by_container[next(iter(self._by_container))]
         return not is_repeat
+
+
+class SavedKills:
+    """A saved log may lack the line that names the pod, or the victim may have had none."""
+
+    def __init__(self) -> None:
+        self._in_pods = OomKills(())
+        self._elsewhere: dict[OomScope, OomKill] = {}
+        self._names_cgroups = False
+
+    def kills(self) -> tuple[OomKill, ...]:
+        return (*self._in_pods.kills(), *self._elsewhere.values())
+
+    def read(self, record: Record) -> None:
+        if not (record.from_kernel and record.starts_message):
+            return
+        if line := _LINE.match(record.text):
+            self._names_cgroups = True
+            if kill := read_oom_kill(record):
+                self._in_pods.add(kill, record.time())
+            else:
+                self._note("limit" if line["full"] else "node", record)
+        elif not self._names_cgroups and (line := _KILLED.match(record.text)):
+            self._note("limit" if line[1] else "node", record)
+
+    def _note(self, scope: OomScope, record: Record) -> None:
+        self._elsewhere[scope] = OomKill(pod_uid="", container_id="", scope=scope, at=record.time())

@@ -67,6 +67,19 @@ class Library:
         field.value.uiVal = self.card.get("recovery", 77)
         return 0
 
+    def nvmlDeviceGetTotalEccErrors(self, _handle, kind, period, count):
+        assert (kind.value, period.value) == (1, 0)  # uncorrected, volatile
+        count._obj.value = self.card.get("ecc", 0)
+        return 0
+
+    def nvmlDeviceGetSramEccErrorStatus(self, _handle, status):
+        status._obj.bThresholdExceeded = self.card.get("sram", 0)
+        return 0
+
+    def nvmlDeviceGetGpuFabricInfo(self, _handle, info):
+        info._obj.state, info._obj.status = self.card.get("fabric", (0, 0))
+        return 0
+
     def nvmlDeviceGetRemappedRows(self, _handle, *results):
         for result, value in zip(results, self.card.get("rows", ()), strict=False):
             result._obj.value = value

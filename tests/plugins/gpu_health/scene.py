@@ -5,7 +5,7 @@ import itertools
 from msgspec.structs import replace
 
 from akash_ext import AgentReport, GpuCard, GpuEvent, Resources
-from akash_ext.sources.gpus.events import EventFold
+from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.testing import Replay, make_node, make_pod
 from akash_ext_gpu_health import GpuHealth
 from tests.rig.pod_states import GPU_LOST, rejected

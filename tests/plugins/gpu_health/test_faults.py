@@ -78,6 +78,9 @@ def test_other_log_events(kind, fields, expected):
         ({"remap_failed": True}, CORDON),
         ({"remap_pending": True}, WARN),
         ({"probe_error": 14}, WARN),
+        ({"uncorrected_errors": 3}, WARN),
+        ({"sram_worn": True}, WARN),
+        ({"readings_failed": True}, WARN),
     ],
 )
 def test_a_cards_state(fields, expected):
