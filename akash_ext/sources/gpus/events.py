@@ -15,17 +15,17 @@ from akash_ext.sources.gpus.sightings import Driver, Mended
 
 MAX_SAVED_CARDS = 128
 
-# Every message of interest holds one of these. The longer a needle, the faster the search.
-_NEEDLES = (
-    b"NVRM: ", b": SXid (", b"amdgpu ", b"Uncorrect", b"(no error_detected callback)",
-    b" failed with error -", b" 64bit pref]", b"oom-kill:constraint=", b"ut of memory: Kill",
-    b"-fabricmanager",
+# Only lines with a needle are parsed. Each is a pass over the log, and the longer, the faster.
+_NEEDLES = (b"NVRM: ", b": SXid (", b"amdgpu ", b"oom-kill:constraint=", b"ut of memory: Kill")
+_LEADS = (b"severity=Uncorrect", b"-fabricmanager")
+# In a whole log these stand near a lead or the driver's refusal of a card. So after a megabyte
+# without any, they are looked for only where one of those turns up.
+_NEAR_A_LEAD = (
+    b"Uncorrect", b"(no error_detected callback)", b" failed with error -", b" 64bit pref]",
+    b"] [tid ", b"NVSwitch", b"fabric manager",
 )  # fmt: skip
-# Lines of the fabric manager that do not name it. Each needle is a pass over the log, so these are
-# given up after a megabyte without any, until its name turns up.
-_FABRIC_NEEDLES = (b"] [tid ", b"NVSwitch", b"fabric manager", b"-fabricmanager")
-_FABRIC_WITHIN_BYTES = 2**20
-_ANY_NEEDLE = re.compile(b"|".join(map(re.escape, _NEEDLES + _FABRIC_NEEDLES)))
+_NEAR_BYTES = 2**20
+_ANY_NEEDLE = re.compile(b"|".join(map(re.escape, _NEEDLES + _LEADS + _NEAR_A_LEAD)))
 # The journal writes a message as a list of numbers when a process name in it is unprintable.
 _JOURNAL_NEEDLES = (b'"MESSAGE":[', b'"MESSAGE" : [', b'"MESSAGE": [')
 _DRIVERS = ("NVRM: ", "nvidia-nvswitch", "amdgpu ", "pcieport ")
@@ -86,28 +86,31 @@ def _named_again(known: GpuCard, seen: GpuCard) -> GpuCard:
 
 
 def _lines_of_interest(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    since_fabric = 0
+    since_lead = 0
     for block in blocks:
-        needles: tuple[bytes, ...] = _NEEDLES
-        if block.startswith(b"{") or block.endswith((b"}", b"}\n")):
-            needles += _JOURNAL_NEEDLES
-        if since_fabric < _FABRIC_WITHIN_BYTES:
-            needles += _FABRIC_NEEDLES
-        lines = list(_lines_with(needles, block))
-        found = b"".join(lines)
-        has_fabric = any(needle in found for needle in _FABRIC_NEEDLES)
-        since_fabric = 0 if has_fabric else since_fabric + len(block)
-        yield from lines
+        journal = block.startswith(b"{") or block.endswith((b"}", b"}\n"))
+        lines = _lines_with(_NEEDLES + _LEADS + (_JOURNAL_NEEDLES if journal else ()), block)
+        if (led := _has_lead(lines)) or since_lead < _NEAR_BYTES:
+            lines |= (near := _lines_with(_NEAR_A_LEAD, block))
+            since_lead = 0 if led or near else since_lead + len(block)
+        yield from (lines[start] for start in sorted(lines))
 
 
-def _lines_with(needles: tuple[bytes, ...], block: bytes) -> Iterator[bytes]:
-    ends: dict[int, int] = {}
+def _has_lead(lines: dict[int, bytes]) -> bool:
+    text = b"".join(lines.values())
+    return any(lead in text for lead in (*_LEADS, b"NVRM: The NVIDIA "))
+
+
+def _lines_with(needles: tuple[bytes, ...], block: bytes) -> dict[int, bytes]:
+    """By where they start."""
+    lines = {}
     for needle in needles:
         end = 0
         while (hit := block.find(needle, end)) >= 0:
+            start = block.rfind(b"\n", 0, hit) + 1
             end = block.find(b"\n", hit) + 1 or len(block)
-            ends[block.rfind(b"\n", 0, hit) + 1] = end
-    return (block[start : ends[start]] for start in sorted(ends))
+            lines[start] = block[start:end]
+    return lines
 
 
 def _indent(line: bytes) -> int:

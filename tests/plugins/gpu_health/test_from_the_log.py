@@ -184,10 +184,15 @@ def test_a_start_error_lasts_until_the_next_probe(agent):
     assert live(agent).findings() == []
 
 
-def test_the_manager_is_found_late_in_a_long_syslog():
+def test_all_is_found_late_in_a_long_log():
     filler = text_of(["Mar 03 08:15:02 gpu-7 cron[4]: nothing"] * 30_000)
-    report = read_kernel_report([filler, filler, text_of([MANAGER + SWITCH_ERROR])])
-    assert [event.pci for event in report.events] == [SWITCH]
+    for lines in (
+        [MANAGER + SWITCH_ERROR],
+        [FATAL, f"pcieport {PORT}.1: PCIe Bus Error: severity=Uncorrectable (Fatal)", NO_RECOVERY],
+        [GAVE_UP, "NVRM: The NVIDIA probe routine failed for 1 device(s)."],
+    ):
+        alone = read_kernel_report([text_of(lines)])
+        assert alone.events and read_kernel_report([filler, filler, text_of(lines)]) == alone
 
 
 UID = "0f5e1d2c-aaaa-bbbb-cccc-0123456789ab"
