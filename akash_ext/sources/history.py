@@ -15,6 +15,7 @@ HISTORY = "history"
 """The prefix in the store."""
 # A StatefulSet's next pod has the same name, and may be evicted with the same words.
 _SAME_EVICTION = timedelta(minutes=1)
+MOST_ENDED_WITHOUT_EXITS = 1000
 
 
 class LeaseHistory(Struct, kw_only=True, omit_defaults=True):
@@ -24,6 +25,8 @@ class LeaseHistory(Struct, kw_only=True, omit_defaults=True):
     dropped_until: dict[str, datetime] = {}
     """By service, the time of the newest exit that was dropped, so that it is not counted again."""
     ended_at: datetime | None = None
+    services: tuple[str, ...] = ()
+    """Those that it had when it ended."""
 
 
 class History:
@@ -68,6 +71,13 @@ class History:
             new.diagnosed_by != old.diagnosed_by for old, new in zip(before, exits, strict=True)
         )
 
+    def keep_ending(self, namespace: str, lease_id: LeaseId, services: Iterable[str]) -> None:
+        """So that a lease can be looked up after its end, even if nothing in it ever failed."""
+        lease = self.leases.setdefault(namespace, LeaseHistory(id=lease_id))
+        if not lease.services:
+            lease.services = tuple(sorted(set(services))[: self._config.exits_per_lease])
+            self.unsaved.add(namespace)
+
     def set_ended(self, namespace: str, at: datetime | None) -> None:
         lease = self.leases.get(namespace)
         if lease and bool(lease.ended_at) != bool(at):
@@ -80,6 +90,9 @@ class History:
         """Drop what is too old or too much. Gives the leases that changed."""
         horizon = now - timedelta(days=self._config.keep_days)
         changed = {name for name, ended_at in self._ended.items() if ended_at <= horizon}
+        if len(self._ended) > MOST_ENDED_WITHOUT_EXITS:
+            quiet = [name for name in self._ended if not self.leases[name].exits]
+            changed.update(sorted(quiet, key=self._ended.__getitem__)[:-MOST_ENDED_WITHOUT_EXITS])
         for namespace in changed:
             self._forget(namespace)
         if self._total > self._config.exits_in_total:

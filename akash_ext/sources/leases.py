@@ -51,11 +51,15 @@ class Leases:
             self._ending.pop(name, None)
         if not known:
             self._catch_up(name)
+        if namespace.terminating:
+            self._keep_ending(name)
         self._note_end(name)
         return True
 
     def remove(self, name: str) -> bool:
         known = name in self.ids
+        if name not in self._ending:
+            self._keep_ending(name)
         self.ids.pop(name, None)
         self._ending.pop(name, None)
         self._pod_diagnoses.pop(name, None)
@@ -77,6 +81,8 @@ class Leases:
         for name, lease in ours.leases.items():
             shown = [exit for pod in self._pods.in_namespace(name) for exit in pod.exits]
             self.history.record(name, lease.id, lease.exits, self._clock(), shown)
+            if lease.id and lease.ended_at:
+                self.history.keep_ending(name, lease.id, lease.services)
         for name in list(self.history.leases):
             self._note_end(name)
 
@@ -109,6 +115,11 @@ class Leases:
     def _catch_up(self, name: str) -> None:
         exits = [exit for pod in self._pods.in_namespace(name) for exit in pod.exits]
         self.history.record(name, self.ids[name], exits, self._clock())
+
+    def _keep_ending(self, name: str) -> None:
+        if lease_id := self.ids.get(name):
+            pods = self._pods.shown_in_lease(name)
+            self.history.keep_ending(name, lease_id, (pod.service for pod in pods))
 
     def _note_end(self, name: str) -> None:
         if name in self.ids:

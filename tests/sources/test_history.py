@@ -155,3 +155,21 @@ def test_the_total_is_bounded_at_the_cost_of_ended_and_then_noisy_leases():
     assert counted(replay, "quiet") == (2, {"web": 2})
     kept, counts = counted(replay, "noisy")
     assert (17 <= kept <= 18, counts) == (True, {"web": 30})
+
+
+def test_a_lease_without_exits_is_kept_after_its_end_within_bounds(monkeypatch):
+    monkeypatch.setattr("akash_ext.sources.history.MOST_ENDED_WITHOUT_EXITS", 2)
+    replay = start()
+    crash(replay, 1)
+    replay.end_lease("lease1")
+    names = ["quiet1", "quiet2", "quiet3"]
+    for name in names:
+        replay.put(make_pod(namespace=name))
+        replay.advance(1)
+        replay.end_lease(name)
+    replay.restart()
+
+    assert [name for name in ("lease1", *names) if replay.lease(name)] == ["lease1", *names[1:]]
+    assert replay.lease("quiet3").ended_at
+    replay.advance(7 * DAY)
+    assert replay.lease("quiet3") is None
