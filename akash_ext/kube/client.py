@@ -34,6 +34,8 @@ class Kube:
 
     def __init__(self, config: KubernetesConfig, *, read_only: bool = False) -> None:
         self.config = config
+        self.answered_at: float | None = None
+        """When a request last succeeded, by the monotonic clock. Proxied ones do not count."""
         self._read_only = read_only
         self._lock = threading.Lock()
         self._connection: Connection | None = None
@@ -128,7 +130,10 @@ class Kube:
         limits = urllib3.Timeout(connect=seconds, read=seconds)
         # Unpacked, a long list comes in chunks of 2 kB, which cost more to read than to decode.
         headers = {"Content-Type": f"application/{media}", "Accept-Encoding": "gzip"}
-        return _read_whole(self._send(method, path, query, body, headers, limits))
+        reply = _read_whole(self._send(method, path, query, body, headers, limits))
+        if "/proxy/" not in path:
+            self.answered_at = time.monotonic()
+        return reply
 
     def _send(
         self,

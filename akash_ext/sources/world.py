@@ -17,6 +17,7 @@ from akash_ext.config import Config
 from akash_ext.errors import Waiting
 from akash_ext.facts import Bid, Cluster, Lease, LeaseId, Node, Order, Pod, Source
 from akash_ext.findings import ActionRecord, Explain
+from akash_ext.kube.contact import Contact
 from akash_ext.kube.control import Control
 from akash_ext.kube.store import Store
 from akash_ext.report import LeaseView
@@ -63,6 +64,8 @@ class World:
         self.problems: dict[str, Exception] = {}
         """By unknown source, the cause as a value: `Waiting`, or what reading it raised."""
         self.control = Control()
+        self.contact: Contact | None = None
+        """Set while Kubernetes is being followed."""
         self.cluster = Cluster(
             provider_namespace=config.provider.namespace,
             inventory_name=config.provider.inventory_name,
@@ -241,6 +244,11 @@ class World:
         with self.lock:
             remembered = {name: kept.id for name, kept in self.leases.history.leases.items()}
             return remembered | self.leases.ids
+
+    def services_at_end(self, namespace: str) -> tuple[str, ...]:
+        with self.lock:
+            kept = self.leases.history.leases.get(namespace)
+            return kept.services if kept else ()
 
     def leases_on(self, node: str) -> set[str]:
         with self.lock:

@@ -1,26 +1,39 @@
-import shutil
-
 import pytest
 
-_OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
+from tests.web.looking import CHROMIUM, chromium
+
+PATIENCE_MS = 60_000
 
 
 # Playwright keeps an event loop running, which must be gone before other modules' tests.
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect
 
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not path:
+    if not CHROMIUM:
         pytest.skip("chromium is not on PATH, so the page was not tested in a browser")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=_OFFLINE)
+    expect.set_options(timeout=PATIENCE_MS)
+    with chromium() as browser:
         yield browser
-        browser.close()
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. Any error, dialog, breach of the CSP or outside request fails the test."""
+    trouble, pages = [], []
+
+    def visit(url, width=1280, **options):
+        ours = "/".join(url.split("/")[:3]) + "/"
+        page = browser.new_page(viewport={"width": width, "height": 800}, **options)
+        pages.append(page)
+        page.on("pageerror", trouble.append)
+        page.on("dialog", trouble.append)
+        page.on("console", lambda said: "Failed to load" in said.text or trouble.append(said.text))
+        page.on("request", lambda sent: sent.url.startswith(ours) or trouble.append(sent.url))
+        page.goto(url, timeout=PATIENCE_MS)
+        return page
+
+    yield visit
+    for page in pages:
+        page.close()
+    assert trouble == []

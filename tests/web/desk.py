@@ -3,6 +3,8 @@
 Kubernetes would refuse the hostile names that the page must survive.
 """
 
+import threading
+
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -39,24 +41,31 @@ class Desk:
         for name in self.world.sources:
             self.world.set_source(name, "ok")
         self.listener = operator_listener(self.daemon.backend)
+        self.turning = threading.Lock()
+        """Hold it to stall the loop."""
 
     def __enter__(self):
         self.listener.start()
         self.daemon.renew_loop()
         self.loop = self.daemon.loop
-        self.loop.turn()
+        self.turn()
         return self
 
     def __exit__(self, *_):
         self.listener.close()
 
+    def turn(self):
+        with self.turning:
+            self.loop.turn()
+
     def report(self, *findings):
-        self.script.findings = findings
-        self.loop.hooks.mark_all_due()
+        with self.turning:
+            self.script.findings = findings
+            self.loop.hooks.mark_all_due()
         wanted = {(f.code, f.node, f.namespace, f.key, f.message) for f in findings}
 
         def reported():
-            self.loop.turn()
+            self.turn()
             found = self.loop.tracker.open_findings("inventory_gate")
             return {(f.code, f.node, f.namespace, f.key, f.message) for f in found} == wanted
 

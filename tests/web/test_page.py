@@ -1,4 +1,6 @@
 import re
+import threading
+from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
@@ -14,34 +16,28 @@ from akash_ext import (
     ProviderStatus,
     RestartInventory,
 )
-from akash_ext.kube.control import Control, Pause
+from akash_ext.kube.control import Control, Maintenance, Pause
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.testing import START, make_exit, make_lease_id, make_node, make_pod
+from akash_ext.threads import spawn
+from tests.web.looking import green
 
 HOSTILE = "\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}\u202e\x1b" + "W" * 200
-PATIENCE_MS = 60_000
-expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture
-def visit(browser, desk):
-    """Opens the page. Any error, dialog, breach of the CSP or outside request fails the test."""
-    trouble, pages = [], []
+def desk(desk):
+    """It turns as an idle loop does, or the page would take it for stalled."""
+    over = threading.Event()
 
-    def visit(width=1280, **options):
-        page = browser.new_page(viewport={"width": width, "height": 800}, **options)
-        pages.append(page)
-        page.on("pageerror", trouble.append)
-        page.on("dialog", trouble.append)
-        page.on("console", lambda said: "net::ERR" in said.text or trouble.append(said.text))
-        page.on("request", lambda sent: sent.url == f"{desk.url}/" or trouble.append(sent.url))
-        page.goto(desk.url, timeout=PATIENCE_MS)
-        return page
+    def idle():
+        while not over.wait(1):
+            desk.turn()
 
-    yield visit
-    for page in pages:
-        page.close()
-    assert trouble == []
+    thread = spawn("idle", idle)
+    yield desk
+    over.set()
+    thread.join()
 
 
 def add_lease(desk, namespace, **fields):
@@ -61,25 +57,26 @@ def test_it_draws_what_kubernetes_has_against_what_is_offered(desk, visit):
     desk.world.put_pod(make_pod(gpus=2))
     offer(desk, node, gpu=2, cpu=2**64 - 500)
     desk.report()
-    page = visit()
+    page = visit(desk.url)
 
     gpu, cpu = page.locator(".resource").all()[:2]
     assert gpu.locator(".figure").all_inner_texts() == ["6 of 8", "2 of 8"]
     shares = "bars => bars.map(bar => bar.firstChild.getBBox().width / bar.clientWidth)"
     assert gpu.locator("svg").evaluate_all(shares) == pytest.approx([0.75, 0.25], abs=0.01)
-    assert cpu.locator(".figure.wrong").all_inner_texts() == ["-0.5 of 64"]
+    assert cpu.locator(".figure.wrong").all_inner_texts() == ["miscounted"]
+    expect(page.locator(".why")).to_have_text("The provider counts 64.5 in use, of only 64.")
 
 
 def test_it_refreshes_itself_and_says_when_it_cannot(desk, visit):
     fault = Finding(code="lost", severity="critical", message="It is gone.", advice="Reboot it.")
     desk.report(fault)
-    page = visit()
+    page = visit(desk.url)
     expect(page.locator(".finding")).to_contain_text("Next: Reboot it.")
     page.get_by_text("Evidence").click()
 
     desk.report(fault, replace(fault, code="also", severity="warning"))
     expect(page.locator("h1")).to_have_text("1 critical, 1 warning")
-    assert page.title() == "(2) akash-ext"
+    assert page.title() == "1 critical, 1 warning · akash-ext"
     assert page.locator("details[open]").count() == 1
     expect(page.locator("#stale")).to_be_hidden()
 
@@ -105,10 +102,10 @@ def test_hostile_names_stay_text_and_fit_a_phone(desk, visit, scheme, is_dark):
     desk.report(
         replace(finding, remedies=(RestartInventory(),)), replace(finding, namespace=HOSTILE)
     )
-    page = visit(360, color_scheme=scheme)
+    page = visit(desk.url, 360, color_scheme=scheme)
     page.get_by_text("Evidence").click()
 
-    for part in ("#findings", "#nodes", ".gpus", "#leases", "#sources", "main > .notice >> nth=0"):
+    for part in ("#findings", "#nodes", ".gpus", "#leases", "#sources", "#notices"):
         expect(page.locator(part)).to_contain_text("<script>alert(2)</script>{{7*7}}")
     expect(page.locator("#held")).to_contain_text("would restart the inventory operator")
     assert page.locator("main img, main script").count() == 0
@@ -116,6 +113,101 @@ def test_hostile_names_stay_text_and_fit_a_phone(desk, visit, scheme, is_dark):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     background = page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert (int(re.findall(r"\d+", background)[0]) < 128) == is_dark
+    heights = "all => all.map(each => each.offsetHeight)"
+    assert min(page.locator("nav :is(a, input, button), summary").evaluate_all(heights)) >= 44
+
+    page.locator(".lease h3 a").click()
+    for part in (".card", ".exits"):
+        expect(page.locator(part)).to_contain_text("<script>alert(2)</script>{{7*7}}")
+    assert page.locator("main img, main script").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    page.locator("input").fill(HOSTILE)
+    page.get_by_text("Find lease").click()
+    expect(page.locator("h1")).to_contain_text("No lease \"'><img src=x")
+    assert page.locator("main img, main script").count() == 0
+
+
+def test_a_refresh_leaves_the_reader_where_they_were(desk, visit):
+    faults = [
+        Finding(code=f"fault{n:02}", severity="warning", message=f"Number {n} is wrong.")
+        for n in range(30)
+    ]
+    desk.report(*faults)
+    page = visit(desk.url, 390)
+    page.locator("input").fill("123")
+    read = page.get_by_text("Number 20 is wrong.")
+    read.evaluate("it => it.scrollIntoView()")
+    read.dblclick(position={"x": 10, "y": 10})
+    before = read.bounding_box()["y"]
+
+    desk.report(*faults[10:], replace(faults[0], severity="critical"))
+
+    expect(page.locator("h1")).to_have_text("1 critical, 20 warnings")
+    assert page.locator(".finding h3 span:nth-child(2)").all_inner_texts() == [
+        each.code for each in (faults[0], *faults[10:])
+    ]
+    assert read.bounding_box()["y"] == pytest.approx(before, abs=1)
+    assert page.evaluate("getSelection().toString()") == "Number"
+    assert page.locator("input").input_value() == "123"
+
+
+def test_evidence_has_units_and_commands_are_set_as_code(desk, visit):
+    add_lease(desk, "namespace", dseq=42)
+    lease = desk.world.lease("namespace").id
+    details = {
+        "holds": {"cpu": 1500, "memory": 108 * 2**30},
+        "resource": "storage",
+        "difference": -(2**40),
+        "gpus_unsellable": True,
+        "leases": [str(lease)],
+        "pod": None,
+    }
+    advice = "Run `kubectl get <nodes>` and not `this"
+    desk.report(Finding(code="odd", severity="info", message="m", advice=advice, details=details))
+    page = visit(desk.url)
+
+    shown = zip(*(page.locator(tag).all_text_contents() for tag in ("dt", "dd")), strict=True)
+    assert list(shown)[:-1] == [
+        ("holds", "cpu 1.5, memory 108Gi"),
+        ("resource", "storage"),
+        ("difference", "-1Ti"),
+        ("gpus unsellable", "yes"),
+        ("leases", f"lease {lease.brief}"),
+    ]
+    expect(page.locator(".next")).to_have_text("Next: Run kubectl get <nodes> and not `this")
+    expect(page.locator(".next code")).to_have_text("kubectl get <nodes>")
+
+
+def test_pods_that_hold_more_than_the_node_has_are_explained(desk):
+    desk.world.put_node(make_node(gpus=0))
+    desk.world.put_pod(make_pod(gpus=8))
+    desk.report()
+
+    assert "Pods hold 8, but Kubernetes now counts only 0." in desk.get("/").text
+
+
+def test_a_node_under_maintenance_or_down_is_never_all_well(desk, visit):
+    desk.world.put_node(make_node(ready=False))
+    desk.report()
+    page = visit(desk.url)
+    expect(page.locator("h1")).to_have_text("1 node not ready")
+
+    until = desk.world.clock() + timedelta(hours=2)
+    desk.world.set_control(Control(maintenance={"node1": Maintenance(since=START, until=until)}))
+    expect(page.locator("h1")).to_have_text("1 node under maintenance")
+    expect(page.locator(".node")).to_contain_text(f"maintenance until {until:%Y-%m-%d %H:%M}")
+
+
+def test_a_stalled_loop_leaves_no_green(desk, visit):
+    page = visit(desk.url)
+    expect(page.locator("h1")).to_have_text("All is well")
+    assert green(page)
+
+    with desk.turning:
+        expect(page.locator("h1")).to_have_text("akash-ext has stalled")
+        assert not green(page)
+    expect(page.locator("h1")).to_have_text("All is well")
 
 
 def test_it_never_says_that_all_is_well_while_a_source_is_unknown(desk):
@@ -131,7 +223,7 @@ def test_it_is_read_only_and_allows_nothing_from_outside(desk):
 
     assert policy.startswith("default-src 'none'")
     assert "unsafe" not in policy
-    assert not re.search("<(form|button|input)", desk.get("/").text)
+    assert not re.search("method=", desk.get("/").text)
 
 
 def test_ten_thousand_troubled_leases_make_a_small_page(desk):
@@ -148,6 +240,6 @@ def test_ten_thousand_troubled_leases_make_a_small_page(desk):
 
     html = desk.get("/").text
     assert len(html) < 200_000
-    assert "And 9969 more" in html
-    assert re.search(r"Lease (\d+)", html)[1] == "9999"
+    assert "And 9669 more" in html
+    assert re.search(r"leases/(\d+)", html)[1] == "9999"
     assert re.search(r"<span>(node\d+)", html)[1] == "node299"

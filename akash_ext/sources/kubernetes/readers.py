@@ -1,10 +1,12 @@
 """The cluster's own objects."""
 
+import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from akash_ext.facts import Node, Pod
 from akash_ext.kube import api
+from akash_ext.kube.contact import Contact
 from akash_ext.kube.watch import list_all
 from akash_ext.sources.kubernetes.nodes import decode_node
 from akash_ext.sources.kubernetes.objects import Namespace, decode_namespace, decode_storage_class
@@ -19,6 +21,10 @@ class NamespaceReader(WatchReader[Namespace]):
     names = ("kubernetes",)
     kind = api.NAMESPACES
     decode = staticmethod(decode_namespace)
+
+    def follow(self, stop: threading.Event) -> None:
+        self.world.contact = Contact(self.kube)
+        super().follow(stop)
 
     def replace(self, items: list[Namespace]) -> None:
         self.world.replace_leases([each for each in items if each.lease])

@@ -4,7 +4,8 @@ from starlette.applications import Starlette
 
 from akash_ext.web.backend import Backend
 from akash_ext.web.listener import Listener
-from akash_ext.web.operator import bid, corrected_status, health, metrics, page
+from akash_ext.web.operator import bid, corrected_status, health, metrics
+from akash_ext.web.operator.page import routes as page
 
 
 def operator_listener(backend: Backend) -> Listener:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
 from akash_ext.facts import NOTHING, Cluster, Node, OfferedNode, format_amount
 from akash_ext.findings import SEVERITY_RANK, Finding, Severity
+from akash_ext.web.operator.page.wording import counted
 
 _RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "storage": "Storage"}
 _MAX_CARDS, _MAX_EVENTS = 16, 4
@@ -15,7 +16,8 @@ _MAX_CARDS, _MAX_EVENTS = 16, 4
 class Bar:
     text: str
     percent: float = 0
-    wrong: bool = False
+    wrong: str = ""
+    """What is impossible about it."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class NodeCard:
         elif node.taints:
             yield "tainted"
         if node.dead_pods:
-            yield f"{node.dead_pods} dead pod{'s' * (node.dead_pods != 1)}"
+            yield counted(node.dead_pods, "dead pod")
 
     @property
     def has_gpus(self) -> bool:
@@ -77,11 +79,11 @@ class NodeCard:
         total = (self.node.allocatable or NOTHING).as_dict()[resource]
         free = (self.node.free or NOTHING).as_dict()[resource]
         if not self.offered:
-            return _bar(resource, free, total, total), Bar(self.no_offer)
-        counted = self.offered.allocatable
-        theirs = total if counted is None else counted.as_dict()[resource]
+            return _free(resource, free, total, total), Bar(self.no_offer)
+        size = self.offered.allocatable
+        theirs = total if size is None else size.as_dict()[resource]
         available, scale = self.offered.signed_available(resource), max(total, theirs)
-        return _bar(resource, free, total, scale), _bar(resource, available, theirs, scale)
+        return _free(resource, free, total, scale), _offer(resource, available, theirs, scale)
 
     def _card_state(self, card: GpuCard) -> tuple[str, str]:
         """The plugins judge; without a finding a card is only described."""
@@ -117,9 +119,28 @@ def _trouble_first(card: NodeCard) -> tuple[int, bool, str]:
     return -SEVERITY_RANK[card.severity] if card.severity else 1, card.node.takes_pods, card.name
 
 
-def _bar(resource: str, amount: int | None, total: int, scale: int) -> Bar:
+def _free(resource: str, amount: int, total: int, scale: int) -> Bar:
+    if amount >= 0:
+        return _bar(resource, amount, total, scale)
+    held, has = (format_amount(resource, each) for each in (total - amount, total))
+    return Bar("none", wrong=f"Pods hold {held}, but Kubernetes now counts only {has}.")
+
+
+def _offer(resource: str, amount: int | None, total: int, scale: int) -> Bar:
+    if amount is not None and 0 <= amount <= total:
+        return _bar(resource, amount, total, scale)
+    has = format_amount(resource, total)
     if amount is None:
-        return Bar("wrapped", wrong=True)
+        why = "The provider's count has gone below zero."
+    elif amount < 0:
+        why = (
+            f"The provider counts {format_amount(resource, total - amount)} in use, of only {has}."
+        )
+    else:
+        why = f"The provider offers {format_amount(resource, amount)}, of only {has}."
+    return Bar("miscounted", wrong=why)
+
+
+def _bar(resource: str, amount: int, total: int, scale: int) -> Bar:
     text = f"{format_amount(resource, amount)} of {format_amount(resource, total)}"
-    percent = round(100 * min(1, max(0, amount / scale)), 1) if scale > 0 else 0
-    return Bar(text, percent, wrong=not 0 <= amount <= total)
+    return Bar(text, round(100 * amount / scale, 1) if scale > 0 else 0)

@@ -1,0 +1,1 @@
+"""The troubleshooting page: read-only documents that need nothing else."""

@@ -1,0 +1,105 @@
+"""`/` and `/leases/{dseq}`."""
+
+import base64
+import hashlib
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from akash_ext.facts import format_amount
+from akash_ext.web.backend import Backend, Status
+from akash_ext.web.operator.page import wording
+from akash_ext.web.operator.page.leases import deployment
+from akash_ext.web.operator.page.overview import overview
+from akash_ext.web.operator.page.verdict import Sight, notices, sight_of
+
+_MAX_DSEQ_LENGTH = 40
+
+
+def routes(backend: Backend) -> list[Route]:
+    world, folder = backend.world, files(__package__) / "templates"
+    style, script = ((folder / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    environment = _environment()
+    environment.globals |= {"style": Markup(style), "script": Markup(script)}
+    headers = {
+        "Content-Security-Policy": (
+            f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; "
+            "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'self'; "
+            "frame-ancestors 'none'"
+        ),
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "no-referrer",
+        "Cache-Control": "no-store",
+    }
+
+    def render(template: str, sight: Sight, root: str, view: dict[str, Any]) -> str:
+        """Links start at `root`, since a proxy may serve us under any path."""
+        return environment.get_template(template).render(
+            view,
+            root=root,
+            sight=sight,
+            now=world.clock(),
+            cluster=world.cluster,
+            role=_role(sight.status),
+            notices=list(notices(sight.status, world)),
+            names=wording.LeaseNames(world.lease_ids()),
+            keep_days=backend.config.history.keep_days,
+        )
+
+    def front(request: Request) -> Response:
+        if (dseq := _as_typed(request.query_params.get("dseq", ""))).isdecimal():
+            return RedirectResponse(f"leases/{dseq}", 303)
+        if dseq:
+            return lease_page(dseq, "./")
+        sight = sight_of(backend)
+        html = render("overview.html", sight, "./", overview(backend, sight))
+        return HTMLResponse(html, headers=headers)
+
+    def lease(request: Request) -> Response:
+        return lease_page(_as_typed(request.path_params["dseq"]), "../")
+
+    def lease_page(dseq: str, root: str) -> Response:
+        sight = sight_of(backend)
+        view = deployment(world, sight, dseq)
+        status = 200 if view["cards"] else 503 if sight.outdated else 404
+        return HTMLResponse(render("lease.html", sight, root, view), status, headers)
+
+    return [Route("/", front), Route("/leases/{dseq}", lease)]
+
+
+def _as_typed(dseq: str) -> str:
+    return dseq.strip()[:_MAX_DSEQ_LENGTH]
+
+
+def _role(status: Status) -> str:
+    if status.dry_run:
+        return "dry run"
+    if status.leading:
+        return "leading"
+    return "standing by" if status.other_leader else "not leading"
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=wording.fit_to_show,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    filters = (wording.age, wording.counted, wording.evidence, wording.prose, wording.span)
+    environment.filters |= {each.__name__: each for each in (*filters, wording.utc)}
+    environment.globals |= {"version": version("akash-ext"), "amount": format_amount}
+    return environment
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

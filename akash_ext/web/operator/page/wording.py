@@ -1,0 +1,92 @@
+"""Values as a person reads them. Whatever comes from outside stays text."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+from markupsafe import Markup
+
+from akash_ext.facts import NOTHING, LeaseId, format_amount
+from akash_ext.findings import Finding
+from akash_ext.text import clip, printable
+
+MAX_TEXT_BYTES = 1000
+_MAX_DETAILS, _MAX_ITEMS, _MAX_DEPTH = 12, 20, 3
+_RESOURCES = tuple(NOTHING.as_dict())
+
+
+def fit_to_show(value: object) -> object:
+    """Applied to every value, so that no field can be forgotten."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return clip(printable(value[: MAX_TEXT_BYTES + 1]), MAX_TEXT_BYTES)
+    return value
+
+
+def prose(text: str) -> Markup:
+    """What stands between backticks is set as code."""
+    parts = str(fit_to_show(text)).split("`")
+    if len(parts) % 2 == 0:
+        parts[-2:] = ["`".join(parts[-2:])]
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if n % 2 else part for n, part in enumerate(parts))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def utc(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def span(seconds: float) -> str:
+    """In the largest unit that it fills twice."""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)} {unit}"
+    return f"{max(0, int(seconds))} s"
+
+
+def age(time: datetime, now: datetime) -> str:
+    return span((now - time).total_seconds())
+
+
+class LeaseNames:
+    """Puts a lease's dseq and owner in place of its namespace or its full id."""
+
+    def __init__(self, ids: Mapping[str, LeaseId | None]) -> None:
+        self.ids = {name: id for name, id in ids.items() if id}
+        self._by_word = self.ids | {str(id): id for id in self.ids.values()}
+
+    def __call__(self, text: str) -> str:
+        known = self._by_word
+        return " ".join(f"lease {known[w].brief}" if w in known else w for w in text.split(" "))
+
+
+def evidence(finding: Finding, names: LeaseNames) -> Iterator[tuple[str, str]]:
+    """Its details. A number has the unit of its key, or of the `resource` beside it."""
+    unit = finding.details.get("resource")
+    for key, value in islice(finding.details.items(), _MAX_DETAILS):
+        if value is not None:
+            spelt = _spelt(value, key if key in _RESOURCES else unit, names, _MAX_DEPTH)
+            yield key.replace("_", " "), spelt or "none"
+
+
+def _spelt(value: Any, unit: object, names: LeaseNames, depth: int) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int() if unit in _RESOURCES and abs(value) < 2**65:
+            return format_amount(str(unit), value)
+        case Mapping() | list() | tuple() if not depth:
+            return "..."
+        case Mapping():
+            pairs = islice(value.items(), _MAX_ITEMS)
+            items = [f"{key} {_spelt(each, key, names, depth - 1)}" for key, each in pairs]
+        case list() | tuple():
+            items = [_spelt(each, unit, names, depth - 1) for each in value[:_MAX_ITEMS]]
+        case _:
+            return "none" if value is None else names(str(value))
+    left = len(value) - len(items)
+    return ", ".join(items) + f" and {left} more" * bool(left)
