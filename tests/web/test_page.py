@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from akash_ext import (
     AgentReport,
+    Cluster,
+    Cordon,
     Finding,
     GpuCard,
     GpuEvent,
@@ -16,10 +18,14 @@ from akash_ext import (
     ProviderStatus,
     RestartInventory,
 )
+from akash_ext.incidents.hours import Gpus, start_of_hour
+from akash_ext.incidents.record import CardFault
 from akash_ext.kube.control import Control, Maintenance, Pause
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.testing import START, make_exit, make_lease_id, make_node, make_pod
 from akash_ext.threads import spawn
+from akash_ext.web.operator.page.nodes import node_cards
+from tests.web.desk import metric
 from tests.web.looking import green
 
 HOSTILE = "\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}\u202e\x1b" + "W" * 200
@@ -71,7 +77,7 @@ def test_it_refreshes_itself_and_says_when_it_cannot(desk, visit):
     fault = Finding(code="lost", severity="critical", message="It is gone.", advice="Reboot it.")
     desk.report(fault)
     page = visit(desk.url)
-    expect(page.locator(".finding")).to_contain_text("Next: Reboot it.")
+    expect(page.locator(".incident")).to_contain_text("Next: Reboot it.")
     page.get_by_text("Evidence").click()
 
     desk.report(fault, replace(fault, code="also", severity="warning"))
@@ -103,11 +109,11 @@ def test_hostile_names_stay_text_and_fit_a_phone(desk, visit, scheme, is_dark):
         replace(finding, remedies=(RestartInventory(),)), replace(finding, namespace=HOSTILE)
     )
     page = visit(desk.url, 360, color_scheme=scheme)
-    page.get_by_text("Evidence").click()
+    page.get_by_text("Evidence").first.click()
 
-    for part in ("#findings", "#nodes", ".gpus", "#leases", "#sources", "#notices"):
+    for part in ("#incidents", "#nodes", ".gpus", "#leases", "#sources", "#notices"):
         expect(page.locator(part)).to_contain_text("<script>alert(2)</script>{{7*7}}")
-    expect(page.locator("#held")).to_contain_text("would restart the inventory operator")
+    expect(page.locator("#held")).to_contain_text("Restart held")
     assert page.locator("main img, main script").count() == 0
     assert not re.search("[\u202e\x1b]", page.content())
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -116,7 +122,7 @@ def test_hostile_names_stay_text_and_fit_a_phone(desk, visit, scheme, is_dark):
     heights = "all => all.map(each => each.offsetHeight)"
     assert min(page.locator("nav :is(a, input, button), summary").evaluate_all(heights)) >= 44
 
-    page.locator(".lease h3 a").click()
+    page.locator(".lease a").click()
     for part in (".card", ".exits"):
         expect(page.locator(part)).to_contain_text("<script>alert(2)</script>{{7*7}}")
     assert page.locator("main img, main script").count() == 0
@@ -144,7 +150,7 @@ def test_a_refresh_leaves_the_reader_where_they_were(desk, visit):
     desk.report(*faults[10:], replace(faults[0], severity="critical"))
 
     expect(page.locator("h1")).to_have_text("1 critical, 20 warnings")
-    assert page.locator(".finding h3 span:nth-child(2)").all_inner_texts() == [
+    assert page.locator(".incident h3 span:nth-child(2)").all_inner_texts() == [
         each.code for each in (faults[0], *faults[10:])
     ]
     assert read.bounding_box()["y"] == pytest.approx(before, abs=1)
@@ -173,10 +179,82 @@ def test_evidence_has_units_and_commands_are_set_as_code(desk, visit):
         ("resource", "storage"),
         ("difference", "-1Ti"),
         ("gpus unsellable", "yes"),
-        ("leases", f"lease {lease.brief}"),
+        ("leases", lease.brief),
     ]
     expect(page.locator(".next")).to_have_text("Next: Run kubectl get <nodes> and not `this")
     expect(page.locator(".next code")).to_have_text("kubectl get <nodes>")
+
+
+def test_a_fault_with_forty_findings_is_one_short_card(desk, visit):
+    desk.world.put_node(make_node())
+    fault = Finding(
+        code="lost", severity="critical", node="node1", message="It is gone.", advice="Reboot."
+    )
+    fault = replace(fault, requests=(Cordon(reason="lost"),))
+    hit = Finding(code="hit", severity="warning", node="node1", message="m", advice="Just wait.")
+    dead = replace(hit, code="dead", advice="", remedies=(RestartInventory(),))
+    for number in range(38):
+        add_lease(desk, f"lease{number}", dseq=number)
+    desk.report(fault, dead, *(replace(hit, namespace=f"lease{number}") for number in range(38)))
+    page = visit(desk.url)
+
+    expect(page.locator("h1")).to_have_text("1 critical")
+    expect(page.locator(".incident > p").first).to_contain_text("NOT cordoned: run kubectl cordon")
+    assert page.locator(".incident").bounding_box()["height"] < 300
+    page.get_by_text("39 more findings with this cause").click()
+    expect(page.get_by_text("Just wait.")).to_have_count(1)
+    expect(page.locator(".lease")).to_have_count(38)
+    expect(page.locator("#held li")).to_contain_text(["NOT cordoned", "Restart held"])
+
+    desk.report(fault)
+    expect(page.locator("#held li")).to_have_count(1)
+    desk.report()
+    expect(page.locator("#held li")).to_have_text("Nothing.")
+
+
+def test_the_chart_draws_each_hour_as_far_as_it_was_seen(desk, visit):
+    hour = start_of_hour(desk.world.clock())
+    with desk.turning:
+        hours, cluster = desk.loop.incidents.hours, desk.world.cluster
+        for minutes, gpus in (
+            (-300, Gpus(leased=2, on_sale=6)),
+            (-240, Gpus(leased=2, off_sale={"lost": 6})),
+            (-210, None),
+        ):
+            hours.note(gpus, cluster, hour + timedelta(minutes=minutes))
+    page = visit(desk.url)
+
+    boxes = "all => all.map(it => it.getBBox()).map(box => [box.y, box.height, box.width])"
+    drawn = {
+        kind: page.locator(f"figure .{kind}").evaluate_all(boxes)
+        for kind in ("leased", "on-sale", "off-sale")
+    }
+    whole, half = pytest.approx(0.9), pytest.approx(0.45)
+    assert drawn == {
+        "leased": [[-2, 2, whole], [-2, 2, half]],
+        "on-sale": [[-8, 6, whole]],
+        "off-sale": [[-8, 6, half]],
+    }
+    expect(page.locator("#orders")).to_contain_text("0 seen")
+
+
+@pytest.mark.parametrize(
+    ("node", "pci", "uuid", "marked"),
+    [
+        ("node1", "a1", "GPU-1", True),
+        ("node1", "a1", None, True),
+        ("node2", "b2", "GPU-1", True),
+        ("node1", "a1", "GPU-new", False),
+        ("node2", "a1", None, False),
+    ],
+)
+def test_a_card_takes_its_faults_along_and_its_replacement_has_none(node, pci, uuid, marked):
+    fault = CardFault(at=START, node="node1", pci="a1", uuid="GPU-1", message="m")
+    report = AgentReport(cards=(GpuCard(pci=pci, uuid=uuid),))
+
+    (card,) = node_cards(Cluster(nodes={node: make_node(node, agent=report)}), [], [[fault]])
+
+    assert [state for _, _, state in card.gpus] == ["failed before" if marked else "present"]
 
 
 def test_pods_that_hold_more_than_the_node_has_are_explained(desk):
@@ -184,7 +262,7 @@ def test_pods_that_hold_more_than_the_node_has_are_explained(desk):
     desk.world.put_pod(make_pod(gpus=8))
     desk.report()
 
-    assert "Pods hold 8, but Kubernetes now counts only 0." in desk.get("/").text
+    assert "Pods hold 8, but Kubernetes has 0." in desk.get("/").text
 
 
 def test_a_node_under_maintenance_or_down_is_never_all_well(desk, visit):
@@ -193,10 +271,13 @@ def test_a_node_under_maintenance_or_down_is_never_all_well(desk, visit):
     page = visit(desk.url)
     expect(page.locator("h1")).to_have_text("1 node not ready")
 
+    assert metric(desk, "node_maintenance", node="node1") == [0]
+
     until = desk.world.clock() + timedelta(hours=2)
     desk.world.set_control(Control(maintenance={"node1": Maintenance(since=START, until=until)}))
     expect(page.locator("h1")).to_have_text("1 node under maintenance")
     expect(page.locator(".node")).to_contain_text(f"maintenance until {until:%Y-%m-%d %H:%M}")
+    assert metric(desk, "node_maintenance", node="node1") == [1]
 
 
 def test_a_stalled_loop_leaves_no_green(desk, visit):
@@ -240,6 +321,6 @@ def test_ten_thousand_troubled_leases_make_a_small_page(desk):
 
     html = desk.get("/").text
     assert len(html) < 200_000
-    assert "And 9669 more" in html
+    assert "And 9649 more" in html
     assert re.search(r"leases/(\d+)", html)[1] == "9999"
     assert re.search(r"<span>(node\d+)", html)[1] == "node299"

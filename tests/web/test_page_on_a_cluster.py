@@ -82,10 +82,13 @@ def test_kubernetes_is_asked_only_for_a_reader_and_no_more_for_many(site):
     assert questions() <= 1 + (time.monotonic() - began) / ASK_AFTER_SECONDS
 
 
-def test_a_node_that_is_back_without_its_gpus(site, visit):
+def test_a_node_is_back_without_its_gpus_and_its_fault_is_not_forgotten(site, visit):
     agent = cluster.start_agent(site, "node2")
     product = site.start_product(cluster.ALLOW)
     page = all_well(visit, product)
+    expect(page.locator(".total b")).to_have_text(["0", "8", "0"])
+    site.provider.order(gpu=1).close()
+    expect(page.locator("#orders")).to_contain_text("1 seen, 1 bid on, 0 won")
     cluster.xid_79(agent)
     expect(page.locator("h1")).to_contain_text("1 critical")
 
@@ -94,10 +97,19 @@ def test_a_node_that_is_back_without_its_gpus(site, visit):
     eventually(lambda: product.findings("gpu-fault"), equals=[])
     waiting = "node2 should have at least 8 GPUs, and has 0 allocatable. It has only just become"
     expect(page.locator("#unconfirmed")).to_contain_text(waiting)
-    expect(page.locator("h1")).not_to_have_class("ok")
+    expect(page.locator(".incident h3")).to_contain_text("node2 is back; waiting for its 8 GPUs")
+    expect(page.locator(".total b")).to_have_text(["0", "0", "8"])
+    expect(page.locator("h1")).to_have_text("1 warning")
 
     site.kubelet.register_plugin("node2")
     expect(page.locator("h1")).to_have_text("All is well")
+
+    product.stop()
+    product.start().wait_ready()
+    page.reload()
+    expect(page.locator("#ended li")).to_contain_text("Xid 79")
+    expect(page.locator("#ended li")).to_contain_text("Ended by a reboot.")
+    expect(page.locator(".chips .warning")).to_have_text("a1:00 failed before")
 
 
 def test_a_node_with_a_lease_and_no_agent_is_shut_down(site, visit):
@@ -110,7 +122,7 @@ def test_a_node_with_a_lease_and_no_agent_is_shut_down(site, visit):
 
     expect(page.locator(".node").first).to_contain_text("not ready")
     expect(page.locator("h1")).not_to_have_class("ok")
-    expect(page.locator(".finding").first).to_contain_text("node2 is not Ready")
+    expect(page.locator(".incident").first).to_contain_text("node2 is not Ready")
     expect(its_page.locator(".services")).to_contain_text("node down")
     assert not green(its_page)
 
@@ -129,7 +141,7 @@ def test_a_stopped_provider_comes_before_any_warning(site, visit, how):
         pod = site.api.get("pods", objects.PROVIDER_POD, objects.SERVICES_NAMESPACE)
         site.kubelet.exit_container(pod, 1, restart=False)
         expect(page.locator("h1")).to_contain_text("The provider's offer cannot be read")
-        expect(page.locator(".finding").first).to_contain_text("The provider keeps dying")
+        expect(page.locator(".incident").first).to_contain_text("The provider keeps dying")
 
 
 def test_no_green_is_left_when_akash_ext_freezes_or_dies(site, visit):

@@ -70,6 +70,8 @@ def _kubernetes(cluster: Cluster | None) -> Iterator[Metric]:
     yield _amounts("node_free", "Allocatable less the requests of live pods.", free)
     held: Values = {(name,): node.held for name, node in nodes.items()}
     yield _gauge("node_held", "Whether our cordon or taint is on a node.", ["node"], held)
+    worked_on: Values = {(name,): bool(node.maintenance_until) for name, node in nodes.items()}
+    yield _gauge("node_maintenance", "Whether a node is under maintenance.", ["node"], worked_on)
     dead: Values = {(name,): node.dead_pods for name, node in nodes.items()}
     yield _gauge("node_dead_pods", "Tenants' ended pods on a node.", ["node"], dead)
     agents: Values = {(name,): not n.agent.silent for name, n in nodes.items() if n.agent}

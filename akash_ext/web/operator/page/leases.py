@@ -8,8 +8,8 @@ from akash_ext.findings import Diagnosis
 from akash_ext.incidents.tracker import Tracked
 from akash_ext.report import LeaseView, worst_first
 from akash_ext.sources.world import World
+from akash_ext.text import counted
 from akash_ext.web.operator.page.verdict import Sight
-from akash_ext.web.operator.page.wording import counted
 
 # A dseq is chosen by its owner, so any number of leases may share one.
 _MAX_LEASES, _MAX_PODS = 20, 50

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
 from akash_ext.facts import NOTHING, Cluster, Node, OfferedNode, format_amount
 from akash_ext.findings import SEVERITY_RANK, Finding, Severity
-from akash_ext.web.operator.page.wording import counted
+from akash_ext.incidents.record import CardFault
+from akash_ext.text import counted
+from akash_ext.web.operator.page.cards import IncidentCard
 
 _RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "storage": "Storage"}
 _MAX_CARDS, _MAX_EVENTS = 16, 4
@@ -30,10 +34,10 @@ class NodeCard:
     no_offer: str
     """What to say if `offered` is missing."""
     findings: list[Finding]
-
-    @property
-    def severity(self) -> Severity | None:
-        return max((f.severity for f in self.findings), key=SEVERITY_RANK.__getitem__, default=None)
+    severity: Severity | None
+    """Of its worst incident."""
+    failed_cards: list[list[CardFault]]
+    """The faults of every card on record, on whichever node."""
 
     @property
     def states(self) -> Iterator[str]:
@@ -69,6 +73,20 @@ class NodeCard:
         rows = [(card, *self._card_state(card)) for card in cards]
         return sorted(rows, key=lambda row: row[1] == "ok")[:_MAX_CARDS]
 
+    @cached_property
+    def past_faults(self) -> dict[str, list[CardFault]]:
+        """By slot. A card takes its faults along; without a UUID they stay with the slot."""
+        cards = self.node.agent.cards if self.node.agent else ()
+        slots = {card.uuid: card.pci for card in cards if card.uuid}
+        found: dict[str, list[CardFault]] = {}
+        for faults in self.failed_cards:
+            last = faults[-1]
+            replaced = last.uuid and last.pci in slots.values()
+            in_place = last.pci if last.node == self.name and not replaced else None
+            if pci := slots.get(last.uuid or "", in_place):
+                found[pci] = sorted((*found.get(pci, ()), *faults), key=lambda fault: fault.at)
+        return dict(islice(found.items(), _MAX_CARDS))
+
     @property
     def events(self) -> list[tuple[str, GpuEvent]]:
         latest = (self.node.agent or AgentReport()).events[: -_MAX_EVENTS - 1 : -1]
@@ -95,21 +113,36 @@ class NodeCard:
             return "warning", card.presence
         if card.probe_error is not None:
             return "warning", f"probe error {card.probe_error}"
-        if self.node.agent and self.node.agent.silent:
+        if card.pci in self.past_faults:
+            return "warning", "failed before"
+        if not self.node.ready or (self.node.agent and self.node.agent.silent):
             return "", "as last seen"
         return ("info", worst.code) if worst else ("ok", "present")
 
 
-def node_cards(cluster: Cluster, findings: Iterable[Finding]) -> list[NodeCard]:
-    """Those in trouble first."""
+def node_cards(
+    cluster: Cluster, incidents: Iterable[IncidentCard], failed_cards: list[list[CardFault]]
+) -> list[NodeCard]:
+    """Those in trouble first. `incidents` begin with the worst."""
     by_node: dict[str | None, list[Finding]] = {}
-    for finding in findings:
-        by_node.setdefault(finding.node, []).append(finding)
+    severities: dict[str | None, Severity] = {}
+    for each in incidents:
+        severities.setdefault(each.incident.node, each.severity)
+        for finding in each.open.findings:
+            by_node.setdefault(finding.node, []).append(finding)
     status = cluster.status if cluster.knows("provider") else None
     offered = {node.name: node for node in status.nodes} if status else {}
     no_offer = "unknown" if status is None or None in offered else "not offered"
     cards = [
-        NodeCard(name, node, offered.get(name), no_offer, by_node.get(name, []))
+        NodeCard(
+            name,
+            node,
+            offered.get(name),
+            no_offer,
+            by_node.get(name, []),
+            severities.get(name),
+            failed_cards,
+        )
         for name, node in cluster.nodes.items()
     ]
     return sorted(cards, key=_trouble_first)
@@ -123,7 +156,7 @@ def _free(resource: str, amount: int, total: int, scale: int) -> Bar:
     if amount >= 0:
         return _bar(resource, amount, total, scale)
     held, has = (format_amount(resource, each) for each in (total - amount, total))
-    return Bar("none", wrong=f"Pods hold {held}, but Kubernetes now counts only {has}.")
+    return Bar("none", wrong=f"Pods hold {held}, but Kubernetes has {has}.")
 
 
 def _offer(resource: str, amount: int | None, total: int, scale: int) -> Bar:

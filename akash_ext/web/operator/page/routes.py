@@ -13,6 +13,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from akash_ext.facts import format_amount
+from akash_ext.incidents.notices import cost, title
+from akash_ext.text import counted, listed
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.operator.page import wording
 from akash_ext.web.operator.page.leases import deployment
@@ -95,8 +97,17 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (wording.age, wording.counted, wording.evidence, wording.prose, wording.span)
-    environment.filters |= {each.__name__: each for each in (*filters, wording.utc)}
+    filters = (
+        wording.evidence,
+        wording.prose,
+        wording.span,
+        wording.utc,
+        counted,
+        listed,
+        cost,
+        title,
+    )
+    environment.filters |= {each.__name__: each for each in filters}
     environment.globals |= {"version": version("akash-ext"), "amount": format_amount}
     return environment
 

@@ -8,8 +8,9 @@ from akash_ext.findings import HOST, Severity
 from akash_ext.incidents.tracker import Tracked
 from akash_ext.kube.contact import ASK_AFTER_SECONDS
 from akash_ext.sources.world import World
+from akash_ext.text import counted
 from akash_ext.web.backend import Backend, Status
-from akash_ext.web.operator.page.wording import counted, span
+from akash_ext.web.operator.page.wording import span
 
 _SILENT_SECONDS = ASK_AFTER_SECONDS + 2
 # An idle loop turns every second.
@@ -61,7 +62,7 @@ def sight_of(backend: Backend) -> Sight:
 def headline(
     sight: Sight, world: World, severities: Sequence[Severity], troubled_leases: int
 ) -> tuple[str, str]:
-    """Its tone and its words. `severities` are those of what is open, outside the leases."""
+    """Its tone and its words. `severities` are those of the open incidents."""
     counts = Counter(severities)
     said = [doubt.title for doubt in sight.doubts[:1]]
     said += [f"{counts['critical']} critical"] if counts["critical"] else []
@@ -101,9 +102,11 @@ def _doubts(backend: Backend, status: Status, silence: float) -> Iterator[Doubt]
         text = f"Nothing has been judged for {span(status.seconds_since_turn)}."
         text += " Restart akash-ext." * status.stuck
         yield Doubt("akash-ext has stalled", text, "critical", outdates=True)
-    if not backend.has_started():
+    incidents = backend.incidents()
+    # Its first turn counts the GPUs, unless Kubernetes is unknown.
+    if not incidents or not (incidents.gpus or "kubernetes" in unknown):
         yield Doubt("Starting", "Nothing has been judged yet.", outdates=True)
-    if "kubernetes" in unknown and not world.is_waiting("kubernetes"):
+    if "kubernetes" in unknown and (incidents or not world.is_waiting("kubernetes")):
         yield Doubt("Kubernetes cannot be read", unknown["kubernetes"], "critical", outdates=True)
         # What it has taken down with it is no news.
         unknown = {name: why for name, why in unknown.items() if why != unknown["kubernetes"]}
@@ -119,7 +122,7 @@ def _doubts(backend: Backend, status: Status, silence: float) -> Iterator[Doubt]
     if unknown:
         text = "; ".join(f"{name}: {why}" for name, why in unknown.items())
         yield Doubt("Not everything can be seen", text)
-    if backend.has_started() and status.not_ready and status.not_ready not in causes:
+    if incidents and status.not_ready and status.not_ready not in causes:
         yield Doubt("akash-ext is not ready", status.not_ready)
     if not any(plugin.enabled for plugin in status.plugins):
         yield Doubt("Nothing is checked", "No plugin is enabled.")

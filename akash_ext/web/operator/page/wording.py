@@ -1,18 +1,21 @@
 """Values as a person reads them. Whatever comes from outside stays text."""
 
+import re
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
 from markupsafe import Markup
 
+from akash_ext.clock import duration
 from akash_ext.facts import NOTHING, LeaseId, format_amount
 from akash_ext.findings import Finding
 from akash_ext.text import clip, printable
 
 MAX_TEXT_BYTES = 1000
 _MAX_DETAILS, _MAX_ITEMS, _MAX_DEPTH = 12, 20, 3
+_WORD = re.compile(r"[\w-]+")
 _RESOURCES = tuple(NOTHING.as_dict())
 
 
@@ -32,36 +35,28 @@ def prose(text: str) -> Markup:
     return Markup().join(code.format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def utc(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 def span(seconds: float) -> str:
-    """In the largest unit that it fills twice."""
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{int(seconds // size)} {unit}"
-    return f"{max(0, int(seconds))} s"
-
-
-def age(time: datetime, now: datetime) -> str:
-    return span((now - time).total_seconds())
+    return duration(timedelta(seconds=seconds))
 
 
 class LeaseNames:
-    """Puts a lease's dseq and owner in place of its namespace or its full id."""
+    """Puts a lease's dseq and short owner in place of its namespace or its full id."""
 
     def __init__(self, ids: Mapping[str, LeaseId | None]) -> None:
         self.ids = {name: id for name, id in ids.items() if id}
-        self._by_word = self.ids | {str(id): id for id in self.ids.values()}
+        self._by_full_id = {str(id): id for id in self.ids.values()}
 
     def __call__(self, text: str) -> str:
-        known = self._by_word
-        return " ".join(f"lease {known[w].brief}" if w in known else w for w in text.split(" "))
+        if id := self._by_full_id.get(text):
+            return id.brief
+        return _WORD.sub(self._name, text[: MAX_TEXT_BYTES + 1])
+
+    def _name(self, word: re.Match[str]) -> str:
+        return f"lease {self.ids[word[0]].brief}" if word[0] in self.ids else word[0]
 
 
 def evidence(finding: Finding, names: LeaseNames) -> Iterator[tuple[str, str]]:
