@@ -1,7 +1,5 @@
 """The page in Chromium, open while things go wrong on the real control plane."""
 
-import contextlib
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +9,7 @@ from playwright.sync_api import expect
 from akash_ext.kube.contact import ASK_AFTER_SECONDS
 from tests.plugins.gpu_health import cluster
 from tests.rig import consistently, eventually, objects
+from tests.rig.freezing import frozen
 from tests.web.looking import green
 
 # With these, no time-out can give a frozen server away before the test has given up.
@@ -30,16 +29,6 @@ def all_well(visit, product):
     expect(page.locator("h1")).to_have_text("All is well")
     assert green(page)
     return page
-
-
-@contextlib.contextmanager
-def frozen(rig, program):
-    process = rig.control_plane._processes[program]
-    process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        process.send_signal(signal.SIGCONT)
 
 
 def test_it_goes_on_while_a_word_is_selected(site, visit):
@@ -63,10 +52,21 @@ def test_it_goes_on_while_a_word_is_selected(site, visit):
 def test_a_frozen_control_plane_is_doubted(site, visit, program, flags):
     page = all_well(visit, site.start_product(PATIENT, "run", *flags))
 
-    with frozen(site, program):
+    with frozen(site.control_plane, program):
         expect(page.locator("h1")).to_contain_text("Kubernetes does not answer")
         assert not green(page)
     expect(page.locator("h1")).to_have_text("All is well")
+
+
+def test_before_the_first_answer_no_lease_is_said_to_be_unknown(site, visit):
+    with frozen(site.control_plane):
+        product = site.start_product(PATIENT, wait=False)
+        eventually(lambda: product.get("/leases/1").status_code, equals=503)
+        page = visit(product.url)
+        expect(page.locator("h1")).to_have_text("Starting")
+        assert not green(page)
+    expect(page.locator("h1")).to_have_text("All is well")
+    assert product.get("/leases/1").status_code == 404
 
 
 def test_kubernetes_is_asked_only_for_a_reader_and_no_more_for_many(site):
