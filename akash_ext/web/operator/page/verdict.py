@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from akash_ext.findings import HOST, Severity
 from akash_ext.incidents.tracker import Tracked
-from akash_ext.kube.contact import ASK_AFTER_SECONDS
 from akash_ext.sources.world import World
 from akash_ext.text import counted
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.operator.page.wording import span
 
-_SILENT_SECONDS = ASK_AFTER_SECONDS + 2
+# Kubernetes is asked after 4 s of silence, and may take a moment.
+_SILENT_SECONDS = 6
 # An idle loop turns every second.
 _STALLED_SECONDS = 5
 
