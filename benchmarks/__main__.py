@@ -20,6 +20,7 @@ BENCHMARKS = (
     "agent_idle",
     "kernel_log",
     "provider_log",
+    "page",
 )
 # It needs upstream's programs, so it runs only when it is named.
 NAMES = (*BENCHMARKS, "real_provider")
