@@ -24,7 +24,7 @@ Step = Literal[
 MAX_LINE_BYTES = 2**18
 RESERVED, RELEASED = b"Reservation fulfilled", b"unreserve capacity complete"
 RESTART, REQUESTED = b"starting with existing reservations", b"reservation requested. order="
-SNAPSHOT, GIVEN_UP = b"cluster resources dump=", b"deployment failed. closing lease."
+SNAPSHOT, GIVEN_UP = b"cluster resources dump=", b" closing lease."
 _STEPS: dict[bytes, Step] = {
     b"order detected": "seen",
     b"creating catchup order": "seen",
@@ -43,9 +43,12 @@ _STEPS: dict[bytes, Step] = {
 }
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
-# `kubectl logs` may put `--prefix` and `--timestamps` before the provider's own time and level.
-_HEAD = (
-    rb"(?:\[pod/\S+\] )?(?:(?P<stamp>\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)) )?"
+PREFIX = (
+    rb"(?:\[pod/\S+\] )?(?:(?P<stamp>\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-]\d\d:?\d\d)) )?"
+    rb"(?:(?:\w{3} ++\d\d? [\d:.]++ )?[\w.-]++ [\w./@-]++(?:\[\d++\]|(?<=[a-z])): )??"
+)
+"""What `kubectl logs --prefix --timestamps`, the journal or syslog put before a program's line."""
+_HEAD = PREFIX + (
     rb"(?:[DIE]\[(?P<dated>\d{4}-\d\d-\d\d\|[\d:.]+)\]|\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR)) "
 )
 ORDER_ID = rb"[a-z0-9]{1,90}/\d{1,20}/\d{1,10}/\d{1,10}"
@@ -56,7 +59,8 @@ _MESSAGE = rb"(?P<message>%s)(?:(?<=group )[\w (>)]+?)?" % b"|".join(_STEPS)
 _STEP = re.compile(_HEAD + _MESSAGE + _ORDER_FIELD)
 _ERROR = re.compile(rb'(?:%s)*? ++err=(?:"((?:[^"\\]++|\\.)*+)"|(\S*))' % _FIELD)
 _GIVEN_UP = re.compile(
-    _HEAD + re.escape(GIVEN_UP) + rb'(?:%s)*? ++lease="?(?P<id>%s)/' % (_FIELD, ORDER_ID)
+    _HEAD
+    + rb'deployment failed\. ++closing lease\.(?:%s)*? ++lease="?(?P<id>%s)/' % (_FIELD, ORDER_ID)
 )
 _REQUEST = re.compile(
     _HEAD + re.escape(REQUESTED) + rb"(?P<id>%s), resources=(?P<units>\[.*\])?" % ORDER_ID

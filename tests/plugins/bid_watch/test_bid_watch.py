@@ -132,7 +132,7 @@ def test_a_lease_that_is_given_up_and_a_bid_that_cannot_be_closed(log):
     assert [(f.code, f.severity) for f in log.findings()] == [("bid-not-closed", "info")]
 
     log.say("closing bid", level="E", order=log.succeed(), err=EMPTY)
-    log.say("deployment failed. closing lease.", INVENTORY, "E", lease=f"{order}/akash1provider")
+    log.say("deployment failed.  closing lease.", INVENTORY, "E", lease=f"{order}/akash1provider")
     unclosed, given_up = log.findings()
     assert (unclosed.severity, "insufficient funds" in unclosed.message) == ("warning", True)
     assert (given_up.code, given_up.details) == ("lease-given-up", {"lease": order})
