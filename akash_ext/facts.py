@@ -567,6 +567,36 @@ class Source(Struct, frozen=True, kw_only=True):
         return self.state == "unknown" and (not node or not self.nodes or node in self.nodes)
 
 
+class LoggedError(Struct, frozen=True, kw_only=True):
+    """Lines of a saved log that tell of one trouble, or Kubernetes' warnings of one reason."""
+
+    program: Literal["provider", "inventory operator", "device plugin", "kubernetes", "helm"]
+    text: str
+    """The last of them. Whatever it quotes of a lease is left out."""
+    subject: str | None = None
+    """The node, card, object or release that it names."""
+    fatal: bool = False
+    """The program ended with it."""
+    count: int = 1
+
+
+class Paste(Struct, frozen=True, kw_only=True):
+    """What saved files tell beyond the facts that a live cluster gives too."""
+
+    partial: tuple[str, ...] = ()
+    """Sources of which they hold only a part, so that what they lack may well exist.
+
+    `reservations` stands for those of `/status`.
+    """
+    errors: tuple[LoggedError, ...] = ()
+    versions: Mapping[str, str] = {}
+    """Of the `provider` and the `inventory operator`, as in `0.6.2`."""
+    replicas: Mapping[str, tuple[int, int]] = {}
+    """By service, how many are available and how many are wanted."""
+    system_pods: tuple[Pod, ...] = ()
+    """Pods outside any lease, where the files are about those."""
+
+
 class Cluster(Struct, frozen=True, kw_only=True):
     """Facts from an unknown source are the last that were seen."""
 
@@ -612,6 +642,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """By name, the plugins' polls included."""
     one_pass: bool = False
     """True in `check`, where no action and no later call follows."""
+    paste: Paste | None = None
+    """Set where `check` reads saved files, other than a bundle."""
 
     @property
     def faulty_nodes(self) -> dict[str, list[Finding]]:
@@ -621,6 +653,10 @@ class Cluster(Struct, frozen=True, kw_only=True):
             if finding.node and finding.details.get("gpus_unsellable"):
                 faulty.setdefault(finding.node, []).append(finding)
         return faulty
+
+    def knows_part_of(self, source: str | None) -> bool:
+        """Whether saved files hold only an excerpt of it, such as one node of several."""
+        return self.paste is not None and source in self.paste.partial
 
     def knows(self, *sources: str) -> bool:
         """Whether all of these sources are ok."""

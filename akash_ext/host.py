@@ -7,15 +7,20 @@ from contextlib import closing
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
+from msgspec.structs import replace
+
 from akash_ext.clock import Clock, system_time
 from akash_ext.config import Config
+from akash_ext.errors import Unavailable
 from akash_ext.findings import Finding
 from akash_ext.hooks.loader import load_plugins, without_wrappers_plugins
 from akash_ext.hooks.polls import pollers, source_names
+from akash_ext.incidents.memory import MEMORY
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
 from akash_ext.loop import SHAPES, judge_once
 from akash_ext.report import Report, worst_first
+from akash_ext.sources.history import HISTORY
 from akash_ext.sources.readers import READERS
 from akash_ext.sources.state import StoreReader
 from akash_ext.sources.world import World
@@ -54,22 +59,25 @@ class Host:
         """
         if now and now.tzinfo is None:
             raise ValueError("now needs a time zone")
-        moment = now or self._clock()
-        world, store = (
-            World(self._config, lambda: moment, source_names(self._plugins)),
-            Store(SHAPES),
-        )
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
-        if paths:
-            # Here and below: a command pays only for the readers and libraries that it uses.
-            from akash_ext.sources.files.reading import load_files
-
-            load_files(world, paths)
-        else:
+        if not paths:
+            world = self._world_at(now or self._clock())
             store = read_live(self._config, world)
             polls = pollers(self._plugins, world, self._config.hooks.timeout_seconds)
             side_by_side("poll", [poller.read_once for poller in polls])
-        return judge_once(self._config, self._plugins, world, store)
+            return judge_once(self._config, self._plugins, world, store)
+        # Here and below: a command pays only for the readers and libraries that it uses.
+        from akash_ext.sources.files.loading import load
+        from akash_ext.sources.files.reading import read_files
+
+        saved = read_files(paths, now or self._clock())
+        world = self._world_at(saved.bundle.made_at if saved.bundle and not now else saved.now)
+        load(saved, world, store := Store(SHAPES))
+        report = judge_once(self._config, self._plugins, world, store)
+        return replace(report, read=tuple(saved.kinds), unread=tuple(saved.unread))
+
+    def _world_at(self, moment: datetime) -> World:
+        return World(self._config, lambda: moment, source_names(self._plugins))
 
     def findings(self) -> list[Finding]:
         """Those open in the running host, the worst first.
@@ -117,6 +125,24 @@ class Host:
         daemon, self._daemon = self._daemon, None
         if daemon:
             daemon.stop()
+
+
+def bundle_of_live(config: Config) -> tuple[bytes, Report]:
+    """The cluster's facts without its tenants' addresses, and what `check` makes of them."""
+    from akash_ext.sources.files.bundle import capture, encode, restore
+
+    plugins, moment = load_plugins(config, {}), system_time()
+    live, replayed = (World(config, lambda: moment, source_names(plugins)) for _ in range(2))
+    stored = read_live(config, live)
+    if (cluster := live.sources["kubernetes"]).state != "ok":
+        raise Unavailable(f"cannot read the cluster: {cluster.error}")
+    # What a stranger's plugin remembers may be a secret.
+    ours = tuple(f"{plugin.name}/" for plugin in plugins if plugin.built_in)
+    memory = {key: kept for key, kept in stored.read(MEMORY).items() if key.startswith(ours)}
+    bundle = capture(live, {HISTORY: stored.read(HISTORY), MEMORY: memory})
+    restore(bundle, replayed, store := Store(SHAPES))
+    report = judge_once(config, plugins, replayed, store)
+    return encode(bundle, report.findings), report
 
 
 def read_live(config: Config, world: World) -> Store:

@@ -76,6 +76,19 @@ def bidding_row(bidding: Bidding | None) -> Row | None:
     return {"seen": bidding.seen, "bid": bidding.bid, "won": bidding.won, "declined": declined}
 
 
+class Unread(Struct, frozen=True, kw_only=True):
+    """A part of a saved file that no finding rests on. It never quotes the file."""
+
+    file: str
+    first_line: int | None = None
+    last_line: int | None = None
+    why: str
+
+
+PROSE = "prose"
+"""The `why` of text that is no program's output."""
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """The result of one pass."""
 
@@ -85,6 +98,9 @@ class Report(Struct, frozen=True, kw_only=True):
     """The worst first."""
     pods: tuple[Pod, ...]
     """Every tenant pod."""
+    read: tuple[str, ...] = ()
+    """The kinds of output that saved files were found to hold."""
+    unread: tuple[Unread, ...] = ()
 
     @property
     def exit_status(self) -> int:
@@ -102,6 +118,8 @@ class Report(Struct, frozen=True, kw_only=True):
             "pods": [pod_row(pod, self.now) for pod in self.pods],
             "orders": [order_row(order, self.now) for order in self.cluster.orders],
             "bidding": bidding_row(self.cluster.bidding),
+            "read": list(self.read),
+            "unread": [asdict(each) for each in self.unread],
         }
 
 

@@ -47,8 +47,9 @@ def _time(_context: click.Context, _option: click.Parameter, text: str | None) -
 def check(config: Config, as_json: bool, now: datetime | None, files: tuple[str, ...]) -> None:
     """Diagnose the live cluster or saved files, changing nothing.
 
-    A FILE (- is stdin) may hold `kubectl get ... -o json|yaml` output, the provider's /status,
-    /v1/inventory, a provider log, a kernel log or nvidia-smi output.
+    A FILE (- is stdin) may hold a whole support thread: the output of kubectl, /status, grpcurl,
+    helm list and nvidia-smi, and logs of the provider, its inventory operator, the device plugin
+    and the kernel. What is not read is named. A file from `akash-ext bundle` stands alone.
 
     Exit status: 0 nothing above info; 1 a warning or worse; 2 bad usage, config or file;
     3 no such finding, but a live source was unknown.
@@ -84,4 +85,5 @@ def _sections(report: Report) -> Iterator[Iterable[str]]:
     yield tables.orders(report)
     yield from incidents.sections(report)
     yield verdict.unknown_sources(report.cluster.sources)
+    yield verdict.unread(report)
     yield verdict.summary(report)

@@ -20,7 +20,8 @@ def capacity(cluster: Cluster) -> Iterator[str]:
     counts = cluster.inventory.nodes if cluster.inventory else ()
     if cluster.status and cluster.status.nodes:
         origin = "as the provider offers it"
-        rows = [_offered_row(node, place) for place, node in enumerate(cluster.status.nodes, 1)]
+        partial = cluster.knows_part_of("provider")
+        rows = [_offered_row(n, place, partial) for place, n in enumerate(cluster.status.nodes, 1)]
     elif nodes := [node for node in cluster.nodes.values() if node.allocatable is not None]:
         origin = "as Kubernetes has it"
         rows = [_row(n.name or "", n.allocatable or Resources(), n.used) for n in nodes]
@@ -32,14 +33,18 @@ def capacity(cluster: Cluster) -> Iterator[str]:
         yield from table([_NODE_COLUMNS, *rows])
     elif cluster.status:
         yield heading("The provider offers no nodes, so it bids on nothing")
-    if cluster.status:
+    if cluster.status and not cluster.knows_part_of("provider"):
         yield from _rest_of_status(cluster.status)
     yield from _closed_nodes(cluster)
 
 
-def _offered_row(node: OfferedNode, place: int) -> list[str]:
+def _offered_row(node: OfferedNode, place: int, partial: bool) -> list[str]:
     totals = node.allocatable.as_dict() if node.allocatable is not None else {}
-    cells = (_cell(name, totals.get(name), node.signed_available(name)) for name in _UNITS)
+    free = {name: node.signed_available(name) for name in _UNITS}
+    if partial and not totals:
+        # In a piece of a node, a figure that was cut off reads as 0.
+        free = {name: amount or None for name, amount in free.items()}
+    cells = (_cell(name, totals.get(name), free[name]) for name in _UNITS)
     return [node.name or f"#{place}", *cells]
 
 

@@ -49,11 +49,13 @@ _ON_PURPOSE = re.compile(r"whitelist|rate is too low|not above zero|zero bid", r
 _SOURCES = ("provider-log",)
 
 
-def failing_bids(bidding: Bidding, failures: int, orders: int) -> Iterator[Finding]:
+def failing_bids(bidding: Bidding, failures: int, orders: int, pasted: bool) -> Iterator[Finding]:
     since = bidding.since_bid
     faults = [reason for reason in since if reason in _FAULTS]
     if sum(since[reason] for reason in faults) >= failures:
         yield _finding(bidding, faults[-1], "critical", *_FAULTS[faults[-1]])
+    elif faults and pasted:
+        yield _finding(bidding, faults[-1], "warning", *_FAULTS[faults[-1]])
     elif since.get("script-refused", 0) >= orders:
         meant = _ON_PURPOSE.search(bidding.latest["script-refused"].detail or "")
         severity: Severity = "info" if meant else "warning"

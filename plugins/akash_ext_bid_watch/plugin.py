@@ -10,6 +10,8 @@ from akash_ext import Cluster, Metric, Result, Seconds, hookimpl
 from akash_ext_bid_watch.closings import closings
 from akash_ext_bid_watch.failures import failing_bids
 
+_ANY_AGE = timedelta(days=365 * 50)
+
 
 class BidWatch(Struct, frozen=True, kw_only=True):
     failed_bids: Annotated[int, Meta(ge=1, le=10_000)] = 5
@@ -20,8 +22,11 @@ class BidWatch(Struct, frozen=True, kw_only=True):
     def cluster_health(self, cluster: Cluster, now: datetime) -> Iterator[Result]:
         if (bidding := cluster.bidding) is None:
             return
-        yield from failing_bids(bidding, self.failed_bids, self.orders_without_a_bid)
-        yield from closings(bidding, timedelta(seconds=self.recent_seconds), now)
+        # People cut a log down to the order that it is about, and send it days later.
+        pasted = cluster.paste is not None
+        recent = _ANY_AGE if pasted else timedelta(seconds=self.recent_seconds)
+        yield from failing_bids(bidding, self.failed_bids, self.orders_without_a_bid, pasted)
+        yield from closings(bidding, recent, now)
         if cluster.knows("provider-log"):
             yield Metric("orders_seen", bidding.seen)
             yield Metric("orders_bid", bidding.bid)

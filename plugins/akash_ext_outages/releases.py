@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from akash_ext import Cluster, Finding, Pod
+from akash_ext import Cluster, Finding
 
 Version = tuple[int, ...]
 _NEWEST_READ: Version = (0, 16, 2)
@@ -31,14 +31,19 @@ _OF_THE_OPERATOR = (
 
 
 def known_faults(cluster: Cluster) -> Iterator[Finding]:
-    """Only in a live `check`: they are no incident."""
-    if cluster.one_pass and cluster.knows("state"):
-        yield from _of("provider", cluster.provider_pod, _OF_THE_PROVIDER)
-        yield from _of("inventory operator", cluster.inventory_operator, _OF_THE_OPERATOR)
+    """Only in a live `check`, or where a file lists the releases: they are no incident."""
+    for program, pod, faults in (
+        ("provider", cluster.provider_pod, _OF_THE_PROVIDER),
+        ("inventory operator", cluster.inventory_operator, _OF_THE_OPERATOR),
+    ):
+        if cluster.paste and program in cluster.paste.versions:
+            yield from _of(program, f":{cluster.paste.versions[program]}", faults)
+        elif pod and cluster.one_pass and cluster.knows("state"):
+            yield from _of(program, pod.image.partition("@")[0], faults)
 
 
-def _of(program: str, pod: Pod | None, faults: tuple[_Fault, ...]) -> Iterator[Finding]:
-    tag = _TAG.search(pod.image.partition("@")[0]) if pod else None
+def _of(program: str, image: str, faults: tuple[_Fault, ...]) -> Iterator[Finding]:
+    tag = _TAG.search(image)
     if not tag or (version := tuple(map(int, tag.groups()))) > _NEWEST_READ:
         return
     has = [f for f in faults if f.since <= version and (not f.mended_in or version < f.mended_in)]

@@ -110,9 +110,22 @@ _BY_REASON = {
     ),
 }
 CONTAINER_REASONS = (None, "Error", "Completed", "OOMKilled", *_BY_REASON)
+_NOT_SHOWN = Diagnosis(
+    cause="The input does not show why.",
+    side="unknown",
+    next_step="Ask the provider for the pod's description, which has the exit code.",
+)
+
+
+def is_not_shown(exit: Exit) -> bool:
+    """A table says that a container has ended, and no more."""
+    unexplained = exit.reason in (None, "Error", "ContainerStatusUnknown") and not exit.oom_kill
+    return unexplained and exit.container is not None and exit.exit_code is None
 
 
 def why_container_ended(exit: Exit) -> Diagnosis:
+    if is_not_shown(exit):
+        return _NOT_SHOWN
     if exit.oom_kill:
         return why_killed(exit.oom_kill, exit.limits)
     if exit.oom != "no":

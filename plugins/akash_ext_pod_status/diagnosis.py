@@ -55,7 +55,8 @@ def diagnose_waiting(pod: Pod, cluster: Cluster) -> Diagnosis | None:
 
 def is_containers_own(exit: Exit) -> bool:
     """Whether the container ended and its pod stayed, to start it again."""
-    return exit.reason in CONTAINER_REASONS and exit.exit_code is not None
+    of_a_container = exit.exit_code is not None or exit.container is not None
+    return exit.reason in CONTAINER_REASONS and of_a_container
 
 
 def _fault_on(node: str | None, cluster: Cluster) -> Finding | None:

@@ -90,7 +90,7 @@ class EventPlan(Struct, frozen=True):
         if not service.failures:
             return notes.sentences(f"{service.name} is no longer kept from starting.", state)
         why = notes.explanation(service.failures[-1].diagnosis)
-        return notes.sentences(self._past(), notes.crash_loop(service) if looping else state, why)
+        return notes.sentences(self._past(), notes.unsteady(service) if looping else state, why)
 
     def _past(self) -> str:
         if not self.service.failures:

@@ -5,10 +5,12 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from akash_ext import Diagnosis, Finding, Lease
+from akash_ext import Cluster, Diagnosis, Finding, Lease
 from akash_ext_pod_status import notes
+from akash_ext_pod_status.container_causes import is_not_shown
 from akash_ext_pod_status.events import EventPlan
-from akash_ext_pod_status.wording import when
+from akash_ext_pod_status.waiting_causes import node_fault
+from akash_ext_pod_status.wording import is_dated, when
 
 _ADVICE = {
     "tenant": "The tenant can mend this: {step}",
@@ -17,8 +19,10 @@ _ADVICE = {
 }
 
 
-def findings_about(plan: EventPlan, lease: Lease, recent: timedelta) -> Iterator[Finding]:
-    exited, blocked = _exited(plan, recent), _blocked(plan)
+def findings_about(
+    plan: EventPlan, lease: Lease, cluster: Cluster, recent: timedelta
+) -> Iterator[Finding]:
+    exited, blocked = _exited(plan, lease.namespace, recent), _blocked(plan)
     troubled = bool(plan.service.overdue(plan.now) or (exited and exited.severity != "info"))
     # The finding about exits lasts the longer, so where there are both it keeps the summary.
     carrier, name = exited or blocked, plan.service.name
@@ -27,32 +31,41 @@ def findings_about(plan: EventPlan, lease: Lease, recent: timedelta) -> Iterator
         details = {"lease": lease.id and str(lease.id), "service": name, **finding.details}
         # Under another key the warning closes, so that each bout of trouble is alerted anew.
         key = f"{name}/past" if finding.severity == "info" else name
+        if cluster.paste and details["side"] == "provider" and not cluster.nodes:
+            look = f"kubectl describe node {details['node'] or ''}".strip()
+            finding = replace(finding, advice=f"{finding.advice} To see more, check: {look}")
         yield replace(finding, namespace=lease.namespace, key=key, details=details, requests=events)
 
 
-def _exited(plan: EventPlan, recent: timedelta) -> Finding | None:
+def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | None:
     service, now = plan.service, plan.now
     if not service.failures:
         return None
     exit, said = service.failures[-1].exit, service.failures[-1].diagnosis
     looping = service.is_looping(now)
     tally = notes.tally(service.name, service.exit_count, exit)
+    may_be_recent = now < exit.at + recent or not is_dated(exit.at)
+    advice = advice_for(said, exit.node)
+    if is_not_shown(exit):
+        advice = f"Check the output of: kubectl -n {namespace} describe pod {exit.pod}"
     return Finding(
         code="service-exited",
-        severity="warning" if looping or service.is_down or now < exit.at + recent else "info",
+        severity="warning" if looping or service.is_down or may_be_recent else "info",
         message=notes.sentences(
-            f"{tally}: {notes.outcome(exit)}.",
+            f"{tally}: {notes.outcome(exit)}."
+            if exit.reason or exit.exit_code is not None
+            else f"{tally}.",
             said.cause,
-            notes.crash_loop(service) if looping else "",
+            notes.unsteady(service) if looping else "",
         ),
-        advice=advice_for(said, exit.node),
+        advice=advice,
         details={
             "pod": exit.pod,
             "node": exit.node,
             "exits": service.exit_count,
             "exit_code": exit.exit_code,
             "reason": exit.reason,
-            "at": when(exit.at),
+            "at": when(exit.at) if is_dated(exit.at) else None,
             "crash_loop": looping,
             "side": said.side,
         },
@@ -65,11 +78,12 @@ def _blocked(plan: EventPlan) -> Finding | None:
     waiting = service.overdue(plan.now) or next(iter(service.waiting), None)
     if waiting and not (blockage and blockage.over_at):
         pod, said = waiting.pod, waiting.diagnosis
+        fault = node_fault(pod)
         return Finding(
             code="service-cannot-start",
             severity="warning",
             message=f"{notes.cannot_start(service.name, waiting)} {said.cause}",
-            advice=advice_for(said, pod.node),
+            advice=fault.for_the_operator if fault else advice_for(said, pod.node),
             details={"pod": pod.name, "node": pod.node, "side": said.side},
             confirm_after=timedelta(0) if blockage else waiting.patience,
             for_tenant=said,

@@ -3,7 +3,7 @@
 from akash_ext import Diagnosis, Exit, format_amount
 from akash_ext_pod_status.diagnosis import is_containers_own
 from akash_ext_pod_status.services import Failure, Service, WaitingPod
-from akash_ext_pod_status.wording import times, when
+from akash_ext_pod_status.wording import is_dated, times, when
 
 
 def lease_at_risk(service: Service) -> str:
@@ -12,6 +12,14 @@ def lease_at_risk(service: Service) -> str:
 
 def crash_loop(service: Service) -> str:
     return f"It is in a crash loop. {lease_at_risk(service)}"
+
+
+def unsteady(service: Service) -> str:
+    """Of one that has stopped often lately. Its cause may be gone, as after a reboot."""
+    if not (since := service.running_since):
+        return crash_loop(service)
+    risk = f"If it keeps stopping, the provider may close the lease {service.lease_timeout}."
+    return f"It has been running again since {when(since)}. {risk}"
 
 
 def outcome(exit: Exit) -> str:
@@ -57,6 +65,8 @@ def _what_followed(exit: Exit) -> str:
 
 
 def tally(service: str, count: int, latest: Exit) -> str:
+    if not is_dated(latest.at):
+        return f"{service} has stopped {times(count)}"
     last = "at" if count == 1 else "most recently at"
     return f"{service} has stopped {times(count)}, {last} {when(latest.at)}"
 

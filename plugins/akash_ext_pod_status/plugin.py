@@ -36,7 +36,7 @@ class PodStatus(Struct, frozen=True, kw_only=True):
                 continue
             before = Published.recall(memory, service.name)
             plan = EventPlan.after(before, service, self.single_events_per_hour, now)
-            yield from findings_about(plan, lease, recent)
+            yield from findings_about(plan, lease, cluster, recent)
             if plan.published != before and cluster.knows("kubernetes"):
                 yield plan.published.remember(service.name)
             turns = (*service.turning_points(recent), *plan.published.turning_points())

@@ -1,6 +1,15 @@
 """Why a pod that has not ended cannot start."""
 
+import re
+from typing import NamedTuple
+
 from akash_ext import Diagnosis, Pod
+
+
+class NodeFault(NamedTuple):
+    cause: str
+    for_the_operator: str
+
 
 _NOT_PULLED = Diagnosis(
     cause="The image cannot be pulled: its name or tag is wrong, it is private, "
@@ -32,6 +41,28 @@ _BY_WAITING_REASON = {
     "CreateContainerError": _NOT_CREATED,
     "CreateContainerConfigError": _NOT_CREATED,
 }
+_TELL_THE_PROVIDER = "Nothing in your SDL needs to change. Tell the provider, or deploy elsewhere."
+# Only an Event tells of these, so they are found in saved files alone.
+_BY_KUBELETS_WORDS = {
+    r'no runtime for "nvidia"|RuntimeHandler "nvidia"': NodeFault(
+        "The node cannot make the pod's sandbox: its containerd has no nvidia runtime, "
+        "so no GPU pod starts there.",
+        "See on the node: containerd config dump | grep nvidia. If it has none, run "
+        "nvidia-ctk runtime configure --runtime=containerd, and restart containerd.",
+    ),
+    r"(?i)sandbox.*(network|\bcni\b)": NodeFault(
+        "The node cannot make the pod's sandbox: its network plugin fails.",
+        "Look at the network plugin's pod on the node: kubectl get pods -A -o wide",
+    ),
+    r"(?i)sandbox": NodeFault(
+        "The node's container runtime cannot make the pod's sandbox.",
+        "Read its log on the node: journalctl -u containerd",
+    ),
+    r"(?i)volume": NodeFault(
+        "The node cannot attach or mount the pod's volume.",
+        "Look at the volume: kubectl get pvc,volumeattachments -A",
+    ),
+}
 # The scheduler's own words count the provider's nodes and quote their taints.
 _OBSTACLES = {
     "Insufficient nvidia.com/gpu": "too few free GPUs",
@@ -55,7 +86,15 @@ def why_waiting(pod: Pod) -> Diagnosis | None:
         return None
     if is_unschedulable(pod):
         return _unschedulable(pod.message or "")
+    if fault := node_fault(pod):
+        return Diagnosis(cause=fault.cause, side="provider", next_step=_TELL_THE_PROVIDER)
     return _BY_WAITING_REASON.get(pod.waiting_reason or "")
+
+
+def node_fault(pod: Pod) -> NodeFault | None:
+    if pod.waiting_reason not in ("ContainerCreating", "PodInitializing") or not pod.message:
+        return None
+    return next((f for sign, f in _BY_KUBELETS_WORDS.items() if re.search(sign, pod.message)), None)
 
 
 def _unschedulable(message: str) -> Diagnosis:

@@ -8,6 +8,11 @@ MEMORY_KEY = "resources.memory.size"
 STORAGE_KEY = "resources.storage"
 
 
+def is_dated(time: datetime) -> bool:
+    """Saved text may not say when a container ended."""
+    return time.year > 1970
+
+
 def when(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

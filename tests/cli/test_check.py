@@ -109,13 +109,39 @@ def test_json_from_stdin():
     result = akash_ext("check", "--json", "-", stdin=STATUS)
     report = json.loads(result.stdout)
     assert (result.returncode, result.stderr) == (1, "")
-    assert list(report) == ["format", "sources", "findings", "pods", "orders", "bidding"]
+    assert list(report) == [
+        "format",
+        "sources",
+        "findings",
+        "pods",
+        "orders",
+        "bidding",
+        "read",
+        "unread",
+    ]
     assert report["findings"][0]["details"]["available"] == -1
 
 
 def test_a_healthy_file_exits_0():
     result = akash_ext("check", "-", stdin=QUIET_LINE)
-    assert (result.returncode, result.stdout) == (0, "No findings. Sources read: agents.\n")
+    assert result.returncode == 0
+    assert result.stdout.startswith("No findings. Read: a kernel log. That says nothing of")
+
+
+def test_no_findings_names_the_blocks_that_it_does_not_cover():
+    paste = f"It hangs.\n```\n{QUIET_LINE}```\n$ lspci\n3b:00.0 3D controller\n3c:00.0 Bridge\n"
+    assert akash_ext("check", "-", stdin=paste).stdout == (
+        "Not read: standard input, line 1: prose\n"
+        "Not read: standard input, lines 6-7: not recognised\n\n"
+        "No findings. Read: a kernel log. 1 block could not be read.\n"
+    )
+    unread = json.loads(akash_ext("check", "--json", "-", stdin=paste).stdout)["unread"]
+    assert unread[1] == {
+        "file": "standard input",
+        "first_line": 6,
+        "last_line": 7,
+        "why": "not recognised",
+    }
 
 
 def test_an_unrecognised_file_exits_2_in_one_line(save):

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.rig import eventually, program
+from tests.rig import eventually, objects, program
 
 
 def test_a_live_check_sees_what_saved_files_show_and_never_writes(rig):
@@ -33,6 +33,33 @@ def test_a_live_check_sees_what_saved_files_show_and_never_writes(rig):
         saved = subprocess.run(command, env=product.env, capture_output=True, text=True, check=True)
         report = json.loads(product.command("check", "--json", "-", stdin=saved.stdout).stdout)
         assert without_age(report["pods"]) == without_age(live["pods"])
+
+
+def test_what_the_real_kubectl_prints_for_people_is_read_whole(rig):
+    rig.add_node("node1", gpus=8)
+    lease = rig.add_lease("vllm", gpu=1)
+    rig.kubelet.exit_container(rig.pod(lease), 137)
+    rig.kubelet.register_plugin("node1", unhealthy=1)
+    unplaced = rig.add_lease("large", cpu=4000, wait=False)
+    eventually(lambda: rig.api.list("events", unplaced.namespace))
+    product = rig.product()
+
+    def checked(arguments):
+        command = [program("kubectl"), *arguments.split()]
+        saved = subprocess.run(command, env=product.env, capture_output=True, text=True, check=True)
+        printed = product.command("check", "--json", "-", stdin=saved.stdout).stdout
+        assert objects.CANARY not in printed and json.loads(printed)["unread"] == []
+        return json.loads(printed)
+
+    def codes(arguments):
+        return {finding["code"] for finding in checked(arguments)["findings"]}
+
+    pods = without_age(checked("get pods -A -o json")["pods"])
+    assert without_age(checked("describe pods -A")["pods"]) == pods
+    assert codes("describe nodes") == {"gpus-not-allocatable"}
+    assert codes("get pods,nodes -A -o wide") == {"service-exited"}
+    for form in ("", "-o wide", "-o json"):
+        assert codes(f"get events -A {form}") == {"service-cannot-start"}
 
 
 def without_age(pods):

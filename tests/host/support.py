@@ -16,6 +16,7 @@ BUILT_INS = (
     "pod-status",
     "bid-watch",
     "outages",
+    "saved-output",
     "notify",
 )
 ALL_ACTIONS = [

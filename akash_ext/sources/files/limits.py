@@ -5,7 +5,12 @@ BLOCK_BYTES = MIB
 """How much is read at once. A log line that is longer is cut."""
 JSON_BYTES = 512 * MIB
 YAML_BYTES = 128 * MIB
-NVIDIA_SMI_BYTES = 16 * MIB
+PASTE_BYTES = 8 * MIB
+"""Text of any mix. A longer file must begin as JSON, YAML or a log."""
+BLOCKS = 20_000
+"""Of text in one file, between its prompts, fences and documents."""
+CONTAINERS = 1000
+"""Of a pod in text."""
 YAML_DEPTH = 100
 YAML_ALIAS_BYTES = 16 * MIB
 """What all aliases of a file may expand to."""

@@ -1,112 +1,111 @@
-"""Saved files as facts. A source that no file speaks for stays `absent`."""
+"""Reading saved files: a paste whole, a large document whole, and a long log as a stream."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
-
-from msgspec import Raw
+from contextlib import suppress
+from datetime import datetime
+from itertools import chain, islice
 
 from akash_ext.errors import InputError
-from akash_ext.facts import Node
-from akash_ext.sources.files import formats
-from akash_ext.sources.files.documents import Documents
-from akash_ext.sources.files.limits import BLOCK_BYTES, JSON_BYTES, YAML_BYTES
+from akash_ext.report import Unread
+from akash_ext.sources.files.blocks import Block, tidy
+from akash_ext.sources.files.formats import FORMATS, Log
+from akash_ext.sources.files.limits import BLOCK_BYTES, JSON_BYTES, MIB, PASTE_BYTES, YAML_BYTES
 from akash_ext.sources.files.merging import Saved
-from akash_ext.sources.files.splitting import split_parts
-from akash_ext.sources.files.text import STDIN, clean, clean_whole, peek, read_chunks
-from akash_ext.sources.kubernetes.objects import Namespace
-from akash_ext.sources.world import World
-
-
-def load_files(world: World, paths: Iterable[str | os.PathLike[str]]) -> None:
-    """`-` is stdin. Raises `InputError`, naming the file."""
-    saved = Saved()
-    for path in dict.fromkeys(os.fspath(path) for path in paths):
-        read_file(saved, path)
-    world.replace_leases(_leases(saved))
-    for node in (*_implied_nodes(saved), *saved.nodes):
-        world.put_node(node)
-    for pod in saved.pods:
-        world.put_pod(pod)
-    for beat in saved.heartbeats:
-        world.put_heartbeat(beat)
-    if saved.report:
-        world.put_node(Node(name=None))
-        world.put_report("", saved.report)
-    world.update(
-        status=saved.status,
-        inventory=saved.inventory,
-        storage_classes=saved.storage_classes,
-        orders=tuple(saved.orders.values()),
-        bidding=saved.bidding,
-    )
-    for source in saved.sources:
-        world.set_source(source, "ok")
-
-
-def _leases(saved: Saved) -> list[Namespace]:
-    """Without its namespace a pod goes by its labels. If none has any, all were meant."""
-    labelled = [pod for pod in saved.pods if pod.service]
-    missing = {pod.namespace for pod in labelled or saved.pods} - saved.namespaces.keys()
-    known = [namespace for namespace in saved.namespaces.values() if namespace.lease]
-    return [*known, *(Namespace(name=name) for name in sorted(missing))]
-
-
-def _implied_nodes(saved: Saved) -> list[Node]:
-    """Those that there is something to judge about, even if no file holds the node itself."""
-    rejecting = (pod.node for pod in saved.pods if pod.reason == "UnexpectedAdmissionError")
-    names = {*rejecting, *(beat.node for beat in saved.heartbeats)}
-    return [Node(name=name) for name in names if name]
-
+from akash_ext.sources.files.paste import PasteReader
+from akash_ext.sources.files.refusals import other_form
+from akash_ext.sources.files.splitting import ANY_JSON, document_start
+from akash_ext.sources.files.text import (
+    STDIN,
+    clean,
+    clean_blocks,
+    clean_whole,
+    read_chunks,
+    too_large,
+)
 
 _GLANCE_BYTES = 16 * 2**10
+_ENDS_BYTES = 128 * 2**10
 
 
-def read_file(saved: Saved, path: str) -> None:
-    """Raises `InputError`, which names the file and quotes nothing of it."""
-    name = "standard input" if path == STDIN else path
-    try:
-        _read(saved, name, *peek(read_chunks(path)))
-        return
-    except InputError as error:
-        cause = str(error)
-    except MemoryError:
-        cause = "there is not enough memory to read it"
-    raise InputError(f"{name}: {cause}")
-
-
-def _read(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes]) -> None:
-    if form := formats.other_form(first):
-        raise InputError(form)
-    is_whole = len(first) < BLOCK_BYTES
-    # Recognising is slow beside reading, so a long file's first few lines get their chance.
-    for size in (len(first),) if is_whole else (_GLANCE_BYTES, len(first)):
-        head = clean(first[:size])
-        start, is_yaml = formats.document_start(head) or (None, False)
-        # What stands before a document decides, since a long log may quote one.
-        readers = formats.readers_for(head[:start])
-        if readers or start is not None:
-            break
-    if readers and not is_whole:
-        formats.stream(readers[0], saved, chunks)
-    elif start is not None or (not readers and formats.ANY_JSON.search(head)):
-        limit, form = (YAML_BYTES, "YAML") if is_yaml else (JSON_BYTES, "JSON")
-        _read_parts(saved, name, split_parts(clean_whole(chunks, limit, form)))
-    elif readers:
-        for reader in readers:
-            reader(saved, [head + b"\n"])
-    else:
-        raise InputError(formats.why_unrecognised(head))
-
-
-def _read_parts(saved: Saved, name: str, parts: Iterable[Raw | bytes]) -> None:
-    """A saved terminal session can hold logs between its documents."""
-    documents, has_logs = Documents(saved, name), False
-    for part in parts:
-        if isinstance(part, Raw):
-            documents.read(part)
+def read_files(paths: Iterable[str | os.PathLike[str]], now: datetime) -> Saved:
+    """`-` is stdin. Raises `InputError`, which names the file and quotes nothing of it."""
+    saved = Saved(now)
+    for path in dict.fromkeys(os.fspath(path) for path in paths):
+        name = "standard input" if path == STDIN else path
+        try:
+            read_file(saved, name, read_chunks(path), _size(path))
             continue
-        for reader in formats.readers_for(part[:BLOCK_BYTES]):
-            reader(saved, [part + b"\n"])
-            has_logs = True
-    if not documents.understood and not has_logs:
-        raise InputError(documents.why_not_understood())
+        except InputError as error:
+            cause = str(error)
+        except MemoryError:
+            cause = "there is not enough memory to read it"
+        raise InputError(f"{name}: {cause}")
+    return saved
+
+
+def read_file(saved: Saved, name: str, chunks: Iterator[bytes], size: int = 0) -> None:
+    """`size` is 0 where it is not known beforehand."""
+    start = deque(islice(chunks, 1 if size > PASTE_BYTES else PASTE_BYTES // BLOCK_BYTES + 1))
+    if form := other_form(start[0] if start else b""):
+        raise InputError(form)
+    if max(size, sum(map(len, start))) <= PASTE_BYTES:
+        PasteReader(saved, name).read(tidy(clean(b"".join(start))))
+    else:
+        first = start[0] if start else b""
+        _read_long(saved, name, first, chain(_drained(start), chunks), size)
+
+
+def _read_long(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes], size: int) -> None:
+    # Recognising is slow beside reading, so the first few lines get their chance.
+    for length in (_GLANCE_BYTES, len(first)):
+        head = clean(first[:length])
+        start, is_yaml = document_start(head) or (None, False)
+        # What stands before a document decides, since a long log may quote one.
+        before = Block(name, 1, b"\n" + head[:start])
+        logs = (form for form in FORMATS if isinstance(form, Log) and form.stream)
+        if log := next((form for form in logs if form.suits(before)), None):
+            return _stream(saved, name, log, chunks)
+        if start is not None:
+            break
+    if start is None and not ANY_JSON.search(head):
+        raise too_large(PASTE_BYTES, "all but JSON, YAML, a kernel log and the provider's log")
+    limit, form = (YAML_BYTES, "YAML") if is_yaml else (JSON_BYTES, "JSON")
+    if size > limit:
+        raise too_large(limit, form)
+    PasteReader(saved, name).read(clean_whole(chunks, limit, form))
+
+
+def _stream(saved: Saved, name: str, log: Log, chunks: Iterator[bytes]) -> None:
+    """Other commands' output is most likely at its ends, so those are read as a paste too."""
+    ends = {"start": b"", "end": b""}
+
+    def noting_ends(pieces: Iterator[bytes]) -> Iterator[bytes]:
+        for piece in pieces:
+            ends["start"] = ends["start"] or piece[:_ENDS_BYTES].rpartition(b"\n")[0]
+            ends["end"] = (ends["end"] + piece[-_ENDS_BYTES:])[-_ENDS_BYTES:]
+            yield piece
+
+    assert log.stream
+    log.stream(saved, noting_ends(clean_blocks(chunks, keep_colours=log.takes_colours)))
+    saved.kinds[log.name] = None
+    PasteReader(saved, name, log).read(tidy(clean(ends["start"])))
+    last_lines, kib = ends["end"].partition(b"\n")[2], _ENDS_BYTES // 2**10
+    PasteReader(saved, f"the last {kib} KiB of {name}", log).read(tidy(clean(last_lines)))
+    why = (
+        f"it is over {PASTE_BYTES // MIB} MiB, so between its first and last {kib} KiB "
+        f"it was searched only for {log.streams}"
+    )
+    saved.unread.append(Unread(file=name, why=why))
+
+
+def _drained(chunks: deque[bytes]) -> Iterator[bytes]:
+    while chunks:
+        yield chunks.popleft()
+
+
+def _size(path: str) -> int:
+    with suppress(OSError, ValueError):
+        return 0 if path == STDIN else os.path.getsize(path)
+    return 0

@@ -31,14 +31,14 @@ _ESCAPES = re.compile(
 
 def read_chunks(path: str) -> Iterator[bytes]:
     """Chunks end anywhere, and only the last is short. Invalid UTF-8 is still in them."""
-    first, chunks = peek(_unpacked(path))
+    first, chunks = _peek(_unpacked(path))
     encoding = json.detect_encoding(_HOLE.sub(b"", first))
     if encoding.startswith("utf-8"):
         return chunks
     return _full(text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace"))
 
 
-def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     """The first chunk, and all of them."""
     first = next(chunks, b"")
     return first, chain([first], chunks)
@@ -129,13 +129,17 @@ def clean_whole(chunks: Iterable[bytes], limit: int, what: str) -> bytearray:
     whole, partial, size = bytearray(), b"", 0
     for chunk in chunks:
         if (size := size + len(chunk)) > limit:
-            raise InputError(f"it is larger than {limit // MIB} MiB, the limit for {what}")
+            raise too_large(limit, what)
         # Neither a character nor a colour code holds a comma.
         end = _after_last_line(chunk) or chunk.rfind(b",") + 1 or len(chunk)
         whole += clean(partial + chunk[:end])
         partial = chunk[end:]
     whole += clean(partial)
     return whole
+
+
+def too_large(limit: int, what: str) -> InputError:
+    return InputError(f"it is larger than {limit // MIB} MiB, the limit for {what}")
 
 
 def _after_last_line(chunk: bytes) -> int:

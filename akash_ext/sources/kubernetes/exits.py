@@ -13,7 +13,7 @@ from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObjec
 from akash_ext.sources.kubernetes.signs import signs_in
 from akash_ext.text import clip, printable
 
-_UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
+UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def kubelet_text(message: str | None) -> str | None:
@@ -138,4 +138,4 @@ def _exit_id(pod: PodObject, *parts: object) -> str:
 def _last_known_time(pod: PodObject) -> datetime:
     times = [condition.last_transition_time for condition in pod.status.conditions]
     times += [pod.status.start_time, pod.metadata.creation_timestamp]
-    return max(filter(None, map(real_time, times)), default=_UNDATED)
+    return max(filter(None, map(real_time, times)), default=UNDATED)

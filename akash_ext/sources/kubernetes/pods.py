@@ -30,7 +30,10 @@ _NO_STATE = ContainerState()
 
 
 def decode_pod(data: bytes | Raw) -> Pod:
-    pod = decode_shape(data, PodObject, "pod")
+    return pod_from(decode_shape(data, PodObject, "pod"))
+
+
+def pod_from(pod: PodObject) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     labels = metadata.labels or {}
     service = intern(labels.get(SERVICE, ""))

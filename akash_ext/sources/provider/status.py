@@ -102,13 +102,20 @@ def decode_status(data: bytes | Raw) -> ProviderStatus:
     )
 
 
+class _Boxed(Struct):
+    """A quantity as grpcurl prints it. It also spells keys in camel case."""
+
+    string: Quantity = 0
+
+
 class _Pair(Struct):
-    allocatable: Quantity | None = None
-    allocated: Quantity | None = None
+    allocatable: Quantity | _Boxed | None = None
+    allocated: Quantity | _Boxed | None = None
 
     def amount(self, which: str, scale: int = 1) -> int:
+        given = getattr(self, which) or 0
         # `0.1Gi` is no whole number of bytes. The provider rounds up what that leaves available.
-        return floor(exact_quantity(getattr(self, which) or 0) * scale)
+        return floor(exact_quantity(given.string if isinstance(given, _Boxed) else given) * scale)
 
 
 class _Counted(Struct):
@@ -128,18 +135,23 @@ class _NodeResources(Struct):
     memory: _Counted = field(default_factory=_Counted)
     gpu: _Gpus = field(default_factory=_Gpus)
     ephemeral_storage: _Pair = field(default_factory=_Pair)
+    in_camel_case: _Pair | None = field(default=None, name="ephemeralStorage")
 
     def amounts(self, which: str) -> Resources:
         return Resources(
             cpu=self.cpu.quantity.amount(which, 1000),
             gpu=self.gpu.quantity.amount(which),
             memory=self.memory.quantity.amount(which),
-            storage=self.ephemeral_storage.amount(which),
+            storage=(self.in_camel_case or self.ephemeral_storage).amount(which),
         )
 
 
 class _Capabilities(Struct):
     storage_classes: list[str] | None = None
+    in_camel_case: list[str] | None = field(default=None, name="storageClasses")
+
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.storage_classes or self.in_camel_case or ())
 
 
 class _InventoryNode(Struct):
@@ -170,7 +182,7 @@ def decode_inventory(data: bytes | Raw) -> Inventory:
                 allocatable=node.resources.amounts("allocatable"),
                 allocated=node.resources.amounts("allocated"),
                 gpu_models=tuple(card.name for card in node.resources.gpu.info or ()),
-                storage_classes=tuple(node.capabilities.storage_classes or ()),
+                storage_classes=node.capabilities.classes(),
             )
             for node in inventory.nodes or ()
         ),

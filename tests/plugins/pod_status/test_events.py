@@ -292,3 +292,20 @@ def test_notes_fit_uncut_with_the_longest_names(failed):
 def test_nonsense_settings_are_refused(table):
     with pytest.raises(ConfigError, match=next(iter(table))):
         Replay({"pod-status": PodStatus}, config={"plugins": {"pod-status": table}})
+
+
+def test_a_service_that_runs_again_is_not_said_to_be_in_a_crash_loop():
+    replay = start()
+    replay.put(pod(container(waiting("CrashLoopBackOff"), terminated(1), restarts=4)))
+    assert "It is in a crash loop" in replay.findings()[0].message
+    for restarts in (5, 6, 7):
+        replay.advance(60)
+        ended_at = 60 * (restarts - 4)
+        replay.put(pod(container(running(ended_at), terminated(1, finished=ended_at), restarts)))
+    replay.advance(120)
+
+    [finding] = replay.findings()
+    [summary] = [event.note for event in finding.requests if event.reason == "ServiceSummary"]
+    for said in (finding.message, summary):
+        assert f"running again since {at(180)}. If it keeps stopping" in said
+        assert "crash loop" not in said

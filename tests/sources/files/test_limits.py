@@ -5,12 +5,24 @@ import json
 import re
 import resource
 from collections import Counter
+from datetime import datetime
 
 import pytest
 
 from akash_ext.sources.files.limits import DOCUMENTS, MIB
+from akash_ext.sources.files.merging import Saved
+from akash_ext.sources.files.reading import read_file
 from tests.cli.command import akash_ext
-from tests.sources.files.inputs import PODS, PROVIDER_LOG, QUIET_LINE, XID_79, kube, listed, pod
+from tests.sources.files.inputs import (
+    NOW,
+    PODS,
+    PROVIDER_LOG,
+    QUIET_LINE,
+    XID_79,
+    kube,
+    listed,
+    pod,
+)
 
 CAP = 256 * MIB
 
@@ -40,6 +52,8 @@ BOMBS = {
     "yaml-depth": (lambda: "kind: Pod\nspec: " + "[" * 200, "nested more than 100 deep"),
     "json-depth": (lambda: '{"items": ' + "[" * MIB, "nested too deeply"),
     "list-depth": (lambda: '{"kind": "List", "items": [[[[[]]]]]}', "nested too deeply"),
+    "blocks": (lambda: "$ ls\nx\n" * 20_001, "20,000 blocks"),
+    "containers": (lambda: "Reason: OOMKilled\n" * 50_000, "not recognised"),
     "objects": (
         lambda: '{"kind": "List", "items": [0' + ",0" * DOCUMENTS + "]}",
         "200,000 objects",
@@ -57,9 +71,20 @@ def test_a_bomb_is_refused_in_one_line(save, bomb):
 
 
 def test_json_has_a_size_limit(check, monkeypatch):
-    monkeypatch.setattr("akash_ext.sources.files.reading.JSON_BYTES", 2 * MIB)
-    with pytest.raises(ValueError, match="larger than 2 MiB, the limit for JSON"):
-        check('{"items": [' + " " * 2 * MIB + "]}")
+    monkeypatch.setattr("akash_ext.sources.files.reading.JSON_BYTES", 9 * MIB)
+    with pytest.raises(ValueError, match="larger than 9 MiB, the limit for JSON"):
+        check(gzipped('{"items": [', " " * MIB, 10))
+
+
+@pytest.mark.parametrize(
+    ("start", "limit"),
+    [("Name: node1\n", "8 MiB"), ('{"items": [', "512 MiB"), ("kind: Pod\n", "128 MiB")],
+)
+def test_a_file_past_its_limit_is_refused_by_its_first_block(start, limit):
+    chunks = iter([start.encode().ljust(MIB), None])
+    with pytest.raises(ValueError, match=f"larger than {limit}, the limit"):
+        read_file(Saved(datetime.fromisoformat(NOW)), "large", chunks, size=600 * MIB)
+    assert list(chunks) == [None]
 
 
 def test_a_log_larger_than_memory_streams(save):

@@ -139,10 +139,10 @@ def test_an_order_may_span_two_files_of_a_rotated_log(check, newest_first):
     assert check(*parts).cluster.orders == check(PROVIDER_LOG).cluster.orders
 
 
-def test_of_two_snapshots_the_last_counts_and_that_is_said(check, caplog):
+def test_of_two_snapshots_the_last_counts_and_that_is_said(check):
     report = check(INVENTORY + INVENTORY.replace("node1", "node9"))
     assert [counted.name for counted in report.cluster.inventory.nodes] == ["node9"]
-    assert "the last one counts" in caplog.text
+    assert ["another snapshot counts" in each.why for each in report.unread] == [True]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("missing", "No such file"), ("", "is a directory")])

@@ -71,8 +71,8 @@ FORMS = {
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
 @pytest.mark.parametrize("form", FORMS)
-def test_an_untidy_file_gives_the_same_report(check, kind, form):
-    assert check(FORMS[form](EVERY_KIND[kind])) == check(EVERY_KIND[kind])
+def test_an_untidy_file_gives_the_same_report(judged, kind, form):
+    assert judged(FORMS[form](EVERY_KIND[kind])) == judged(EVERY_KIND[kind])
 
 
 def reversed_keys(value):
@@ -118,9 +118,9 @@ SAME = {
 
 
 @pytest.mark.parametrize("form", SAME)
-def test_another_spelling_gives_the_same_report(check, form):
+def test_another_spelling_gives_the_same_report(judged, form):
     untidy, clean = SAME[form]
-    assert check(untidy) == check(*clean)
+    assert judged(untidy) == judged(*clean)
 
 
 @pytest.mark.parametrize("form", ["crlf", "powershell", "colours", "gzip"])
@@ -132,16 +132,16 @@ def test_a_line_may_straddle_two_blocks(check, form, into_the_line):
     assert (event.code, event.count) == (79, 2)
 
 
-def test_a_long_provider_log_may_be_coloured(check):
+def test_a_long_provider_log_may_be_coloured(judged):
     log = "".join(f"\x1b[32m{line}\x1b[0m\n" for line in PROVIDER_LOG.splitlines())
     other = "\x1b[90m9:00AM\x1b[0m \x1b[32mINF\x1b[0m syncing\n" * (BLOCK_BYTES // 30)
     first, rest = log.split("\n", 1)
-    assert check(f"{first}\n{other}{rest}") == check(PROVIDER_LOG)
+    assert judged(f"{first}\n{other}{rest}") == judged(PROVIDER_LOG)
 
 
-def test_a_very_long_line_hides_nothing_after_it(check):
+def test_a_very_long_line_hides_nothing_after_it(judged):
     log = QUIET_LINE * 3 + "x" * 5 * BLOCK_BYTES + "\n" + XID_79
-    assert check(log) == check(KERNEL_LOG)
+    assert judged(log) == judged(KERNEL_LOG)
 
 
 def test_json_on_one_line_may_be_longer_than_a_block(check):
@@ -174,7 +174,7 @@ REFUSED = {
     "gzip-cut": (gzip.compress(PODS.encode())[:-30], "gzip data is cut off"),
     "gzip-damaged": (gzip.compress(PODS.encode())[:10] + b"\xff" * 50, "gzip data is damaged"),
     "json-cut": (PODS[: PODS.index(SECRET) + len(SECRET)], "cut off"),
-    "json-without-its-start": (listed(POD, POD)[60:], "beginning is missing"),
+    "json-without-its-start": (listed(POD)[-200:], "beginning is missing"),
     "json-wrapped": (PODS.replace(SECRET, SECRET + "\n"), r"line \d+: the line is cut off or wrap"),
     "json-curly": (PODS.replace(f'"{SECRET}"', f"\u201c{SECRET}\u201d"), "curly quote"),
     "yaml-cut": (yaml.safe_dump(json.loads(listed(POD)))[:-40], "cut off"),

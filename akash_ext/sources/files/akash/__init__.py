@@ -1,0 +1,1 @@
+"""What Akash's own programs and scripts print."""

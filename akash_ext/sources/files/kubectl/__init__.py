@@ -1,0 +1,1 @@
+"""What kubectl prints for people: descriptions, tables and Events."""
