@@ -21,6 +21,7 @@ BENCHMARKS = (
     "kernel_log",
     "provider_log",
     "page",
+    "paste",
 )
 # It needs upstream's programs, so it runs only when it is named.
 NAMES = (*BENCHMARKS, "real_provider")

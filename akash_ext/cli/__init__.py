@@ -13,6 +13,7 @@ BAD_INPUT, UNKNOWN = 2, 3
 _MODULES = {
     "run": "run",
     "check": "check",
+    "bundle": "bundle",
     "demo": "demo",
     "agent": "agent",
     "wait-gpus": "wait_gpus",

@@ -63,7 +63,8 @@ class CheckContext:
     @cached_property
     def has_all_pods(self) -> bool:
         """False for saved files that hold the nodes, but no pods or only a lease's."""
-        return any(node.other_pods for node in self.nodes.values())
+        is_whole = not self.cluster.knows_part_of("kubernetes")
+        return is_whole and any(node.other_pods for node in self.nodes.values())
 
     @cached_property
     def has_discovery_pods(self) -> bool:

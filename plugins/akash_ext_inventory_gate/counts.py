@@ -19,7 +19,9 @@ def check_allocatable(compared: NodeComparison, context: CheckContext) -> Iterat
     if node is None or compared.believed is None or compared.believed == compared.allocatable:
         return
     for resource, (actual, counted) in side_by_side(compared.allocatable, compared.believed):
-        if is_stale(resource, actual, counted):
+        # No node lacks CPU, memory or disk, but an excerpt of one may.
+        is_cut = not actual and resource != "gpu" and context.cluster.knows_part_of("kubernetes")
+        if not is_cut and is_stale(resource, actual, counted):
             yield _stale(compared, node, resource, actual, counted, context)
 
 

@@ -23,6 +23,11 @@ _NO_PLUGIN = Cause(
     "Install the device plugin, or find out why its DaemonSet passes over this node. "
     "If the node has no GPUs to sell, set its expected_gpus to 0.",
 )
+_PLUGIN_NOT_SHOWN = Cause(
+    "unknown",
+    "No device plugin has registered any.",
+    "See whether one runs there, then read its log: kubectl get pods -A -o wide",
+)
 _UNHEALTHY = Cause(
     "gpu-unhealthy",
     "The device plugin has marked the rest unhealthy.",
@@ -46,6 +51,8 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
         return
     booting = not has and context.within(context.grace, node.ready_since)
     cause = shortage_cause(node)
+    if cause is _NO_PLUGIN and context.cluster.knows_part_of("kubernetes"):
+        cause = _PLUGIN_NOT_SHOWN
     if booting:
         text = f"It has only just become Ready. {cause.text}"
         cause = Cause("booting", text, f"Give it a few minutes. {cause.advice}")

@@ -12,6 +12,10 @@ def check_presence(compared: NodeComparison, context: CheckContext) -> Iterator[
     if not compared.listed_by or not context.nodes:
         return
     node = compared.node
+    # An excerpt of one side says nothing by leaving a node out.
+    lacking = "kubernetes" if node is None else None if compared.listed else compared.listed_by
+    if context.cluster.knows_part_of(lacking):
+        return
     if compared.listed and (node is None or node.unschedulable or not node.ready):
         yield _lingering(compared, context)
     elif not compared.listed and node and compared.schedulable:

@@ -91,6 +91,8 @@ def _model_unknown(
 
 
 def _missing_labels(compared: NodeComparison, node: Node, context: CheckContext) -> str | None:
+    if context.cluster.knows_part_of("kubernetes") and "kubernetes.io/hostname" not in node.labels:
+        return None  # its labels were cut off
     if compared.listed and hardware.AKASH not in node.labels:
         return f"the label {hardware.AKASH}"
     if context.lost("inventory") or hardware.AKASH not in node.labels:

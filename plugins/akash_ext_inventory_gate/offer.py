@@ -21,6 +21,8 @@ def check_offer(compared: NodeComparison, context: CheckContext) -> Iterator[Res
     status = context.status
     if not context.inventory or not status or not status.nodes or not status.nodes[0].name:
         return
+    if not compared.offered and context.cluster.knows_part_of("provider"):
+        return
     if difference := _difference(compared.counted, compared.offered):
         text, oversells_gpus = difference
         yield Finding(

@@ -76,7 +76,9 @@ def release(cluster: Cluster, memory: Memory, now: datetime) -> Iterator[Result]
 
 
 def _diagnose(cluster: Cluster, status: ProviderStatus, gap: Gap) -> Iterator[Result]:
-    if gap.ghost:
+    if cluster.knows_part_of("reservations"):
+        return
+    if gap.ghost and not cluster.knows_part_of("provider"):
         yield findings.ghost_seen_once(gap.ghost)
     elif cluster.inventory is None and (gpus := unexplained_gpus(cluster, status)):
         yield findings.ghost_suspected(gpus)

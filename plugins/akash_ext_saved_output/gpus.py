@@ -35,7 +35,12 @@ def withdrawn_cards(paste: Paste) -> Iterator[Finding]:
 def cards_not_on_offer(cluster: Cluster) -> Iterator[Finding]:
     """`nvidia-smi` does not name its node, so it is held against the one that has the most."""
     nameless = cluster.nodes.get("")
-    cards = len(nameless.agent.cards) if nameless and nameless.agent else 0
+    # A kernel log names cards too, but those may since have gone.
+    seen = (
+        nameless.agent.cards if nameless and nameless.agent and nameless.agent.probe == "ok" else ()
+    )
+    # All that was listed without an address is one card, and may be any of the others.
+    cards = sum(bool(card.pci) for card in seen) or len(seen)
     if not cards or any(finding.code in _TOLD for finding in cluster.findings):
         return
     offered = cluster.status.nodes if cluster.status else ()

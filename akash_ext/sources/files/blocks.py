@@ -13,7 +13,7 @@ from akash_ext.report import Unread
 
 _TOOLS = rb"(?:sudo )?(?:kubectl|helm|grpcurl|curl|dmesg|journalctl|provider-services|nvidia-smi)"
 _BORDER = re.compile(
-    rb"""\n[ ]{0,3}(?:
+    rb"""\n[ ]{0,4}(?:
         (?P<fence>```|~~~).*
       | (?: (?:\([\w.-]++\)[ ])?\[?[\w.-]++@[\w.-]++[: ][^\n$\#%%]{0,200}+[$\#%%]
           | PS[ ][^\n>]{0,200}+> | \$ | (?:[\#%%]|\xe2\x9d\xaf)(?=[ ]%b|[ ]*+(?:\n|\Z))

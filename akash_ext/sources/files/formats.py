@@ -56,6 +56,7 @@ _NVIDIA_SMI_LINES = re.compile(
     rb"""\n[ ]*+(?:
         [|+].*+ | \w{3}[ ]\w{3}[ ]++\d++[ ][\d:]++[ ]\d{4} | =++NVSMI.*+ | [A-Z][\w ]*?[ ]{2}:[ ].*+
       | GPU[ ][\dA-F]++:.*+(?:\n++[ ]{4}.*+)* | (?=.*?\b0000\w{4}:|.*?pci\.bus_id).*+
+      | \d++,[ ].*+ | index,[ ].*+
       | (?:Unable[ ]to[ ]determine|Failed[ ]to[ ]init|NVIDIA-SMI|NVML[ ]|No[ ]devices[ ]were).*+
     )""",
     re.VERBOSE,
@@ -70,8 +71,13 @@ def _read_kernel_log(saved: Saved, pieces: Iterable[bytes]) -> None:
     saved.add_report(read_kernel_report(pieces))
 
 
+def _with_query(block: Block) -> bytes:
+    """Without a heading, only the command names the columns."""
+    return (f"$ {block.command}".encode() if "--query-gpu" in block.command else b"") + block.text
+
+
 def _read_nvidia_smi(saved: Saved, block: Block) -> None:
-    saved.add_report(read_nvidia_smi(block.text.decode(errors="replace")))
+    saved.add_report(read_nvidia_smi(_with_query(block).decode(errors="replace")))
 
 
 FORMATS: tuple[Excerpt | Log, ...] = (
@@ -114,7 +120,7 @@ FORMATS: tuple[Excerpt | Log, ...] = (
     Log(
         "nvidia-smi",
         _NVIDIA_SMI_LINES,
-        lambda block: looks_like_nvidia_smi(block.text),
+        lambda block: looks_like_nvidia_smi(_with_query(block)),
         _read_nvidia_smi,
     ),
     Excerpt("part of a node", nodes.PART, nodes.read_part, in_documents=True),

@@ -448,6 +448,16 @@ CASES = {
     "no-gpus-beside-nvidia-smi": Case(
         status(offered(gpus=0, free=0)) + SMI, NO_GPUS, "shows 1 GPU"
     ),
+    "one-card-listed-twice": Case(
+        f"{SMI}$ nvidia-smi -L\nGPU 0: NVIDIA A100 (UUID: {CARD})\n{status(offered(gpus=1, free=1))}",
+        SOUND,
+    ),
+    "nvidia-smi-query": Case(
+        "$ nvidia-smi --query-gpu=pci.bus_id,ecc.errors.uncorrected.volatile.total "
+        "--format=csv,noheader\n00000000:3B:00.0, 5\n",
+        {"gpu-notice"},
+        "ECC",
+    ),
     "gpus-beside-nvidia-smi": Case(SMI + status(offered("cpu1", 0, 0), offered()), SOUND),
     "one-node-of-two-described": Case(described_node() + status(offered(), offered("gpu2")), SOUND),
     "one-node-of-two-offered": Case(

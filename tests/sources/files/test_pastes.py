@@ -15,9 +15,7 @@ DRESSES = {
     "plain": lambda text: text,
     "fenced": lambda text: f"### What happened\n\nI get this:\n\n```console\n{text}\n```\n\nWhy?",
     "unfenced": lambda text: f"Hello, can anyone help with this\n{text}\nThanks a lot",
-    "indented": lambda text: (
-        "I get this:\n\n" + textwrap.indent(re.sub(r"\$ .*", "", text), "    ")
-    ),
+    "indented": lambda text: "I get this:\n\n" + textwrap.indent(text, "    "),
     "quoted": lambda text: textwrap.indent(f"```\n{text}\n```", "> ", lambda line: True),
     "after-dmesg": lambda text: f"root@gpu1:~# dmesg\n{QUIET_LINE * 3}root@gpu1:~# cat x\n{text}",
 }
