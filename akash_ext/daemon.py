@@ -15,7 +15,7 @@ from akash_ext.clock import Clock
 from akash_ext.config import Config
 from akash_ext.errors import ConfigError, Unavailable
 from akash_ext.facts import Order
-from akash_ext.findings import HOST, Change, Finding
+from akash_ext.findings import Change, Finding
 from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.notify import Notifier
 from akash_ext.hooks.plugin import Plugin
@@ -24,7 +24,6 @@ from akash_ext.incidents import host_findings
 from akash_ext.incidents.journal import Journal
 from akash_ext.incidents.outbox import Outbox
 from akash_ext.incidents.silence import MaintenanceSilence
-from akash_ext.incidents.tracker import TRACKED
 from akash_ext.kube import election
 from akash_ext.kube.api import CONFIG_MAPS, LEASES
 from akash_ext.kube.client import Kube
@@ -172,11 +171,8 @@ class Daemon:
             if self.loop:
                 return False
             store, term = Store(SHAPES), None
-        # An alert that went out while we could not lead still needs its end.
-        unstored = self._told - store.read(TRACKED).keys()
-        for tracked in self.loop.tracker.opened if self.loop else ():
-            if tracked.finding.id in unstored and tracked.finding.plugin == HOST:
-                store.put(TRACKED, tracked.finding.id, tracked)
+        if self.loop:
+            self.loop.pass_on(self._told, store)
         self.loop, self._term = self._new_loop(store, term), term
         return True
 

@@ -41,6 +41,7 @@ from akash_ext.incidents.host_findings import (
 from akash_ext.incidents.journal import Journal
 from akash_ext.incidents.memory import MEMORY, Memories, Remembered
 from akash_ext.incidents.outbox import Outbox
+from akash_ext.incidents.record import STORY
 from akash_ext.incidents.tracker import TRACKED, Origin, Tracked, Tracker
 from akash_ext.kube.store import Store
 from akash_ext.log import log
@@ -100,7 +101,7 @@ class Loop:
         # A single pass has no story to go on with, and need not read the record.
         kept = Store(SHAPES) if world.cluster.one_pass else store
         self.incidents = incidents.Incidents(
-            kept, self.tracker, outbox or Outbox(), in_use, config.report.digest_at
+            kept, self.tracker, outbox or Outbox(), in_use, config.report.digest_at, world.cluster
         )
         self._absent_nodes = AbsentNodes()
         self._order = [plugin.name for plugin in plugins]
@@ -159,8 +160,18 @@ class Loop:
         self.tracker.shift(step)
         self.world.shift(step)
         self._cordons.forget_times()
-        self.incidents.skip_time()
+        self.incidents.shift(step, self.world.clock())
         self.hooks.mark_all_due()
+
+    def pass_on(self, told: set[str], store: Store) -> None:
+        """An alert of our own troubles that went out while we could not store needs its end."""
+        unstored = told - store.read(TRACKED).keys()
+        recorded = {each.id: each for each in self.incidents.record.incidents}
+        for tracked in self.tracker.opened:
+            if tracked.finding.id in unstored and tracked.finding.plugin == HOST:
+                store.put(TRACKED, tracked.finding.id, tracked)
+                if incident := recorded.get(tracked.incident):
+                    store.put(STORY, incident.id, incident)
 
     @property
     def next_due(self) -> datetime | None:

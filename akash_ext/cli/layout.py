@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from akash_ext.text import counted as counted
 from akash_ext.text import printable
 
 _WIDTH_PIPED, _NARROWEST, _WIDEST = 80, 40, 100

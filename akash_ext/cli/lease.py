@@ -9,7 +9,7 @@ from itertools import groupby
 import click
 
 from akash_ext.cli.common import config_option, for_this_command, set_up_logging
-from akash_ext.cli.layout import counted, echo_sections, heading, paragraph, table
+from akash_ext.cli.layout import echo_sections, heading, paragraph, table
 from akash_ext.cli.tables import span
 from akash_ext.clock import system_time, whole_time
 from akash_ext.config import Config
@@ -20,6 +20,7 @@ from akash_ext.host import read_live
 from akash_ext.loop import judge_once
 from akash_ext.report import FORMAT, LeaseView, Row, time_or_null
 from akash_ext.sources.world import World
+from akash_ext.text import counted
 
 
 @click.command()

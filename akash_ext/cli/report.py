@@ -54,7 +54,7 @@ def report(config: Config, since: timedelta, as_json: bool) -> None:
     if store.newer_format:
         raise Unavailable(store.newer_format)
     now, hours = system_time(), Hours(store)
-    # A leader stores every change, so what it stored last still holds.
+    # A leader stores a change within 5 minutes, so the last that it stored is near enough.
     if is_running and hours.latest and now - hours.latest.at < STORED_EVERY * 1.1:
         hours.carry_on(now)
     period = period_of(Record(store), hours, now - since, now)

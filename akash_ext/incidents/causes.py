@@ -34,15 +34,17 @@ def failed_card(finding: Finding) -> str | None:
     return str(details["pci"]) if is_fault and details.get("pci") else None
 
 
+def takes_gpus(finding: Finding) -> bool:
+    return asks_for_cordon(finding) or bool(finding.details.get("gpus_unsellable"))
+
+
 def is_node_fault(finding: Finding, cluster: Cluster) -> bool:
     if not finding.node or finding.namespace:
         return False
     if finding.severity == "info":
         return is_maintenance(finding)
-    if asks_for_cordon(finding) or finding.details.get("gpus_unsellable"):
-        return True
     node = cluster.nodes.get(finding.node)
-    return node is not None and not node.ready
+    return takes_gpus(finding) or (node is not None and not node.ready)
 
 
 def subjects(finding: Finding) -> list[Subject]:
@@ -76,6 +78,7 @@ def nearness_to_cause(finding: Finding) -> tuple[object, ...]:
         not is_maintenance(finding),
         bool(finding.namespace),
         finding.severity == "info",
+        side_of(finding) != "provider",
         not failed_card(finding),
         not _SECOND_HAND.isdisjoint(finding.sources),
         -SEVERITY_RANK[finding.severity],

@@ -139,20 +139,25 @@ class Hours:
             return
         for start, seconds in _by_hour(latest.at, until):
             hour = self._hours.get(start, Hour())
+            # After the clock has been set back, the same time comes by again.
+            passed = min(until - start, ONE_HOUR).total_seconds()
+            seconds = max(0, min(seconds, passed - hour.seconds))
             if latest.gpus is not None:
                 gpus = hour.gpus.plus(latest.gpus, seconds)
                 hour = replace(hour, seconds=hour.seconds + seconds, gpus=gpus)
             self._put(start, replace(hour, log_seconds=hour.log_seconds + seconds * latest.has_log))
         self.latest = replace(latest, at=until)
 
+    def forget_old(self, now: datetime) -> None:
+        for start in [start for start in self._hours if now - start > KEEP_INCIDENTS]:
+            del self._hours[start]
+            self._store.put(HOUR, _key(start), None)
+
     def save(self) -> None:
         if not self.latest:
             return
-        old = [start for start in self._hours if self.latest.at - start > KEEP_INCIDENTS]
-        for start in old:
-            del self._hours[start]
-        for start in {*self._unsaved, *old}:
-            self._store.put(HOUR, f"{start:%Y-%m-%dT%H}Z", self._hours.get(start))
+        for start in self._unsaved:
+            self._store.put(HOUR, _key(start), self._hours.get(start))
         self._store.put(LATEST, "", self.latest)
         self._unsaved, self._saved, self._has_news = set(), self.latest, False
 
@@ -173,6 +178,10 @@ class Hours:
 
 def start_of_hour(time: datetime) -> datetime:
     return time.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+
+
+def _key(start: datetime) -> str:
+    return f"{start:%Y-%m-%dT%H}Z"
 
 
 def _by_hour(start: datetime, end: datetime) -> Iterator[tuple[datetime, float]]:

@@ -12,8 +12,9 @@ class Told(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How far the notices about an incident have got."""
 
     severity: Severity
-    cards: int = 0
-    person_called: bool = False
+    notices: int = 1
+    points: tuple[str, ...] = ()
+    """What was so at the last notice. Any other point is news."""
     as_leftover: bool = False
     """It was named only at the end of another incident, so its own end is no news."""
 
@@ -52,7 +53,11 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     boot_id: str | None = None
     fault_ended_at: datetime | None = None
     """Since then it has only been waiting for the node to be on sale."""
+    maintained: bool = False
+    """Its node has been under maintenance, and the end of that has yet to be told."""
     told: Told | None = None
+    told_as: tuple[str, ...] = ()
+    """The titles of its notices, and of those about the incidents that it has taken in."""
 
     @property
     def is_of_a_node(self) -> bool:
@@ -77,3 +82,5 @@ class OpenIncident(Struct, frozen=True, kw_only=True):
     """What is asked for now and not being done, each with its reason."""
     waiting_for: str = ""
     """Once its fault is over, what still keeps it open."""
+    is_overdue: bool = False
+    """It has waited for that for so long that someone has to look."""

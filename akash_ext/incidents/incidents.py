@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from akash_ext.clock import Timers, earliest
 from akash_ext.facts import Cluster
 from akash_ext.findings import SEVERITY_RANK, Notice
-from akash_ext.incidents import causes, notices, story
-from akash_ext.incidents.deeds import CORDON, Deed
+from akash_ext.incidents import causes, news, notices, story
+from akash_ext.incidents.deeds import Deed
 from akash_ext.incidents.digest import DIGEST, Digest
 from akash_ext.incidents.hours import (
     HOUR,
@@ -38,8 +38,7 @@ SHAPES = {
     NOTICE: Notice,
     DIGEST: datetime,
 }
-# The first notice waits this long for the cause to show, and longer for a cordon's outcome.
-_SETTLE, _LONGEST_SETTLE = timedelta(seconds=2), timedelta(seconds=15)
+_CLOCK_IN_DOUBT = timedelta(days=1)
 _DEEDS_KEPT = 6
 _MAY_LAG = ("message", "advice", "gpu_hours")
 
@@ -54,25 +53,27 @@ class Incidents:
         outbox: Outbox,
         plugins: Container[str],
         digest_at: str,
+        cluster: Cluster,
     ) -> None:
         """`plugins` are those in use."""
         self.record, self.hours = Record(store), Hours(store)
         self.gpus: Gpus | None = None
         """The cluster's, now; `None` while it cannot be seen."""
         self._tracker, self._outbox, self._plugins = tracker, outbox, plugins
-        self._membership = Membership(each for each in self.record.incidents if not each.closed_at)
+        self._recorded = {each.id: each for each in self.record.incidents if not each.closed_at}
+        self._membership = Membership(self._recorded.values(), tracker.save)
         self._digest = Digest(digest_at, store, self.record, self.hours, outbox)
         self._sales = Sales()
         self._timers: Timers[str] = Timers()
         self._open: dict[str, OpenIncident] = {}
-        self._inherited = {each.finding.id for each in tracker.opened}
-        """Findings of an earlier process, which has told of them unless its record says not."""
-        self._recorded = {id: group.incident for id, group in self._membership.groups.items()}
-        self._touched = set(self._inherited)
+        self._touched = {each.finding.id for each in tracker.opened}
         self._costed_until: dict[Group, tuple[datetime, int]] = {}
         self._counted: object = None
         self._tidy_at: datetime | None = None
         outbox.go_on_from(store)
+        self._place_findings(cluster)
+        self._inherited = self._membership.groups.keys() - self._recorded.keys()
+        """Those of an earlier process that are in no record. It has told of them."""
 
     @property
     def open(self) -> list[OpenIncident]:
@@ -100,6 +101,19 @@ class Incidents:
         self._costed_until.clear()
         self._membership.changed.update(self._membership.groups.values())
 
+    def shift(self, step: timedelta, now: datetime) -> None:
+        """The clock was stepped. It may be wrong now, so for a while nothing ages out by it."""
+        for group in self._membership.groups.values():
+            opened_at, ended_at = group.incident.opened_at, group.incident.fault_ended_at
+            group.incident = replace(
+                group.incident,
+                opened_at=opened_at + step,
+                fault_ended_at=ended_at and ended_at + step,
+            )
+            group.news_since = None
+        self._tidy_at = now + _CLOCK_IN_DOUBT
+        self.skip_time()
+
     def update(self, cluster: Cluster, deeds: Iterable[Deed], now: datetime) -> None:
         membership, nodes = self._membership, self._sales.update(cluster)
         # A deed belongs to a finding that may have opened or closed in this very turn.
@@ -123,13 +137,14 @@ class Incidents:
         if not self._tidy_at or now >= self._tidy_at:
             self._tidy_at = now + STORED_EVERY
             self.record.forget_old(now)
+            self.hours.forget_old(now)
 
     def hand_over(self, cluster: Cluster, now: datetime) -> None:
         """Stage all that is kept only in RAM, for whoever goes on."""
         for group in list(self._membership.groups.values()):
             open = self._open.get(group.incident.id)
-            if open and not group.incident.told and not group.incident.is_for_the_record:
-                self._tell(group, notices.opening(open, now), cluster)
+            if open and not group.incident.is_for_the_record:
+                self._tell_news(group, open, cluster, now, wait=False)
             self._add_cost(group, None, now)
             self._store(group.incident, at_once=True)
         self.hours.note(None, cluster, now)
@@ -179,73 +194,82 @@ class Incidents:
         sale = self.sales.get(group.incident.node or "")
         self._add_cost(group, sale if cluster.knows("kubernetes") else None, now)
         id = group.incident.id
-        before, open = self._open.get(id), story.present(group, sale, cluster, now)
+        open = story.present(group, sale, cluster, now)
+        if id in self._inherited:
+            self._inherited.remove(id)
+            self._note_told(group, news.points(group, open, cluster, now))
         if story.is_over(group, sale, cluster, now):
-            was = replace(open, findings=before.findings) if before else open
-            self._close(group, was, cluster, now)
+            self._close(group, cluster, now)
             return
-        is_inherited = (
-            not before and id not in self._recorded and self._inherited & group.members.keys()
-        )
-        if is_inherited:
-            group.incident = replace(group.incident, told=_as_of_now(open))
-        self._inherited -= group.members.keys()
-        settled_at = self._settled_at(group, cluster, now)
-        if settled_at <= now and (notice := _news(group, open, now)):
-            self._tell(group, notice, cluster, _as_of_now(open))
+        turns = [self._tell_news(group, open, cluster, now)]
         self._open[id] = replace(open, incident=group.incident)
         self._store(group.incident)
-        ended_at = group.incident.fault_ended_at
-        turns = [ended_at + story.BACK_ON_SALE, ended_at + story.GIVE_UP] if ended_at else []
-        turns += [now + STORED_EVERY] * bool(group.incident.is_of_a_node and sale and sale.off_sale)
-        self._timers.set(id, earliest(*(at for at in (settled_at, *turns) if at > now)))
+        if group.incident.is_of_a_node:
+            turns += [since + story.BACK_ON_SALE for since in news.down_since(group, cluster)]
+            turns += [now + STORED_EVERY] * bool(sale and sale.off_sale)
+        if ended_at := group.incident.fault_ended_at:
+            turns += [ended_at + story.patience(group.incident, group, cluster)]
+            turns += [ended_at + story.GIVE_UP]
+        self._timers.set(id, earliest(*(at for at in turns if at > now)))
 
-    def _settled_at(self, group: Group, cluster: Cluster, now: datetime) -> datetime:
-        """From when on it may be told: by then, what is done about it has been done."""
-        node, deed = cluster.nodes.get(group.incident.node or ""), group.latest_deeds.get(CORDON)
-        was_silenced, group.is_silenced = group.is_silenced, bool(node and node.maintenance_until)
-        if was_silenced and not group.is_silenced:
-            group.silence_ended_at = now
-        asks = any(causes.asks_for_cordon(each.finding) for each in group.members.values())
-        pending = asks and node and not (node.unschedulable or node.held or deed)
-        wait = _LONGEST_SETTLE if pending and not group.incident.told else _SETTLE
-        # One in the future was dated by a clock that has since been set back.
-        since = group.silence_ended_at or group.incident.opened_at
-        return since + wait if since <= now else now
+    def _tell_news(
+        self,
+        group: Group,
+        open: OpenIncident,
+        cluster: Cluster,
+        now: datetime,
+        *,
+        wait: bool = True,
+    ) -> datetime:
+        """Gives when to look again. Under maintenance, news keeps until the end."""
+        points = news.points(group, open, cluster, now)
+        why = news.reason_to_tell(group.incident, points)
+        if why is None or story.is_silenced(group.incident, cluster):
+            group.news_since = None
+            return now
+        group.news_since = group.news_since or now
+        if wait and now < (settled_at := group.news_since + news.settling(group, cluster)):
+            return settled_at
+        self._post(group, notices.alert(replace(open, incident=group.incident), why, now), cluster)
+        self._note_told(group, points)
+        return now
 
-    def _close(
-        self, group: Group, last_open: OpenIncident, cluster: Cluster, now: datetime
-    ) -> None:
-        if not group.incident.told and group.incident.code != causes.MAINTENANCE:
-            self._tell(group, notices.opening(last_open, now), cluster)
-        sale = self.sales.get(group.incident.node or "")
+    def _note_told(self, group: Group, points: Iterable[str], *, as_leftover: bool = False) -> None:
+        incident, group.news_since = group.incident, None
+        told = Told(
+            severity=incident.severity,
+            notices=incident.told.notices + 1 if incident.told else 1,
+            points=tuple(points),
+            as_leftover=as_leftover,
+        )
+        is_heard = incident.severity != "info" and not as_leftover
+        titles = dict.fromkeys((*incident.told_as, *[notices.title(incident)] * is_heard))
+        group.incident = replace(incident, told=told, told_as=tuple(titles), maintained=False)
+
+    def _close(self, group: Group, cluster: Cluster, now: datetime) -> None:
+        id, sale = group.incident.id, self.sales.get(group.incident.node or "")
+        if not (group.incident.told or group.incident.maintained):
+            never_seen = OpenIncident(incident=group.incident, findings=(), held_back=())
+            self._tell_news(group, self._open.get(id, never_seen), cluster, now, wait=False)
         group.incident = incident = story.ended(group, sale, cluster, self._plugins, now)
         left = self._membership.dissolve(group)
-        self._forget(group)
         if incident.told and incident.told.as_leftover:
-            self.record.remove(incident.id)
-            return
-        codes = dict.fromkeys(each.finding.code for each in left if each.peak != "info")
-        self._tell(group, notices.closing(incident, list(codes), now), cluster)
-        if incident.is_for_the_record:
-            self.record.put(incident)
+            self.record.remove(id)
+        else:
+            self._store(incident, at_once=True)
+            codes = dict.fromkeys(each.finding.code for each in left if each.peak != "info")
+            if incident.told or incident.maintained:
+                self._post(group, notices.closing(incident, list(codes), now), cluster)
+        self._forget(group)
         for tracked in left:
             home = self._membership.place(tracked, cluster)
-            if not home.incident.told and not home.claims:
-                called = bool(tracked.escalation)
-                told = Told(severity=tracked.peak, person_called=called, as_leftover=True)
-                home.incident = replace(home.incident, told=told)
+            is_urgent = tracked.peak == "critical" or tracked.escalation
+            if not (home.incident.told or home.claims or is_urgent):
+                self._note_told(home, (), as_leftover=True)
 
-    def _tell(
-        self, group: Group, notice: Notice, cluster: Cluster, told: Told | None = None
-    ) -> None:
-        """Under maintenance nothing is told, and so it still is to be told afterwards."""
-        incident = group.incident
-        node = cluster.nodes.get(incident.node or "")
-        if not (node and node.maintenance_until):
-            lines = tuple(story.for_people(line, cluster) for line in notice.lines)
-            self._outbox.post(replace(notice, lines=lines), store=incident.is_for_the_record)
-            group.incident = replace(incident, told=told or incident.told)
+    def _post(self, group: Group, notice: Notice, cluster: Cluster) -> None:
+        lines = tuple(story.for_people(line, cluster) for line in notice.lines)
+        self._outbox.post(replace(notice, lines=lines), store=group.incident.is_for_the_record)
 
     def _add_cost(self, group: Group, sale: Sale | None, now: datetime) -> None:
         if group.incident.is_of_a_node:
@@ -260,7 +284,7 @@ class Incidents:
         same = known and incident.gpu_hours - known.gpu_hours < 1 and not at_once
         if same and known == replace(incident, **{f: getattr(known, f) for f in _MAY_LAG}):
             return
-        if incident.is_for_the_record:
+        if known or incident.is_for_the_record:
             self._recorded[incident.id] = incident
             self.record.put(incident)
 
@@ -270,29 +294,6 @@ class Incidents:
         for kept in (self._open, self._recorded):
             kept.pop(id, None)
         self._costed_until.pop(group, None)
-
-
-def _news(group: Group, open: OpenIncident, now: datetime) -> Notice | None:
-    told, current = group.incident.told, _as_of_now(open)
-    grew = told and SEVERITY_RANK[current.severity] > SEVERITY_RANK[told.severity]
-    if told is None or (grew and told.severity == "info"):
-        return notices.opening(open, now)
-    if open.incident.needs_person and not told.person_called:
-        return notices.escalation(open, open.incident.needs_person, now)
-    if grew:
-        return notices.escalation(open, f"it has become {current.severity}", now)
-    if current.cards > told.cards:
-        why = "another card has failed" if told.cards else "the card that has failed is known"
-        return notices.escalation(open, why, now)
-    return None
-
-
-def _as_of_now(open: OpenIncident) -> Told:
-    cards = set(filter(None, map(causes.failed_card, open.findings)))
-    incident = open.incident
-    return Told(
-        severity=incident.severity, cards=len(cards), person_called=bool(incident.needs_person)
-    )
 
 
 def _urgency(open: OpenIncident) -> tuple[int, datetime]:

@@ -1,10 +1,12 @@
 """Putting each open finding into an incident, and keeping it in the right one."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import blake2b
+
+from msgspec.structs import replace
 
 from akash_ext.facts import Cluster
 from akash_ext.findings import Finding
@@ -18,6 +20,7 @@ from akash_ext.incidents.tracker import Tracked
 _LEASES_JOIN_FOR, _OTHERS_JOIN_FOR = timedelta(minutes=10), timedelta(minutes=1)
 # A consequence can be confirmed sooner than its cause.
 _BEFORE_ITS_CAUSE = timedelta(minutes=2)
+_TITLES_KEPT = 10
 
 
 @dataclass(eq=False)
@@ -34,16 +37,17 @@ class Group:
     latest_deeds: dict[str, Deed] = field(default_factory=dict)
     """By action."""
     namespaces: set[str] = field(default_factory=set)
-    is_silenced: bool = False
-    silence_ended_at: datetime | None = None
+    news_since: datetime | None = None
+    """Since when there has been something to tell."""
 
 
 class Membership:
-    def __init__(self, stored: Iterable[Incident]) -> None:
+    def __init__(self, stored: Iterable[Incident], save: Callable[[Tracked], None]) -> None:
         self.groups: dict[str, Group] = {}
         self.changed: set[Group] = set()
         self.merged: list[Group] = []
         """Those whose findings have all turned out to be consequences of another's."""
+        self._save = save
         self._homes: dict[str, Group] = {}
         self._by_cause: dict[str, list[Group]] = defaultdict(list)
         self._claimed: dict[Subject, Group] = {}
@@ -62,13 +66,16 @@ class Membership:
         """For a finding that has opened or changed."""
         finding, home = tracked.finding, self._homes.get(tracked.finding.id)
         self._index(finding.id, causes.subjects(finding))
-        if causes.is_node_fault(finding, cluster):
+        earlier = home or self.groups.get(tracked.incident)
+        # What was wrong before its node went down keeps its own story.
+        is_new = not earlier or earlier.incident.severity == "info"
+        if causes.is_node_fault(finding, cluster) and (is_new or causes.takes_gpus(finding)):
             name = finding.node or ""
             group = self.of_node(name) or self._open(node_cause(name), tracked, cluster)
-        elif home and home.claims:
-            group = home
+        elif earlier and earlier.claims:
+            group = earlier
         else:
-            group = self._claimant(tracked) or home or self._alike(tracked, cluster)
+            group = self._claimant(tracked) or earlier or self._alike(tracked, cluster)
         self._move(tracked, group)
         for subject in causes.explained_sources(finding, cluster):
             self._claim(subject, group)
@@ -101,14 +108,29 @@ class Membership:
 
     def _alike(self, tracked: Tracked, cluster: Cluster) -> Group:
         finding = tracked.finding
-        # A tenant's crash must not hide one that is the provider's doing.
-        place = f"leases/{causes.side_of(finding)}" if finding.namespace else finding.node or ""
-        cause = f"{finding.plugin}|{finding.code}|{place}"
+        if sibling := self._about_the_same_service(tracked):
+            return sibling
+        if finding.namespace:
+            # A tenant's crash must not hide one that is the provider's doing.
+            cause = f"{finding.plugin}|{finding.code}|leases/{causes.side_of(finding)}"
+        else:
+            cause = f"{finding.plugin}|{'' if finding.node else finding.code}|{finding.node or ''}"
         window = _LEASES_JOIN_FOR if finding.namespace else _OTHERS_JOIN_FOR
         for group in self._by_cause.get(cause, ()):
             if abs(_opened_at(tracked) - group.incident.opened_at) < window:
                 return group
         return self._open(cause, tracked, cluster)
+
+    def _about_the_same_service(self, tracked: Tracked) -> Group | None:
+        finding, about = (
+            tracked.finding,
+            self._about.get(("lease", tracked.finding.namespace or "")),
+        )
+        for id in sorted(about) if about and finding.id in about and finding.key else ():
+            if (home := self._homes.get(id)) and home.members[id].finding.key == finding.key:
+                apart = abs(_opened_at(tracked) - _opened_at(home.members[id]))
+                return home if apart < _OTHERS_JOIN_FOR else None
+        return None
 
     def _open(self, cause: str, tracked: Tracked, cluster: Cluster) -> Group:
         finding, at = tracked.finding, _opened_at(tracked)
@@ -120,6 +142,8 @@ class Membership:
             severity=tracked.peak,
             message=finding.message,
             node=finding.node,
+            namespace=finding.namespace,
+            side=causes.side_of(finding),
             opened_at=at,
             boot_id=node.boot_id if node else None,
         )
@@ -147,12 +171,17 @@ class Membership:
         id, namespace = tracked.finding.id, tracked.finding.namespace
         home, self._homes[id], group.members[id] = self._homes.get(id), group, tracked
         self.changed.add(group)
+        if tracked.incident != group.incident.id:
+            tracked.incident = group.incident.id
+            self._save(tracked)
         if home and home is not group:
             del home.members[id]
             self.changed.add(home)
             if not home.members and not home.incident.is_of_a_node:
                 self.dissolve(home)
                 self.merged.append(home)
+                titles = (*home.incident.told_as, *group.incident.told_as)
+                group.incident = replace(group.incident, told_as=titles[-_TITLES_KEPT:])
         if namespace and group.incident.is_of_a_node:
             self._claim(("lease", namespace), group)
 

@@ -4,21 +4,20 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from akash_ext.clock import duration, minute_time
-from akash_ext.findings import Notice
+from akash_ext.findings import Finding, Notice
 from akash_ext.incidents.causes import MAINTENANCE
 from akash_ext.incidents.incident import Incident, OpenIncident
 from akash_ext.text import counted, listed
 
 
-def opening(open: OpenIncident, now: datetime) -> Notice:
-    if why := open.incident.needs_person:
-        return escalation(open, why, now)
-    return _alert(open, "opened", open.incident.severity.upper(), [], now)
-
-
-def escalation(open: OpenIncident, why: str, now: datetime) -> Notice:
-    word = f"ESCALATED ({open.incident.severity})"
-    return _alert(open, "escalated", word, [f"Why: {why}"], now)
+def alert(open: OpenIncident, why: str, now: datetime) -> Notice:
+    """With a reason `why`, it is an escalation."""
+    incident = open.incident
+    word = f"ESCALATED ({incident.severity})" if why else incident.severity.upper()
+    lines = [incident.done, *[f"Why: {why}"] * bool(why), *_story(open)]
+    # The same turn gets the same id from a copy that goes on from older state.
+    number = incident.told.notices + 1 if incident.told else 1
+    return _notice(incident, str(number), word, lines, now)
 
 
 def closing(incident: Incident, left: Sequence[str], now: datetime) -> Notice:
@@ -38,12 +37,16 @@ def cost(incident: Incident, now: datetime) -> str:
 
 
 def title(incident: Incident) -> str:
-    return incident.code + f" on {incident.node}" * bool(incident.node)
+    """What began and ended under maintenance is only a part of that."""
+    is_part = incident.maintained and incident.closed_at and not incident.told
+    return (MAINTENANCE if is_part else incident.code) + f" on {incident.node}" * bool(
+        incident.node
+    )
 
 
 def next_step(open: OpenIncident) -> str:
     """The lead's advice, which may be to do by hand what is being done."""
-    incident, lead = open.incident, next(iter(open.findings), None)
+    incident, lead = open.incident, _present_lead(open)
     if lead is None:
         waits = "Run `akash-ext check`, and uncordon the node if you have cordoned it."
         return waits if open.waiting_for else incident.advice
@@ -51,14 +54,14 @@ def next_step(open: OpenIncident) -> str:
     return f"Nothing yet. If it lasts: {lead.advice}" if in_hand and lead.advice else lead.advice
 
 
-def _alert(open: OpenIncident, kind: str, word: str, why: list[str], now: datetime) -> Notice:
-    lines = [open.incident.done, *why, *_story(open)]
-    return _notice(open.incident, kind, word, lines, now)
+def _present_lead(open: OpenIncident) -> Finding | None:
+    """What the leases still have does not keep a node off sale."""
+    return next((f for f in open.findings if not (open.waiting_for and f.namespace)), None)
 
 
 def _story(open: OpenIncident) -> Iterator[str]:
     incident = open.incident
-    yield f"What: {open.findings[0].message}" if open.findings else f"Was: {incident.message}"
+    yield f"What: {lead.message}" if (lead := _present_lead(open)) else f"Was: {incident.message}"
     if incident.leases:
         yield f"Leases: {listed(incident.leases, incident.leases_hit)}"
     if others := dict.fromkeys(f.code for f in open.findings if f.code != incident.code):
@@ -68,16 +71,15 @@ def _story(open: OpenIncident) -> Iterator[str]:
     yield f"Since: {minute_time(incident.opened_at)}"
 
 
-def _notice(incident: Incident, kind: str, word: str, lines: list[str], now: datetime) -> Notice:
-    told = incident.told
-    # The same turn gets the same id from a copy that goes on from older state.
-    step = f"/{told.severity}/{told.cards}/{told.person_called}" if told else ""
+def _notice(incident: Incident, turn: str, word: str, lines: list[str], now: datetime) -> Notice:
+    if earlier := [each for each in incident.told_as if each != title(incident)]:
+        lines = [*lines, f"Told before as: {listed(earlier)}"]
     return Notice(
-        id=f"{incident.id}/{kind}{step * (kind != 'closed')}",
+        id=f"{incident.id}/{turn}",
         at=now,
         title=f"{word}: {title(incident)}",
         lines=tuple(lines),
         severity=incident.severity,
-        is_end=kind == "closed",
+        is_end=turn == "closed",
         tenants_fault=incident.side == "tenant",
     )

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.findings import Notice
+from akash_ext.findings import SEVERITY_RANK, Notice
 from akash_ext.kube.store import Store
 from akash_ext.log import log
 
@@ -32,7 +32,9 @@ class Outbox:
         with self._lock:
             stored: dict[str, Notice] = store.read(NOTICE)
             ours = {id: each for id, each in self._waiting.items() if id in self._handled}
-            theirs = {id: each for id, each in stored.items() if id not in self._handled}
+            # A copy that stands by reads them again when it takes over; by then they may be sent.
+            unhandled = stored.keys() - self._handled.keys() if self._is_ours_to_tell() else ()
+            theirs = {id: each for id, each in stored.items() if id in unhandled}
             self._store, self._stored = store, set(stored)
             self._waiting = dict(sorted((theirs | ours).items(), key=lambda item: item[1].at))
             for id in stored.keys() | ours.keys():
@@ -67,7 +69,8 @@ class Outbox:
             self._save(notice.id)
             while not complete and len(self._stored) > _MOST:
                 stored = (each for each in self._waiting.values() if each.id in self._stored)
-                self._drop(next(stored), "too many are waiting")
+                least = min(stored, key=lambda each: SEVERITY_RANK[each.severity or "info"])
+                self._drop(least, "too many are waiting")
 
     def store_all(self) -> None:
         with self._lock:

@@ -17,6 +17,7 @@ from akash_ext.incidents.sale import Sale
 # A boot, a driver and the inventory operator take less. After it, someone has to look.
 BACK_ON_SALE = timedelta(minutes=10)
 GIVE_UP = timedelta(days=1)
+_AFTER_OUR_CORDON = timedelta(minutes=2)
 _REJECTED_BEFORE = timedelta(minutes=2)
 _LEASES_KEPT, _CODES_KEPT = 20, 20
 _LEASE_NAMESPACE = re.compile(r"\b[0-9a-v]{45}\b")
@@ -30,22 +31,18 @@ def present(group: Group, sale: Sale | None, cluster: Cluster, now: datetime) ->
     incident = _with_leases(group, _with_lead(group, findings), findings, cluster)
     needs_person = next(filter(None, (each.escalation for each in group.members.values())), None)
     peaks = [incident.severity, *(each.peak for each in group.members.values())]
-    waiting_for = ""
+    waiting_for, overdue = "", None
     if incident.is_of_a_node:
-        faults = [finding for finding in findings if causes.is_node_fault(finding, cluster)]
-        # The counts are wrong for a while after any boot, which is not the fault going on.
-        lasts = any(f.code in (incident.code, causes.MAINTENANCE) for f in faults)
-        lasts |= any(map(causes.asks_for_cordon, faults))
-        ended_at = None if lasts else incident.fault_ended_at or now
-        incident = replace(incident, fault_ended_at=ended_at)
-        if ended_at and sale:
+        incident = _with_fault_state(incident, findings, cluster, now)
+        peaks += ["warning"] * (incident.maintained and not is_silenced(incident, cluster))
+        if incident.fault_ended_at and sale:
             waiting_for = deeds.sale_line(incident.node or "", sale)
-            is_maintenance = incident.code == causes.MAINTENANCE
-            peaks += ["warning"] * is_maintenance
-            if is_maintenance and not _is_back(sale, cluster):
-                needs_person = "the maintenance is over, but the node is not back"
-            elif now - ended_at >= BACK_ON_SALE and not _is_back(sale, cluster):
-                needs_person = "the fault is over, but the node is not back"
+            is_late = now >= incident.fault_ended_at + patience(incident, group, cluster)
+            if is_late and not _is_back(sale, cluster):
+                over = "maintenance" if _follows_maintenance(incident) else "fault"
+                needs_person = overdue = f"the {over} is over, but the node is not back"
+    elif any(finding.node != incident.node for finding in findings):
+        incident = replace(incident, node=None)
     held = list(deeds.held_back(findings, group.latest_deeds))
     cordon = _cordon_line(group, findings, sale, cluster)
     done = [cordon] if cordon else [waiting_for, *(f"{d}." for d in incident.deeds), *held]
@@ -62,7 +59,22 @@ def present(group: Group, sale: Sale | None, cluster: Cluster, now: datetime) ->
         findings=tuple(findings),
         held_back=tuple(for_people(line, cluster) for line in held),
         waiting_for=waiting_for,
+        is_overdue=bool(overdue),
     )
+
+
+def is_silenced(incident: Incident, cluster: Cluster) -> bool:
+    node = cluster.nodes.get(incident.node or "")
+    return bool(node and node.maintenance_until)
+
+
+def patience(incident: Incident, group: Group, cluster: Cluster) -> timedelta:
+    """For a node to be on sale once its fault is over. After maintenance it should be by then."""
+    if not _follows_maintenance(incident):
+        return BACK_ON_SALE
+    node = cluster.nodes.get(incident.node or "")
+    was_held = (node and node.held) or deeds.CORDON in group.latest_deeds
+    return _AFTER_OUR_CORDON if was_held else timedelta(0)
 
 
 def is_over(group: Group, sale: Sale | None, cluster: Cluster, now: datetime) -> bool:
@@ -85,6 +97,8 @@ def ended(
     """`plugins` are those in use."""
     incident = group.incident
     why, resolved = _what_ended(group, cluster, plugins)
+    if _follows_maintenance(incident):
+        why = f"The maintenance is over. {why}".strip()
     if incident.is_of_a_node and sale:
         why += f" {deeds.sale_line(incident.node or '', sale)}"
         resolved &= _is_back(sale, cluster)
@@ -108,9 +122,31 @@ def _is_back(sale: Sale, cluster: Cluster) -> bool:
     return not sale.why and not (sale.unknown and has_provider)
 
 
+def _follows_maintenance(incident: Incident) -> bool:
+    return incident.maintained or incident.code == causes.MAINTENANCE
+
+
+def _with_fault_state(
+    incident: Incident, findings: list[Finding], cluster: Cluster, now: datetime
+) -> Incident:
+    # The counts are wrong for a while after any boot, which is not the fault going on.
+    lasts = any(
+        each.code == incident.code or causes.is_maintenance(each) or causes.asks_for_cordon(each)
+        for each in findings
+    )
+    return replace(
+        incident,
+        fault_ended_at=None if lasts else incident.fault_ended_at or now,
+        maintained=incident.maintained or is_silenced(incident, cluster),
+    )
+
+
 def _with_lead(group: Group, findings: list[Finding]) -> Incident:
     """A lead keeps its place after it has closed, as a lost card does through the reboot."""
-    incident, lead, first = group.incident, group.lead, next(iter(findings), None)
+    incident, lead = group.incident, group.lead
+    # Maintenance that was begun to mend a fault does not replace it.
+    was_fault = incident.told and incident.code != causes.MAINTENANCE
+    first = next((f for f in findings if not (was_fault and causes.is_maintenance(f))), None)
     if first and lead:
         lead = group.members[lead.id].finding if lead.id in group.members else lead
         lead = min(lead, first, key=lambda each: causes.nearness_to_cause(each)[:-1])
@@ -160,7 +196,11 @@ def _what_ended(group: Group, cluster: Cluster, plugins: Container[str]) -> tupl
     incident, last = group.incident, group.last_member
     node = cluster.nodes.get(incident.node or "")
     if incident.code == causes.MAINTENANCE:
-        return "The maintenance is over.", True
+        return "", True
+    if not last and not incident.is_of_a_node:
+        return "It was not found again after akash-ext had restarted.", False
+    if last and last.finding.details.get("expires"):
+        return "It is no longer recent; nothing was seen to mend it.", False
     if last and last.finding.plugin != HOST and last.finding.plugin not in plugins:
         return f"The plugin {last.finding.plugin} was turned off; nothing was mended.", False
     if incident.node and node is None:
@@ -172,8 +212,8 @@ def _what_ended(group: Group, cluster: Cluster, plugins: Container[str]) -> tupl
     was_in_a_count = last and LOOP_HOOKS.get(last.origin.hook) == "cluster"
     if node and node.unschedulable and was_in_a_count and not incident.is_of_a_node:
         return f"{node.name} is cordoned and no longer counted; it may come back with it.", False
-    if incident.namespace and incident.namespace not in cluster.leases:
-        return "The lease has ended.", True
+    if last and incident.namespace and last.finding.namespace not in cluster.leases:
+        return "The lease has ended.", False
     if incident.deeds:
         return f"It ended after this: {incident.deeds[-1]}.", True
     return "It is over.", True

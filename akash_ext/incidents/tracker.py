@@ -56,6 +56,8 @@ class Tracked(Struct, kw_only=True, omit_defaults=True):
     escalation: str | None = None
     """Why a person was called."""
     progress: dict[str, Progress] = {}
+    incident: str = ""
+    """The id of the one that it belongs to."""
 
 
 class Update(NamedTuple):

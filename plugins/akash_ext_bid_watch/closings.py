@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
-from akash_ext import Bidding, Finding, Order, Result, Wake
+from akash_ext import Bidding, Cluster, Finding, Order, Result, Wake
 
 # The chain had closed the bid before the provider tried to.
 _HARMLESS = re.compile(
@@ -12,7 +12,9 @@ _HARMLESS = re.compile(
 )
 
 
-def closings(bidding: Bidding, recent: timedelta, now: datetime) -> Iterator[Result]:
+def closings(
+    bidding: Bidding, cluster: Cluster, recent: timedelta, now: datetime
+) -> Iterator[Result]:
     for order in _lately(bidding.given_up, recent, now):
         yield Finding(
             code="lease-given-up",
@@ -21,13 +23,21 @@ def closings(bidding: Bidding, recent: timedelta, now: datetime) -> Iterator[Res
             message=f"The provider closes the lease {_name(order)}, because a service of it "
             "stayed down.",
             advice=f"See why it was down: akash-ext lease {_dseq(order)}",
-            details={"lease": order.id},
+            details={"lease": order.id, "expires": True} | _down_node(order, cluster),
             sources=("provider-log",),
         )
     if unclosed := _lately(bidding.unclosed, recent, now):
         yield _unclosed(unclosed)
     ends = (o.ended_at + recent for o in (*bidding.given_up, *bidding.unclosed) if o.ended_at)
     yield from (Wake(at) for at in ends if at > now)
+
+
+def _down_node(order: Order, cluster: Cluster) -> dict[str, str]:
+    for name, node in cluster.nodes.items():
+        leases = () if node.ready else (cluster.leases.get(p.namespace) for p in node.lease_pods)
+        if any(str(lease) == order.id for lease in leases):
+            return {"because_of": name}
+    return {}
 
 
 def _unclosed(orders: list[Order]) -> Finding:
@@ -41,7 +51,7 @@ def _unclosed(orders: list[Order]) -> Finding:
         "then close it with provider-services tx market bid close."
         if stuck
         else "Nothing: the chain had closed it already, and its capacity is not held for this.",
-        details={"orders": [order.id for order in stuck or orders]},
+        details={"orders": [order.id for order in stuck or orders], "expires": True},
         sources=("provider-log",),
     )
 
@@ -56,4 +66,6 @@ def _dseq(order: Order) -> str:
 
 
 def _name(order: Order) -> str:
-    return f"{_dseq(order)} of {order.owner}"
+    """As `LeaseId.brief`, which an order lacks the provider for."""
+    owner = order.owner or ""
+    return f"{_dseq(order)} ({owner if len(owner) < 16 else f'{owner[:8]}..{owner[-4:]}'})"

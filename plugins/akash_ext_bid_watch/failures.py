@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from akash_ext import Bidding, Finding, Severity
+from akash_ext import Bidding, Finding, Memory, Remember, Result, Severity
 
 _FAULTS = {
     "wallet-empty": (
@@ -46,10 +46,23 @@ _MAY_BE_MEANT = {
     ),
 }
 _ON_PURPOSE = re.compile(r"whitelist|rate is too low|not above zero|zero bid", re.IGNORECASE)
+_KEY = "failing"
 _SOURCES = ("provider-log",)
 
 
-def failing_bids(bidding: Bidding, failures: int, orders: int, pasted: bool) -> Iterator[Finding]:
+def failing_bids(
+    bidding: Bidding, memory: Memory, failures: int, orders: int, pasted: bool
+) -> Iterator[Result]:
+    """Only a bid ends it: a log that starts afresh shows neither failures nor a cure."""
+    found = next(_in_the_log(bidding, failures, orders, pasted), None)
+    if not found and not bidding.bid and (known := memory.get(_KEY)):
+        reason, severity = known
+        found = _finding(bidding, reason, severity, *(_FAULTS | _MAY_BE_MEANT)[reason])
+    yield from [found] if found else ()
+    yield Remember(_KEY, found and [found.details["reason"], found.severity])
+
+
+def _in_the_log(bidding: Bidding, failures: int, orders: int, pasted: bool) -> Iterator[Finding]:
     since = bidding.since_bid
     faults = [reason for reason in since if reason in _FAULTS]
     if sum(since[reason] for reason in faults) >= failures:
@@ -67,12 +80,13 @@ def failing_bids(bidding: Bidding, failures: int, orders: int, pasted: bool) -> 
 
 
 def _finding(bidding: Bidding, reason: str, severity: Severity, why: str, cure: str) -> Finding:
-    total, error = sum(bidding.since_bid.values()), bidding.latest[reason].detail
-    said = f' The provider says: "{error}"' if error else ""
+    total, latest = sum(bidding.since_bid.values()), bidding.latest.get(reason)
+    said = f' The provider says: "{latest.detail}"' if latest and latest.detail else ""
+    count = f"0 bids on {total:,} order{'s' * (total != 1)}" if total else "Still no bid"
     return Finding(
         code="bids-failing",
         severity=severity,
-        message=f"0 bids on {total:,} order{'s' * (total != 1)}: {why}.{said}",
+        message=f"{count}: {why}.{said}",
         advice=f"{cure} This ends with the next bid that is placed.",
         details={"reason": reason, "orders": total, "declined": dict(bidding.since_bid)},
         sources=_SOURCES,

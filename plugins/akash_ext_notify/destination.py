@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # A message that the service will never take must not block those behind it for ever.
 _BLOCKS_SECONDS = 3600
+# The host offers a waiting message every 30 s, unless it has dropped it.
+_DROPPED_SECONDS = 300
 _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.5, 30
 _TALKATIVE_LOGGERS = ("apprise", "urllib3.connectionpool", "urllib3.connection")
 _handling_url = ContextVar("handling_url", default=False)
@@ -35,10 +37,18 @@ class Destination:
         self._rest_until = 0.0
         self._refused: dict[str, float] = {}
         """By id, when each message that it has yet to take was first refused."""
+        self._offered: dict[str, float] = {}
+        """When each of those was last offered."""
 
     def deliver(self, id: str, message: Message) -> bool:
         """Gives whether it was taken. One that was not holds up the later ones."""
-        now = time.monotonic()
+        now = self._offered[id] = time.monotonic()
+        self._offered = {
+            each: at
+            for each, at in self._offered.items()
+            if each == id or (each in self._refused and now - at < _DROPPED_SECONDS)
+        }
+        self._refused = {each: at for each, at in self._refused.items() if each in self._offered}
         blocking = (each for each, at in self._refused.items() if now - at < _BLOCKS_SECONDS)
         if id not in self._refused and any(blocking):
             return False

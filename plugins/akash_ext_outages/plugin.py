@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from akash_ext import Cluster, Node, Result, Seconds, hookimpl
+from akash_ext import Cluster, Memory, Node, Result, Seconds, hookimpl
 from akash_ext_outages.maintenance import node_under_maintenance
 from akash_ext_outages.nodes import node_down
 from akash_ext_outages.releases import known_faults
@@ -22,6 +22,6 @@ class Outages(Struct, frozen=True, kw_only=True):
         yield from node_under_maintenance(node, cluster)
 
     @hookimpl
-    def cluster_health(self, cluster: Cluster, now: datetime) -> Iterator[Result]:
-        yield from services_down(cluster, timedelta(seconds=self.start_seconds), now)
+    def cluster_health(self, cluster: Cluster, memory: Memory, now: datetime) -> Iterator[Result]:
+        yield from services_down(cluster, memory, timedelta(seconds=self.start_seconds), now)
         yield from known_faults(cluster)

@@ -2,45 +2,81 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from akash_ext import Cluster, Finding, Pod, Result, Wake
+from akash_ext import Cluster, Finding, Memory, Pod, Remember, Result, Wake
 
 # In a crash loop it is up for moments, which must not pass for a recovery.
 _SHORT_RUN, _STEADY = timedelta(minutes=5), timedelta(minutes=1)
 _RESTARTS_IN_A_LOOP = 2
 
 
-def services_down(cluster: Cluster, patience: timedelta, now: datetime) -> Iterator[Result]:
-    if cluster.provider_stopped:
-        return
-    for pod in filter(None, (cluster.provider_pod, cluster.inventory_operator)):
-        steady_at = _steady_at(pod)
-        relapsing = steady_at is not None and now < steady_at
-        if pod.ready and pod.running_since and not relapsing:
-            continue
-        yield from [Wake(steady_at)] if steady_at and relapsing else ()
-        looping = relapsing or pod.waiting_reason == "CrashLoopBackOff"
-        wait = timedelta(0) if looping else patience
-        state = ("keeps dying" if looping else _state(pod)) + f".{_last_exit(pod)}"
-        if pod is cluster.provider_pod:
-            said = f' Its last error: "{cluster.provider_error}"' if cluster.provider_error else ""
-            yield Finding(
-                code="provider-down",
-                severity="critical",
-                message=f"The provider {state}{said if pod.exits else ''}",
-                advice=f"It places no bid and takes no manifest; leases run on. {_look_at(pod)}",
-                details=_details(pod),
-                confirm_after=wait,
-            )
+class _Service(NamedTuple):
+    code: str
+    name: str
+    loss: str
+
+
+_PROVIDER = _Service(
+    "provider-down", "The provider", "It places no bid and takes no manifest; leases run on."
+)
+_OPERATOR = _Service(
+    "inventory-down", "The inventory operator", "Without it the provider has nothing to sell."
+)
+
+
+def services_down(
+    cluster: Cluster, memory: Memory, patience: timedelta, now: datetime
+) -> Iterator[Result]:
+    """A pod that goes while it is down mends nothing, so we remember when its finding opens."""
+    for service, pod in (
+        (_PROVIDER, cluster.provider_pod),
+        (_OPERATOR, cluster.inventory_operator),
+    ):
+        opens_at = memory.get(service.code)
+        if pod:
+            yield from [Wake(at)] if (at := _steady_at(pod)) and now < at else ()
+            found = _failing(service, pod, cluster, patience, now)
         else:
-            yield Finding(
-                code="inventory-down",
-                severity="critical",
-                message=f"The inventory operator {state}",
-                advice=f"Without it the provider has nothing to sell. {_look_at(pod)}",
-                details=_details(pod),
-                confirm_after=wait,
-            )
+            found = _gone(service, cluster, patience) if opens_at else None
+        is_open = opens_at and opens_at <= now.timestamp()
+        if found and (is_open or not cluster.provider_stopped):
+            due = (now + found.confirm_after).timestamp()
+            yield from (found, Remember(service.code, min(opens_at or due, due)))
+        else:
+            yield Remember(service.code, None)
+
+
+def _failing(
+    service: _Service, pod: Pod, cluster: Cluster, patience: timedelta, now: datetime
+) -> Finding | None:
+    relapsing = now < (_steady_at(pod) or now)
+    if pod.ready and pod.running_since and not relapsing:
+        return None
+    looping = relapsing or pod.waiting_reason == "CrashLoopBackOff"
+    message = f"{service.name} {'keeps dying' if looping else _state(pod)}.{_last_exit(pod)}"
+    if service is _PROVIDER and pod.exits and cluster.provider_error:
+        message += f' Its last error: "{cluster.provider_error}"'
+    return Finding(
+        code=service.code,
+        severity="critical",
+        message=message,
+        advice=f"{service.loss} {_look_at(pod)}",
+        details=_details(pod),
+        confirm_after=timedelta(0) if looping else patience,
+    )
+
+
+def _gone(service: _Service, cluster: Cluster, patience: timedelta) -> Finding:
+    stopped = service is _PROVIDER and cluster.provider_stopped
+    step = "Scale it up once it is mended." if stopped else "See its namespace's Events for why."
+    return Finding(
+        code=service.code,
+        severity="critical",
+        message=f"{service.name} {'is scaled to 0' if stopped else 'has no pod'}.",
+        advice=f"{service.loss} {step}",
+        confirm_after=patience,
+    )
 
 
 def _steady_at(pod: Pod) -> datetime | None:

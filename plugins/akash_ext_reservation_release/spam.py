@@ -52,7 +52,9 @@ def watch_spam(
     if cluster.inventory and cluster.knows("inventory", "kubernetes"):
         size = total(node.allocatable for node in cluster.inventory.nodes)
         orders = _Orders(cluster, unleased(cluster.inventory), size, share, exempt, now)
-        held = orders.held()
+        if spam and orders.was_taken_up(spam.owner):
+            spam = None
+        held = orders.held(spam)
         if suspects := orders.suspects(held, spam):
             owner = Counter(order.owner or "" for order in suspects).most_common(1)[0][0]
             if held:
@@ -82,24 +84,27 @@ class _Orders(Struct):
     exempt: Collection[str]
     now: datetime
 
-    def held(self) -> list[Order]:
-        """The unaccepted bids, if together they hold too much."""
+    def was_taken_up(self, owner: str) -> bool:
+        """Its last large bid has become a lease, here or elsewhere: that was business."""
+        bids = (o for o in reversed(self.cluster.orders) if o.owner == owner and o.bid_at)
+        last = next((order for order in bids if self._is_large(order.total)), None)
+        return last is not None and last.outcome in ("won", "lost")
+
+    def held(self, known: Spam | None) -> list[Order]:
+        """The unaccepted bids, if together they hold too much. Tenants do not prolong spam."""
         if self.cluster.knows("provider-log"):
             bids = [o for o in self.cluster.orders if o.held and o.outcome == "open" and o.bid_at]
         else:
             bids = [bid.order for bid in self.cluster.bids if bid.open]
-        bids = [order for order in bids if order.owner and order.owner not in self.exempt]
+        trusted = self._paid(known).union(self.exempt) if known else self.exempt
+        bids = [order for order in bids if order.owner and order.owner not in trusted]
         return bids if bids and self._is_large(total(order.total for order in bids)) else []
 
     def suspects(self, held: list[Order], known: Spam | None) -> list[Order]:
         """Once spam is `known`, it lasts for as long as its bids hold."""
         if held and (known or self._starved(held) >= _SIGNS):
             return held
-        tenants = {lease.owner for lease in self.cluster.leases.values() if lease}
-        # Whoever has taken a lease, here or elsewhere, has paid.
-        paid = tenants.union(
-            o.owner or "" for o in self.cluster.orders if o.outcome in ("won", "lost")
-        ) - {known.owner if known else None}
+        paid = self._paid(known)
         large = [
             bid
             for bid in self.cluster.bids
@@ -110,6 +115,12 @@ class _Orders(Struct):
         hammering = [bid.order for bid in large if self.now - bid.at < _HAMMERING]
         abandoned = [bid.order for bid in large if not bid.refusal] if held else []
         return next((each for each in (hammering, abandoned) if len(each) >= _SIGNS), [])
+
+    def _paid(self, known: Spam | None) -> set[str]:
+        """Whoever has taken a lease, here or elsewhere, but for the suspect."""
+        owners = {lease.owner for lease in self.cluster.leases.values() if lease}
+        owners.update(o.owner or "" for o in self.cluster.orders if o.outcome in ("won", "lost"))
+        return owners - {known.owner} if known else owners
 
     def _starved(self, held: list[Order]) -> int:
         """Orders that have just been turned away, and that would have fitted but for the bids."""

@@ -13,6 +13,7 @@ from akash_ext.testing import (
     make_pod,
     make_status,
 )
+from tests.host.support import Saying, say
 from tests.project.surface import built_ins
 
 PCI, OWNER = "0000:a1:00", "akash1" + "q" * 34 + "7x2p"
@@ -20,6 +21,7 @@ VICTIM, BYSTANDER = "a" * 45, "b" * 45
 CARD = GpuCard(
     pci=PCI, uuid="GPU-1", model="A100", serial="1321", pod_uids=(f"uid-{VICTIM}-llm-0",)
 )
+WAITING = make_pod("api-0", node=None, phase="Pending", reason="Unschedulable", container=None)
 _LOST = "Pod was rejected: Allocate failed due to error getting NVLink: GPU is lost"
 
 
@@ -37,9 +39,21 @@ class Listener:
         return [notice.title for notice in self.notices]
 
 
+def saying(**options):
+    plugin, chat = Saying(), Listener()
+    replay = Replay({"test": plugin, "chat": chat}, **options)
+    replay.put(make_node("node1"), make_node("node2"))
+
+    def tell(*findings, wait=5):
+        say(replay, plugin, *findings)
+        replay.advance(wait)
+
+    return replay, tell, chat
+
+
 class Night(Replay):
-    def __init__(self, allow=("publish-event", "cordon", "delete-dead-pods"), **config):
-        self.chat, self._boots = Listener(), 1
+    def __init__(self, allow=("publish-event", "cordon", "delete-dead-pods"), chat=None, **config):
+        self.chat, self._boots = chat or Listener(), 1
         super().__init__({**built_ins(), "chat": self.chat}, allow=allow, config=config)
         self.put(*(make_node(f"node{n}", agent=self._report()) for n in range(1, 6)))
         for dseq, namespace, name, gpus in (
@@ -66,8 +80,12 @@ class Night(Replay):
         self.advance(seconds)
         self.count()
 
-    def lose_card(self, *, rejected=0):
-        lost = GpuEvent(kind="xid", code=79, pci=PCI, first_at=self.now, last_at=self.now)
+    def step_clock(self, seconds):
+        self.now += (step := timedelta(seconds=seconds))
+        self._loop.follow_clock_step(step)
+
+    def lose_card(self, pci=PCI, *, rejected=0):
+        lost = GpuEvent(kind="xid", code=79, pci=pci, first_at=self.now, last_at=self.now)
         self.change_node("node2", agent=self._report(events=(lost,)))
         self.reject(rejected)
 

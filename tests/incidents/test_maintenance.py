@@ -2,8 +2,10 @@
 
 from akash_ext import Cordon, PublishEvent
 from akash_ext.incidents.silence import MaintenanceSilence
+from akash_ext.labels import HOLD
 from akash_ext.testing import make_pod
-from tests.incidents.night import Night
+from tests.host.support import finding
+from tests.incidents.night import Night, saying
 
 
 def test_the_node_is_silent_and_left_alone_and_the_end_says_how_it_stands():
@@ -53,6 +55,74 @@ def test_a_fault_meanwhile_is_acted_on_and_told_at_the_end():
 
     assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
     assert night.chat.notices[0].lines[0].startswith("Cordoned node2")
+
+
+def test_a_fault_that_was_told_before_is_told_again_if_it_outlasts_the_work():
+    night = Night()
+    night.lose_card()
+    night.wait(60)
+    night.maintenance("node2", 600)
+    night.restart()
+    night.wait(4 * 3600)
+
+    assert night.chat.titles[1:] == ["ESCALATED (critical): gpu-fault on node2"]
+    assert "Why: the maintenance is over, but the fault is not" in night.chat.notices[1].lines
+
+
+def test_a_fault_that_the_work_has_mended_keeps_its_name_if_it_was_told():
+    night = Night()
+    night.shut_down()
+    night.wait(200)
+    night.maintenance("node2", 900)
+    night.boot()
+    night.wait(1000)
+    assert night.chat.titles == ["CRITICAL: node-down on node2", "RESOLVED: node-down on node2"]
+
+
+def test_a_fault_that_came_and_went_meanwhile_pages_nobody():
+    night = Night()
+    night.maintenance("node2", 600)
+    night.lose_card()
+    night.wait(60)
+    night.boot()
+    night.wait(700)
+
+    assert night.chat.titles == ["RESOLVED: maintenance on node2"]
+    assert [each.code for each in night.period().incidents] == ["gpu-fault"]
+
+
+def test_the_end_of_an_earlier_alert_is_not_held():
+    replay, tell, chat = saying()
+    tell(finding(node="node1"), wait=600)
+    replay.maintenance("node1", 3600)
+    tell()
+    assert chat.titles == ["WARNING: trouble on node1", "RESOLVED: trouble on node1"]
+
+
+def test_a_critical_finding_that_outlasts_it_gets_its_own_alert():
+    replay, tell, chat = saying()
+    replay.maintenance("node1", 600)
+    tell(finding(node="node1", severity="critical"), wait=700)
+    assert chat.titles == ["RESOLVED: maintenance on node1", "CRITICAL: trouble on node1"]
+
+
+def test_a_lease_on_another_node_is_not_silenced_with_its_like():
+    replay, tell, chat = saying()
+    tell(first := finding(node="node1", namespace="one"), wait=180)
+    replay.maintenance("node1", 7200)
+    tell(first, finding(node="node2", namespace="two", severity="critical"))
+
+    assert chat.titles[1:] == ["ESCALATED (critical): trouble"]
+    assert chat.notices[1].lines[-1] == "Told before as: trouble on node1"
+
+
+def test_a_taint_without_its_record_goes_when_a_pod_waits_for_the_node():
+    night = Night()
+    night.maintenance("node2", 7200)
+    night.change_node("node2", taints=(HOLD,))
+    night.put(make_pod("api-0", node=None, phase="Pending", reason="Unschedulable", container=None))
+    night.wait(600)
+    assert night.cluster.nodes["node2"].taints == ()
 
 
 def test_other_nodes_are_watched_as_ever():

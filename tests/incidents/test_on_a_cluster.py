@@ -63,6 +63,22 @@ def test_a_lost_card_from_the_first_alert_to_the_report(rig, webhook):
     assert len([title for title in webhook.titles if "node1" in title]) <= 3
 
 
+def test_an_alert_that_was_sent_before_we_could_lead_gets_its_end(rig, webhook):
+    rig.add_node("node1", gpus=8)
+    rig.start_provider()
+    proxy = rig.start_proxy()
+    refusal = proxy.refuse(403, None, "leases/akash-ext-leader")
+    config = {"plugins": {"notify": {"urls": [webhook.url]}}}
+    rig.start_product(config, kubeconfig=proxy.kubeconfig(), wait=False)
+
+    def told():
+        return [title.split()[1] for title in webhook.titles if "state-unstored" in title]
+
+    eventually(told, 100)
+    refusal.release()
+    eventually(told, 60, equals=["WARNING:", "RESOLVED:"])
+
+
 def stored_notices(rig):
     shards = rig.api.list("configmaps", "akash-ext", "akash-ext.io/role=state")
     records = (item for shard in shards for item in Document(shard).content(dict).items())

@@ -7,21 +7,9 @@ from msgspec.structs import replace
 
 from akash_ext import Diagnosis, RestartInventory
 from akash_ext.incidents.causes import by_cause
-from akash_ext.testing import Replay, make_inventory, make_node, make_pod, make_status
-from tests.host.support import Saying, finding, kinds, say
-from tests.incidents.night import VICTIM, Listener, Night
-
-
-def saying(**options):
-    plugin, chat = Saying(), Listener()
-    replay = Replay({"test": plugin, "chat": chat}, **options)
-    replay.put(make_node("node1"), make_node("node2"))
-
-    def tell(*findings, wait=5):
-        say(replay, plugin, *findings)
-        replay.advance(wait)
-
-    return replay, tell, chat
+from akash_ext.testing import make_inventory, make_lease_id, make_pod, make_status
+from tests.host.support import finding, kinds
+from tests.incidents.night import VICTIM, Night, saying
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -104,6 +92,7 @@ def test_a_second_card_is_news_and_a_consequence_is_not():
     agent = night.cluster.nodes["node2"].agent
     second = replace(agent.events[0], pci="0000:a2:00")
     night.change_node("node2", agent=replace(agent, events=(*agent.events, second)))
+    night.wait(5)
 
     assert "Why: another card has failed" in night.chat.notices[1].lines
 
@@ -183,6 +172,7 @@ def test_a_storm_over_many_leases_is_one_incident_also_across_a_restart(side):
     replay, tell, chat = saying()
     told = Diagnosis(cause="", side=side, next_step="")
     storm = [finding(namespace=f"l{n}", for_tenant=told) for n in range(500)]
+    replay.start_lease("l0", make_lease_id())
     tell(*storm[:100])
     tell(*storm)
     replay.restart()

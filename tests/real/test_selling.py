@@ -65,7 +65,7 @@ def test_a_lease_whose_service_stays_down_is_given_up(rig, start_provider):
     product = rig.start_product()
     lease = provider.tenant.deploy()
     rig.kubelet.exit_container(rig.pod(lease), 1, restart=False)
-    assert product.wait_for_finding("lease-given-up")["details"] == {"lease": lease.order_id}
+    assert product.wait_for_finding("lease-given-up")["details"]["lease"] == lease.order_id
 
 
 def test_spam_tightens_the_screen_by_itself(rig, start_provider):

@@ -71,7 +71,7 @@ def plan(seen: Situation, caps: Caps, now: datetime) -> Plan:
 def _when_open(seen: Situation, caps: Caps, now: datetime) -> Plan:
     node = seen.node
     if orphan := hold_on(node, now):
-        return Plan(HoldChange("lift", orphan, orphan.reason))
+        return Plan(HoldChange("lift", orphan, orphan.reason, for_a_pod=seen.is_awaited))
     # A person's cordon does the work already, and must not become ours to lift.
     if node.unschedulable or not seen.asks or not seen.is_known:
         return Plan()

@@ -135,7 +135,7 @@ def test_a_lease_that_is_given_up_and_a_bid_that_cannot_be_closed(log):
     log.say("deployment failed.  closing lease.", INVENTORY, "E", lease=f"{order}/akash1provider")
     unclosed, given_up = log.findings()
     assert (unclosed.severity, "insufficient funds" in unclosed.message) == ("warning", True)
-    assert (given_up.code, given_up.details) == ("lease-given-up", {"lease": order})
+    assert (given_up.code, given_up.details["lease"]) == ("lease-given-up", order)
 
 
 def test_check_prints_the_counts_and_each_orders_reason(log, save):

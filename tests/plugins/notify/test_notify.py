@@ -188,12 +188,40 @@ def test_a_message_that_is_never_taken_gives_way_in_the_end(webhook, monkeypatch
     assert eventually(delivered) == ["akash-ext CRITICAL: gpu-fault on node2"]
 
 
-def test_what_waits_for_a_dead_url_is_bounded(webhook):
+def test_a_message_that_the_host_has_dropped_holds_up_no_other(webhook, monkeypatch):
+    plugin, webhook.status = Notify(urls=(webhook.url,)), 500
+    with pytest.raises(Unavailable):
+        plugin.notify(change())
+    monkeypatch.setattr(destination, "_DROPPED_SECONDS", 0)
+    webhook.status = 200
+
+    def delivered():
+        with suppress(Unavailable):
+            plugin.notify(change(node="node2"))
+        return webhook.titles
+
+    assert eventually(delivered) == ["akash-ext CRITICAL: gpu-fault on node2"]
+
+
+def test_a_copy_that_stood_by_does_not_send_what_the_leader_had_waiting():
+    store, is_leading = Store(SHAPES), []
+    store.put("notice", "old", notice("old"))
+    outbox = Outbox(lambda: bool(is_leading))
+    outbox.go_on_from(store)
+    is_leading.append(True)
+    assert outbox.waiting(START) == []
+    outbox.go_on_from(store)
+    assert outbox.waiting(START) == [notice("old")]
+
+
+def test_what_waits_for_a_dead_url_is_bounded_and_the_gravest_stays(webhook):
     webhook.status, delivery = 500, Delivery(webhook.url)
-    delivery.post(*map(str, range(250)))
+    delivery.post("grave")
+    for number in range(250):
+        delivery.outbox.post(notice(str(number), severity="warning"), store=False)
     assert delivery.failure()
 
-    assert set(delivery.store.read("notice")) == set(map(str, range(50, 250)))
+    assert set(delivery.store.read("notice")) == {"grave", *map(str, range(51, 250))}
     assert delivery.outbox.waiting(START + timedelta(hours=25)) == []
     assert delivery.store.read("notice") == {}
 

@@ -95,14 +95,32 @@ def test_a_crash_loop_is_one_finding_until_the_provider_has_stayed_up(replay):
     assert replay.findings() == []
 
 
-def test_a_start_takes_time_and_a_provider_scaled_to_0_is_not_down(replay):
+def test_a_start_takes_time(replay):
     replay.put(replace(PROVIDER, ready=False, running_since=None, waiting_reason="ErrImagePull"))
     replay.advance(179)
     assert replay.findings() == []
     replay.advance(1)
     assert replay.findings()[0].message == "The provider does not start (ErrImagePull)."
-    replay.put(provider_stopped=True)
-    assert replay.findings() == []
+
+
+def test_a_provider_that_is_scaled_to_0_on_purpose_is_not_down(replay):
+    replay.put(replace(PROVIDER, ready=False))
+    replay.advance(30)
+    replay.put(provider_pod=None, provider_stopped=True)
+    replay.advance(3600)
+    assert replay.changes == []
+
+
+@pytest.mark.parametrize("stopped, said", [(True, "is scaled to 0"), (False, "has no pod")])
+def test_taking_away_a_pod_that_is_down_mends_nothing(replay, stopped, said):
+    replay.put(replace(PROVIDER, ready=False, waiting_reason="CrashLoopBackOff"))
+    replay.put(provider_pod=None, provider_stopped=stopped)
+    replay.restart()
+    replay.advance(3600)
+    assert [each.message for each in replay.findings()] == [f"The provider {said}."]
+
+    replay.put(provider_pod=PROVIDER, provider_stopped=False)
+    assert [change.kind for change in replay.changes] == ["opened", "closed"]
 
 
 def test_on_a_cluster_the_tenants_event_is_replaced_when_the_node_is_back(rig):

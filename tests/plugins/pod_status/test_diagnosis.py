@@ -1,6 +1,7 @@
 import pytest
 
 from akash_ext import Diagnosis, Finding, hookimpl
+from akash_ext.incidents.hours import HOUR, LATEST
 from akash_ext.loop import SHAPES
 from tests.plugins.pod_status.statuses import (
     SECRET,
@@ -201,7 +202,7 @@ def test_what_is_no_failure_is_not_reported(healthy):
     replay.advance(7200)
 
     assert (replay.changes, replay.actions, replay.lease().history) == ([], [], ())
-    assert not any(replay._store.read(prefix) for prefix in SHAPES)
+    assert not any(replay._store.read(prefix) for prefix in SHAPES.keys() - {HOUR, LATEST})
 
 
 class FaultOnLabel:

@@ -101,6 +101,29 @@ def test_large_orders_that_go_to_other_providers_are_business():
     assert [c for c in market.changes if c.finding.code == "order-spam"] == []
 
 
+def test_tenants_bids_neither_prolong_spam_nor_make_them_its_suspect():
+    market = Market()
+    market.spam(60, "akash1spammer")
+    market.end_bids()
+    for _ in range(3):
+        assert market.order(9, RETURNING) == "bid"
+        assert {each.details["owner"] for each in market.findings("order-spam")} <= {
+            "akash1spammer"
+        }
+        market.advance(200)
+        market.end_bids()
+    assert market.findings("order-spam") == []
+
+
+def test_a_suspect_whose_large_order_becomes_a_lease_is_cleared():
+    market = Market()
+    market.order(16, RETURNING)
+    market.spam(20)
+    assert market.findings("order-spam")
+    market.end_bids("lost")
+    assert (market.findings("order-spam"), market.order(16, RETURNING)) == ([], "bid")
+
+
 def test_a_crowd_for_the_last_gpu_is_no_spam():
     market = Market(leased=15)
     assert market.spam(60) == ["bid"] + ["capacity"] * 11

@@ -449,7 +449,8 @@ CASES = {
         status(offered(gpus=0, free=0)) + SMI, NO_GPUS, "shows 1 GPU"
     ),
     "one-card-listed-twice": Case(
-        f"{SMI}$ nvidia-smi -L\nGPU 0: NVIDIA A100 (UUID: {CARD})\n{status(offered(gpus=1, free=1))}",
+        f"{SMI}$ nvidia-smi -L\nGPU 0: NVIDIA A100 (UUID: {CARD})\n"
+        + status(offered(gpus=1, free=1)),
         SOUND,
     ),
     "nvidia-smi-query": Case(
