@@ -35,9 +35,9 @@ class Outbox:
             # A copy that stands by reads them again when it takes over; by then they may be sent.
             unhandled = stored.keys() - self._handled.keys() if self._is_ours_to_tell() else ()
             theirs = {id: each for id, each in stored.items() if id in unhandled}
-            self._store, self._stored = store, set(stored)
+            self._store, self._stored = store, set(theirs)
             self._waiting = dict(sorted((theirs | ours).items(), key=lambda item: item[1].at))
-            for id in stored.keys() | ours.keys():
+            for id in (stored.keys() & self._handled.keys()) | ours.keys():
                 self._save(id)
         self.posted.set()
 
