@@ -66,6 +66,8 @@ class Incidents:
         self._sales = Sales()
         self._timers: Timers[str] = Timers()
         self._open: dict[str, OpenIncident] = {}
+        self._node_codes: dict[str, str] = {}
+        """Of each node's incident."""
         self._touched = {each.finding.id for each in tracker.opened}
         self._costed_until: dict[Group, tuple[datetime, int]] = {}
         self._counted: object = None
@@ -131,7 +133,7 @@ class Incidents:
             self._review(membership.changed.pop(), cluster, now)
         if has_changed or self._counted != (known, cluster.dropped):
             self._counted = known, cluster.dropped
-            self.gpus = count_gpus(self.sales, self._causes(), cluster) if known else None
+            self.gpus = count_gpus(self.sales, self._node_codes, cluster) if known else None
         self.hours.note(self.gpus, cluster, now)
         self._digest.send_if_due(now)
         if not self._tidy_at or now >= self._tidy_at:
@@ -150,10 +152,6 @@ class Incidents:
         self.hours.note(None, cluster, now)
         self.hours.save()
         self._outbox.store_all()
-
-    def _causes(self) -> dict[str, str]:
-        incidents = (open.incident for open in self._open.values())
-        return {each.node or "": each.code for each in incidents if each.is_of_a_node}
 
     def _note_deed(self, deed: Deed) -> None:
         membership = self._membership
@@ -205,6 +203,7 @@ class Incidents:
         self._open[id] = replace(open, incident=group.incident)
         self._store(group.incident)
         if group.incident.is_of_a_node:
+            self._node_codes[group.incident.node or ""] = group.incident.code
             turns += [since + story.BACK_ON_SALE for since in news.down_since(group, cluster)]
             turns += [now + STORED_EVERY] * bool(sale and sale.off_sale)
         if ended_at := group.incident.fault_ended_at:
@@ -294,6 +293,8 @@ class Incidents:
         for kept in (self._open, self._recorded):
             kept.pop(id, None)
         self._costed_until.pop(group, None)
+        if group.incident.is_of_a_node:
+            self._node_codes.pop(group.incident.node or "", None)
 
 
 def _urgency(open: OpenIncident) -> tuple[int, datetime]:
