@@ -33,7 +33,9 @@ def findings_about(
         key = f"{name}/past" if finding.severity == "info" else name
         if cluster.paste and details["side"] == "provider" and not cluster.nodes:
             look = f"kubectl describe node {details['node'] or ''}".strip()
-            finding = replace(finding, advice=f"{finding.advice} To see more, check: {look}")
+            finding = replace(
+                finding, advice=f"{finding.advice.rstrip('.')}. To see more, check: {look}"
+            )
         yield replace(finding, namespace=lease.namespace, key=key, details=details, requests=events)
 
 

@@ -14,6 +14,7 @@ from akash_ext.sources.files.documents import Documents, UnknownDocument
 from akash_ext.sources.files.formats import FORMATS, Excerpt, Log
 from akash_ext.sources.files.limits import BLOCKS, PASTE_BYTES
 from akash_ext.sources.files.merging import Saved
+from akash_ext.sources.files.program_logs import unwrapped
 from akash_ext.sources.files.splitting import Part, split_parts
 
 # Punctuation, an elision, and what curl prints around an answer.
@@ -78,7 +79,7 @@ class PasteReader:
 
     def _read_block(self, block: Block) -> None:
         self._count_block()
-        rest = self._read_formats(_dedented(block))
+        rest = self._read_formats(_plain(block))
         # Markdown also sets code apart by indenting it.
         kept, position = [], 0
         for found, indented in rest.parts(_INDENTED):
@@ -92,7 +93,7 @@ class PasteReader:
         self._indented += 1
         if self._indented > BLOCKS or not block.text.strip():
             return block.text
-        rest = self._read_formats(plain := _dedented(block))
+        rest = self._read_formats(plain := _plain(block))
         return block.text if rest is plain else rest.text
 
     def _read_formats(self, block: Block) -> Block:
@@ -143,7 +144,7 @@ def _emptied(found: re.Match[bytes]) -> bytes:
     return b"\n" * found[0].count(b"\n")
 
 
-def _dedented(block: Block) -> Block:
-    if re.search(rb"\n\S", block.text):
-        return block
-    return block._replace(text=textwrap.dedent(block.text.decode(errors="replace")).encode())
+def _plain(block: Block) -> Block:
+    if not re.search(rb"\n\S", block.text):
+        block = block._replace(text=textwrap.dedent(block.text.decode(errors="replace")).encode())
+    return unwrapped(block)

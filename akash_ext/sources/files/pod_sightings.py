@@ -169,17 +169,17 @@ def _fact(pod: PodObject, at: _Key, events: list[Event]) -> Pod:
     if status.phase == "Pending" and not pod.spec.node_name:
         status.container_statuses = [c for c in status.container_statuses if c.state.waiting]
     fact = pod_from(pod)
-    exits = tuple(map(_as_far_as_known, fact.exits))
+    exits = tuple(_as_far_as_known(exit, fact) for exit in fact.exits)
     is_unplaced = any((c.type, c.status) == ("PodScheduled", "False") for c in status.conditions)
     reason = fact.reason or ("Unschedulable" if is_unplaced else None)
     return _with_events(replace(fact, exits=exits, reason=reason), events)
 
 
-def _as_far_as_known(exit: Exit) -> Exit:
+def _as_far_as_known(exit: Exit, pod: Pod) -> Exit:
     # The kubelet makes up a restart for a container that it has lost.
     is_made_up = exit.reason == "ContainerStatusUnknown"
     # A count of restarts with no time is that of the exits too, this one among them.
-    is_counted = exit.reason is None and exit.restarted_at is None
+    is_counted = exit.restarted_at is None and (exit.reason is None or pod.ready)
     if is_made_up or is_counted:
         exit = replace(exit, restart_count=max(0, exit.restart_count - 1))
     # Text may give no time but the pod's start, which can be long before its end.

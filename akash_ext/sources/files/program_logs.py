@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Literal
 
 from akash_ext.facts import LoggedError
@@ -32,9 +33,11 @@ _OF_THE_OPERATOR = re.compile(
     rb"%b%b(?:[\w.]*?(?:nodes|watcher|inventory|rancher|ceph)[\w.]*+\s|(?:rest|grpc) listening)"
     % (_LINE, _OPERATOR)
 )
+# The kubelet logs in the same form, and of NVIDIA too, but from other source files.
+_PLUGINS_FILE = rb"(?=\d{4}/|[^\]\n]*? (?:main|server|health|rm|factory|nvidia|\w*nvml\w*)\.go:)"
 _OF_THE_PLUGIN = re.compile(
-    rb"%b%b.*?(?:NVML|(?i:nvidia)|FS watcher|XidCritical|Retr\w+ plugins|No devices found)"
-    % (_LINE, _PLUGIN)
+    rb"%b%b%b.*?(?:NVML|(?i:nvidia)|FS watcher|XidCritical|Retr\w+ plugins|No devices found)"
+    % (_LINE, _PLUGINS_FILE, _PLUGIN)
 )
 _OF_THE_PROVIDER = re.compile(
     rb"%b%b(?:starting provider|.*? (?:lease|err|operator)=)" % (_LINE, _PROVIDER)
@@ -55,6 +58,28 @@ _SHORT = re.compile(
     rb".*?service=([\w-]++) available=(\d{1,9}) target=(\d{1,9})" % (_LINE, _PROVIDER)
 )
 _LONGEST_LINE = 4000
+_RUNS_ON = re.compile(
+    rb"%b%b.*+(?:\n(?!%b(?:%b|%b)).++)++" % (_LINE, _PROVIDER, _LINE[2:], _PROVIDER, _TRACE)
+)
+_NARROWEST_TERMINAL = 60
+
+
+def unwrapped(block: Block) -> Block:
+    """With the provider's lines whole again, if a terminal has broken them. No other line moves."""
+    if not _RUNS_ON.search(block.text):
+        return block
+    lengths = [len(line) for line in block.text.split(b"\n")]
+    if (width := max(lengths)) < _NARROWEST_TERMINAL or lengths.count(width) < 2:
+        return block
+
+    def joined(found: re.Match[bytes]) -> bytes:
+        rows = found[0].split(b"\n")[1:]
+        # Copying drops a space at the end of a row.
+        full = len(list(takewhile(lambda row: len(row) >= width - 1, rows[:-1])))
+        whole = b"".join(row.ljust(width) for row in rows[:full]) + rows[full]
+        return b"\n".join([b"", whole, *[b""] * full, *rows[full + 1 :]])
+
+    return block._replace(text=_RUNS_ON.sub(joined, block.text))
 
 
 def is_operators(block: Block) -> bool:

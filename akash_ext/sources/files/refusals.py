@@ -32,6 +32,10 @@ _HINTS = (
         rb"\n(?:curl: \(\d+\)|dmesg: |[Ee]rror(?: from server|:)|The connection to the server)",
         "it holds the error of a command that failed, not its output",
     ),
+    (
+        rb"\b[IWEF]\d{4} [\d:.]++ ++\d++ \w++\.go:",
+        "it is the log of the kubelet or the like; give `kubectl describe pod` or `get events`",
+    ),
     (rb"[\x01-\x07\x0e-\x1a]", "it is binary data"),
     (rb'\n[ \t]*+"[^"\n]*+" ?:', "it is part of a JSON document whose beginning is missing"),
 )

@@ -44,10 +44,11 @@ _STEPS: dict[bytes, Step] = {
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 PREFIX = (
-    rb"(?:\[pod/\S+\] )?(?:(?P<stamp>\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-]\d\d:?\d\d)) )?"
+    rb"(?:\[pod/\S+\] )?"
+    rb"(?:(?P<stamp>\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-]\d\d:?\d\d)) (?:std(?:out|err) F )?)?"
     rb"(?:(?:\w{3} ++\d\d? [\d:.]++ )?[\w.-]++ [\w./@-]++(?:\[\d++\]|(?<=[a-z])): )??"
 )
-"""What `kubectl logs --prefix --timestamps`, the journal or syslog put before a program's line."""
+"""What `kubectl logs`, a file in /var/log/pods, the journal or syslog put before a line."""
 _HEAD = PREFIX + (
     rb"(?:[DIE]\[(?P<dated>\d{4}-\d\d-\d\d\|[\d:.]+)\]|\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR)) "
 )

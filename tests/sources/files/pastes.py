@@ -1,6 +1,7 @@
 """What people paste, each with the findings that it must give. Made up, and model-labelled."""
 
 import json
+import re
 from typing import NamedTuple
 
 import yaml
@@ -240,6 +241,12 @@ CASES = {
         EXITED,
         "^llm has stopped once.* 137 ",
     ),
+    "grep-without-the-state": Case(
+        "Last State: Terminated\n  Reason: OOMKilled\n  Exit Code: 137\nReady: True\n"
+        "Restart Count: 12\n",
+        EXITED,
+        "has stopped 12 times",
+    ),
     "grep-two-containers": Case(f"{RUNNING}--\n{RUNNING}{KILLED}", EXITED, "137"),
     "grep-exit-code": Case("Reason: OOMKilled\nExit Code: 137\n", EXITED, "ran out of memory"),
     "grep-restart-count": Case("    Restart Count:  3\n", EXITED, "3 times.*describe pod"),
@@ -412,6 +419,15 @@ CASES = {
         ),
         {"lease-given-up"},
     ),
+    "wrapped-by-a-terminal": Case(
+        re.sub(
+            "(.{64})",
+            "\\1\n",
+            provider_error("bid failed", f'order={ORDER} err="no gas for it: insufficient funds"'),
+        ),
+        {"bids-failing"},
+        "wallet is empty",
+    ),
     "provider-gives-up": Case(
         "9:00AM INF starting provider service\nError: post failed: dial tcp 192.0.2.1:26657\n",
         CRASHED,
@@ -437,6 +453,12 @@ CASES = {
         "marking device as unhealthy.\n",
         {"gpus-withdrawn"},
         f"{CARD} unhealthy after Xid 94",
+    ),
+    "plugin-from-the-nodes-disk": Case(
+        "2025-01-15T19:00:00.1+08:00 stderr F E0115 11:00:00.1   1 factory.go:88] Failed to "
+        "initialize NVML: ERROR_LIBRARY_NOT_FOUND\n",
+        ERROR,
+        "cannot reach the driver",
     ),
     "plugin-without-a-driver": Case(
         PLUGIN_STARTS

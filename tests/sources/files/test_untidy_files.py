@@ -167,6 +167,7 @@ REFUSED = {
     "describe": ("Name:         web-0\nNamespace:    a\n", "kubectl describe"),
     "html": ("<!DOCTYPE html><title>502</title>", "web page"),
     "failed-command": ("dmesg: read kernel buffer failed: Operation not permitted", "failed"),
+    "kubelet": ("I0115 11:00:00.1   812 manager.go:229] nvidia.com/gpu is gone\n", "the kubelet"),
     "zip": (b"PK\x03\x04rest", "zip archive"),
     "bzip2": (bz2.compress(KERNEL_LOG.encode()), "compressed"),
     "screenshot": (b"\x89PNG\r\n\x1a\n\0\0", "picture"),
