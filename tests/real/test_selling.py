@@ -59,8 +59,8 @@ def test_another_signer_an_empty_wallet_and_a_bid_that_cannot_be_closed(rig, sta
 
 def test_a_lease_whose_service_stays_down_is_given_up(rig, start_provider):
     rig.add_node("node1", gpus=8)
-    monitor = ("max-retries=2", "retry-period=1s", "retry-period-jitter=1s")
-    monitor += ("healthcheck-period=1s", "healthcheck-period-jitter=1s")
+    monitor = ("max-retries=2", "retry-period=4s", "retry-period-jitter=1s")
+    monitor += ("healthcheck-period=4s", "healthcheck-period-jitter=1s")
     provider = start_provider(flags=[f"--monitor-{each}" for each in monitor])
     product = rig.start_product()
     lease = provider.tenant.deploy()

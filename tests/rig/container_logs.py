@@ -13,7 +13,7 @@ class ContainerLogs:
     def __init__(self, key_pair):
         self._logs = collections.defaultdict(list)
         self._changed = threading.Condition()
-        self._generation = 0
+        self._endings = collections.Counter()
         self._server = Server(self._serve, key_pair)
         self.port = self._server.port
 
@@ -25,10 +25,10 @@ class ContainerLogs:
     def lines(self, namespace, pod):
         return [line for _, line in self._logs[namespace, pod]]
 
-    def end_streams(self):
-        """End every followed log, as a rotation or an idle time-out does."""
+    def end_streams(self, pod=None):
+        """End the followed logs of a pod, or of all, as an exit, a rotation or a time-out does."""
         with self._changed:
-            self._generation += 1
+            self._endings[pod] += 1
             self._changed.notify_all()
 
     def close(self):
@@ -41,14 +41,17 @@ class ContainerLogs:
                 log, query = self._logs[namespace, pod], exchange.query
                 # Before the headers go out, so that no line written after them is missed.
                 start = max(len(log) - int(query.get("tailLines", len(log))), 0)
-                chunks = self._read(log, start, query, self._generation)
+                chunks = self._read(log, start, query, pod, self._generation(pod))
                 exchange.stream(chunks, content_type="text/plain")
             case _:
                 exchange.reply(b"not found", 404, "text/plain")
 
-    def _read(self, log, position, query, generation):
+    def _generation(self, pod):
+        return self._endings[None] + self._endings[pod]
+
+    def _read(self, log, position, query, pod, generation):
         since = _since(query)
-        while generation == self._generation:
+        while generation == self._generation(pod):
             fresh = log[position:]
             position += len(fresh)
             if text := "".join(_line(at, line, query) for at, line in fresh if at >= since):
@@ -56,7 +59,7 @@ class ContainerLogs:
             if query.get("follow") != "true":
                 return
             with self._changed:
-                while len(log) == position and generation == self._generation:
+                while len(log) == position and generation == self._generation(pod):
                     self._changed.wait()
 
 

@@ -124,6 +124,7 @@ class Kubelet:
         if "waiting" in pod["status"]["containerStatuses"][0]["state"]:
             pod = self.restart_container(pod)
         pod = self.api.patch_status(pod, pod_states.exited(pod, code, reason, message, ran_for))
+        self.logs.end_streams(pod["metadata"]["name"])
         following = pod_states.restarted if restart else pod_states.backing_off
         return self.api.patch_status(pod, following(pod))
 
