@@ -44,9 +44,11 @@ def present(group: Group, sale: Sale | None, cluster: Cluster, now: datetime) ->
     elif any(finding.node != incident.node for finding in findings):
         incident = replace(incident, node=None)
     held = list(deeds.held_back(findings, group.latest_deeds))
-    cordon = _cordon_line(group, findings, sale, cluster)
+    node, cordon = cluster.nodes.get(incident.node or ""), ""
+    if node and sale and any(map(causes.asks_for_cordon, findings)):
+        cordon = deeds.cordon_line(node, sale, cluster, group.latest_deeds.get(deeds.CORDON))
     done = [cordon] if cordon else [waiting_for, *(f"{d}." for d in incident.deeds), *held]
-    if cordon and not cluster.nodes[incident.node or ""].unschedulable:
+    if cordon and node and not node.unschedulable:
         held.insert(0, cordon)
     group.incident = replace(
         incident,
@@ -182,13 +184,6 @@ def _with_leases(
     leases = tuple(dict.fromkeys((*incident.leases, *names)))
     count = max(incident.leases_hit, len(group.namespaces), len(leases))
     return replace(incident, leases=leases[:_LEASES_KEPT], leases_hit=count)
-
-
-def _cordon_line(group: Group, findings: list[Finding], sale: Sale | None, cluster: Cluster) -> str:
-    node = cluster.nodes.get(group.incident.node or "")
-    if not (node and sale and any(map(causes.asks_for_cordon, findings))):
-        return ""
-    return deeds.cordon_line(node, sale, cluster, group.latest_deeds.get(deeds.CORDON))
 
 
 def _what_ended(group: Group, cluster: Cluster, plugins: Container[str]) -> tuple[str, bool]:

@@ -18,10 +18,14 @@ class _Service(NamedTuple):
 
 
 _PROVIDER = _Service(
-    "provider-down", "The provider", "It places no bid and takes no manifest; leases run on."
+    code="provider-down",
+    name="The provider",
+    loss="It places no bid and takes no manifest; leases run on.",
 )
 _OPERATOR = _Service(
-    "inventory-down", "The inventory operator", "Without it the provider has nothing to sell."
+    code="inventory-down",
+    name="The inventory operator",
+    loss="Without it the provider has nothing to sell.",
 )
 
 
