@@ -76,7 +76,9 @@ class Record:
         events = (e for e in (report.events if report else ()) if (e.kind, e.pci) == ("xid", pci))
         dated = {event.code: event.first_at for event in events}
         at = tracked.opened_at or tracked.first_seen
-        xids = {code: dated.get(code) or at for code in finding.details["xids"]}
+        # A plugin's details may hold any JSON, and a `bool` would not be read back as a code.
+        codes = (code for code in finding.details["xids"] if type(code) is int)
+        xids = {code: dated.get(code) or at for code in codes}
         xids |= {xid.code: xid.at for xid in known.xids} if known else {}
         uuid = finding.details.get("uuid") or (card and card.uuid)
         self._faults[key] = fault = CardFault(
@@ -88,7 +90,7 @@ class Record:
             model=_first(known and known.model, card and card.model),
             serial=_first(known and known.serial, card and card.serial),
             driver=_first(known and known.driver, report and report.driver),
-            xids=tuple(Xid(code, at) for code, at in xids.items() if isinstance(code, int)),
+            xids=tuple(Xid(code, at) for code, at in xids.items()),
         )
         self._store.put(FAULT, key, fault)
 
