@@ -8,6 +8,8 @@ HOLD = PREFIX + "hold"
 """The node annotation that records our cordon or taint, and the key of that taint."""
 RECOUNT = PREFIX + "recount"
 """A node's resource from when we delete its dead pods until the operator has counted anew."""
+TOUCH = PREFIX + "touch"
+"""A node annotation that we set and remove at once, for the operator to see a change."""
 FAULT_CONDITION = "AkashExtFault"
 FIELD_MANAGER = "akash-ext"
 

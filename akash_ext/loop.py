@@ -16,6 +16,7 @@ from datetime import datetime, timedelta
 from akash_ext.actions.all_clear import AllClears
 from akash_ext.actions.budgets import Budgets
 from akash_ext.actions.cordon.reconciler import CordonReconciler
+from akash_ext.actions.cordon.relabel import Relabels
 from akash_ext.actions.executor import Executor
 from akash_ext.actions.guard import Guard, Performer
 from akash_ext.actions.job import Context
@@ -93,6 +94,7 @@ class Loop:
         self._planner = Planner(context, self.tracker, self._executor)
         has_judged = self.hooks.has_judged_nodes
         self._cordons = CordonReconciler(context, self.tracker, self._executor, has_judged)
+        self._relabels = Relabels(context, self._executor)
         self._recounts = Recounts(context, self._executor, self._planner.finish)
         in_use = {plugin.name for plugin in plugins if plugin.enabled}
         self._all_clears = AllClears(
@@ -124,6 +126,7 @@ class Loop:
         changed = self.tracker.take_changed()
         self._screen.begin_turn(now, wait=wait)
         self._cordons.reconcile(changed, now)
+        self._relabels.reconcile(now)
         self._planner.plan(changed, now)
         self._recounts.reconcile(now)
         self._all_clears.reconcile(now)
@@ -176,11 +179,12 @@ class Loop:
     @property
     def next_due(self) -> datetime | None:
         """When a turn is needed although nothing changes."""
-        timers = (self.hooks.next_due, self._planner.timers.next, self._cordons.next_due)
+        actions = (self._planner.timers.next, self._cordons.next_due, self._relabels.next_due)
         nodes = self.world.cluster.nodes
         worked_on = filter(None, map(nodes.get, self.world.control.maintenance))
         ours = (self._confirm_ours_at, self.incidents.next_due, self._absent_nodes.next_due)
-        return earliest(*timers, *ours, *(node.maintenance_until for node in worked_on))
+        ends = (node.maintenance_until for node in worked_on)
+        return earliest(self.hooks.next_due, *actions, *ours, *ends)
 
     @property
     def plugin_failures(self) -> dict[str, str]:

@@ -68,7 +68,7 @@ def _left_out(compared: NodeComparison, context: CheckContext) -> Finding:
         message=f"The inventory operator neither lists nor labels {compared.title}, "
         "as is the case for a node in its exclude list.",
         advice="If that is meant, add the node to excluded_nodes. "
-        f"If not, run {context.restart_command}.",
+        f"If not, and it is still left out in 5 minutes, run {context.restart_command}.",
         sources=compared.sources(compared.listed_by),
         confirm_after=context.confirm + context.grace,
     )

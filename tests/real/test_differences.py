@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.plugins.gpu_health import cluster
 from tests.real.test_incidents import MEND, offers, stays_at, troubles
 from tests.rig import consistently, eventually, objects
 
@@ -65,6 +66,30 @@ def test_no_restart_of_ours_puts_a_broken_node_back_on_sale(rig, release, start_
     provider.restart_operator()
     forgets = release.since("0.6.7")
     assert provider.counted("node1")["gpu"]["quantity"]["allocated"] == ("0" if forgets else "3")
+
+
+def test_an_operator_that_starts_after_the_lift_labels_the_node(rig, start_provider):
+    for name in ("node1", "node2"):
+        rig.add_node(name, gpus=8)
+    provider = start_provider()
+
+    def is_labelled():
+        return "akash.network" in rig.node("node1")["metadata"]["labels"]
+
+    agent = cluster.start_agent(rig)
+    product = rig.start_product(MEND)
+    cluster.xid_79(agent)
+    eventually(lambda: rig.is_cordoned("node1"))
+    eventually(is_labelled, equals=False)
+
+    provider.operator.process.kill()
+    product.command("clear-fault", "node1")
+    eventually(lambda: rig.is_cordoned("node1"), equals=False)
+    (pod,) = rig.api.list("pods", labels="app.kubernetes.io/instance=inventory-service")
+    rig.kubelet.exit_container(pod, 255, "Unknown")
+    eventually(lambda: provider.counted("node2"))
+    eventually(is_labelled)
+    offers(provider, 8, "node1")
 
 
 def test_a_refresh_pod_that_the_kubelet_rejects_still_makes_the_operator_push(

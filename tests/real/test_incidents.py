@@ -17,8 +17,12 @@ WRAPPED = 2**64 - 1
 
 
 def troubles(report):
-    """The findings of a `check`, but for those that say that no agent and no alerts are set up."""
-    return [f for f in report["findings"] if f["code"] not in ("agent-missing", "nobody-to-notify")]
+    """The findings of a `check`, but for those that every run here has."""
+    unset = ("agent-missing", "nobody-to-notify")
+    # Old releases try to close their bid on a closed order, and log the chain's refusal.
+    harmless = ("bid-not-closed", "info")
+    found = report["findings"]
+    return [f for f in found if f["code"] not in unset and (f["code"], f["severity"]) != harmless]
 
 
 def offers(provider, gpus, node=None):
