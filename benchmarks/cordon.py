@@ -77,6 +77,8 @@ def _storm(rig, agent, logged):
     pod = rig.pod(lease)
     assert pod["spec"]["nodeName"] == "node1"
     with cluster.PodLog(rig) as pods:
+        pods.catch_up()
+        earlier = set(pods.rejected)
         rig.kubelet.lose_card("node1")
         rig.kubelet.evict(pod)
         if logged:
@@ -88,7 +90,7 @@ def _storm(rig, agent, logged):
     _await_report(rig)
     # Rejections are dated to the second, and those in the second of a boot do not count.
     time.sleep(1)
-    return len(pods.rejected)
+    return len(pods.rejected - earlier)
 
 
 def _reboot(rig, agent):

@@ -1,11 +1,11 @@
 """Clearing 12,000 rejected pods, and what that does to other work.
 
 The pods are copies of a real Deployment's pod, written straight into etcd, since making them
-through the API server takes minutes. akash-ext then starts, finds the storm, cordons the node and
-deletes them. `deletes_per_minute` is lifted, so this is the heaviest load that clearing can be;
-at the default of 3,000 it takes at least three minutes. Meanwhile a container in another lease
-exits twice a second, and the time to its Event is taken by a watch on the real API server.
-The full size takes several minutes.
+through the API server takes minutes. The node's agent has read Xid 79, so its cordon is not lifted
+on trial, which would pause the deleting. akash-ext then starts, cordons the node and deletes them.
+`deletes_per_minute` is lifted, so this is the heaviest load that clearing can be; at the default of
+3,000 it takes at least three minutes. Meanwhile a container in another lease exits twice a second,
+and the time to its Event is taken by a watch on the real API server.
 """
 
 import base64
@@ -34,6 +34,7 @@ def run(quick: bool) -> list[Figure]:
             rig.add_node(name, gpus=8, cpu=64)
         stormy = rig.add_lease(gpu=1, prefer="node2")
         others = [rig.add_lease(prefer="node2") for _ in range(10)]
+        cluster.xid_79(cluster.start_agent(rig))
         # Following 12,000 pods would cost the stand-in more than akash-ext.
         rig.kubelet.close()
         _plant(plane.etcd.url, rig.pod(stormy), count)

@@ -10,6 +10,7 @@ import time
 from functools import partial
 
 from playwright.sync_api import expect
+from structlog.testing import capture_logs
 
 from akash_ext import Finding
 from akash_ext.sources.kubernetes.objects import Namespace
@@ -66,7 +67,7 @@ def _frozen_product(product):
 
 
 def _cpu_ms_to_draw(times=20):
-    with Desk() as desk:
+    with capture_logs(), Desk() as desk:
         for n in range(20):
             desk.world.put_node(make_node(f"node{n}"))
         for n in range(1000):
