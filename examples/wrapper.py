@@ -10,6 +10,7 @@ import logging
 import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 from akash_ext import ConfigError, Host, load_config
@@ -45,7 +46,9 @@ def main(command: list[str]) -> int:
         except ConfigError as error:
             # Leases depend on the provider, so a mistake of ours must not keep it down.
             logging.error("the provider runs without akash-ext: %s", error)
-        status = provider.wait()
+        # Python handles a signal only once this thread runs, so wait() could sleep through one.
+        while (status := provider.poll()) is None:
+            time.sleep(0.1)
     return status if status >= 0 else 128 - status  # as a shell reports a signal
 
 

@@ -70,6 +70,18 @@ def test_the_wrapper_runs_both_and_passes_on_a_signal(clusterless, number, statu
         assert wrapper.wait(60) == status
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a thread a process id")
+def test_the_wrapper_passes_on_a_signal_that_reached_one_of_the_hosts_threads(clusterless):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [*WRAPPER, sys.executable, "-c", STAND_IN_PROVIDER]
+    with spawn(command, env=env_of(clusterless), **pipes) as wrapper:
+        assert wrapper.stdout.readline() == b"up\n"
+        eventually(lambda: answer(clusterless, "/findings").json()["sources"])
+        _main, first_reader, *_ = os.listdir(f"/proc/{wrapper.pid}/task")
+        os.kill(int(first_reader), signal.SIGTERM)
+        assert wrapper.wait(60) == 42
+
+
 def test_the_wrapper_runs_the_provider_even_if_the_config_is_wrong(clusterless):
     clusterless.configure({"provider": {"namespce": "x"}})
     command = [*WRAPPER, "sh", "-c", "exit 7"]
