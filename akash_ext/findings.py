@@ -135,6 +135,8 @@ class ActionRecord(Struct, frozen=True, kw_only=True):
     """Ids of the findings that asked for it."""
     detail: str | None = None
     """Why it failed or was held back."""
+    follow_up: bool = False
+    """A step that the host added after an action of this kind. No plugin made the request."""
 
 
 HOST = "host"

@@ -182,6 +182,7 @@ class Executor:
             request=run.job.request,
             findings=tuple(run.findings),
             detail=detail,
+            follow_up=run.job.follow_up,
         )
         self._journal.note_action(record)
 

@@ -74,6 +74,8 @@ class Job(ABC, Generic[R]):
     """What is known so far must survive a crash before it runs."""
     pooled: ClassVar[bool] = False
     """Such jobs come by the thousand, so they share a few threads."""
+    follow_up: ClassVar[bool] = False
+    """Nobody asked for it. Its request only names the action whose last step it is."""
 
     @classmethod
     @abstractmethod

@@ -51,6 +51,7 @@ def _advertise(kube: "Kube", node: str, amount: str | None) -> None:
 class RecountJob(Job[DeleteDeadPods]):
     """The last step of deleting a node's dead pods. It is allowed, and queues, as they are."""
 
+    follow_up = True
     disruptive = waits_for_maintenance = False
 
     @classmethod

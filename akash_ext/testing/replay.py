@@ -96,8 +96,8 @@ class Replay:
 
     def done(self, kind: type[R]) -> list[R]:
         """The requests of one kind that were carried out. Lifting a cordon is a `Cordon` too."""
-        ran = (a.request for a in self.actions if a.result not in ("held", "failed"))
-        return [request for request in ran if isinstance(request, kind)]
+        ran = (a for a in self.actions if a.result not in ("held", "failed") and not a.follow_up)
+        return [action.request for action in ran if isinstance(action.request, kind)]
 
     def lease(self, namespace: str = "lease1") -> Lease | None:
         return self._world.lease(namespace)
@@ -230,7 +230,7 @@ class Replay:
     def _perform(self, job: AnyJob, _recheck: Callable[[], None]) -> Outcome:
         """Cordons, taints and deletions change the facts. All else is up to the reactions."""
         outcome, react = job.simulate(), self._reactions.get(type(job.request))
-        return (react and react(job.request)) or outcome
+        return outcome if job.follow_up or not react else react(job.request) or outcome
 
     def _notify(self, change: Change) -> None:
         for plugin in self._plugins:

@@ -58,6 +58,14 @@ def test_an_excluded_node_is_touched_six_times_for_each_start_of_the_operator(li
     assert touches(lifted) == 12
 
 
+def test_a_plugins_test_does_not_take_a_touch_for_a_cordon(lifted):
+    reacted_to = []
+    lifted.on(Cordon, reacted_to.append)
+    lifted.advance(3600)
+    assert [action.follow_up for action in lifted.actions] == [False] * 2 + [True] * 6
+    assert (len(lifted.done(Cordon)), reacted_to) == (2, [])
+
+
 def test_a_pause_holds_it_without_using_up_its_tries(lifted):
     lifted.pause()
     lifted.advance(600)
@@ -80,7 +88,7 @@ def test_a_node_that_had_no_labels_before_our_cordon_is_left_alone():
     replay.change_node("node1", labels={})
     tell(finding(node="node1", requests=(Cordon(reason="faulty"),)))
     tell(wait=600)
-    assert len(replay.done(Cordon)) == 2
+    assert (len(replay.done(Cordon)), touches(replay)) == (2, 0)
 
 
 def test_the_node_changes_and_nothing_is_left_on_it(rig):

@@ -25,6 +25,7 @@ _WAITS = [timedelta(seconds=seconds) for seconds in (2, 4, 8, 16, 32, 64)]
 class RelabelJob(Job[Cordon]):
     """The last step of a lift, and allowed as that is."""
 
+    follow_up = True
     disruptive = waits_for_maintenance = is_screened = False
 
     @classmethod
