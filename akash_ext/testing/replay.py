@@ -230,7 +230,9 @@ class Replay:
     def _perform(self, job: AnyJob, _recheck: Callable[[], None]) -> Outcome:
         """Cordons, taints and deletions change the facts. All else is up to the reactions."""
         outcome, react = job.simulate(), self._reactions.get(type(job.request))
-        return outcome if job.follow_up or not react else react(job.request) or outcome
+        if react and not job.follow_up:
+            return react(job.request) or outcome
+        return outcome
 
     def _notify(self, change: Change) -> None:
         for plugin in self._plugins:

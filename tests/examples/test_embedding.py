@@ -59,27 +59,29 @@ def clusterless(tmp_path):
     return Product(tmp_path / "product")
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 42), (signal.SIGINT, 130)])
-def test_the_wrapper_runs_both_and_passes_on_a_signal(clusterless, number, status):
+@pytest.fixture
+def wrapper(clusterless):
+    """Its process, once the stand-in provider is up."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     command = [*WRAPPER, sys.executable, "-c", STAND_IN_PROVIDER]
-    with spawn(command, env=env_of(clusterless), **pipes) as wrapper:
-        assert wrapper.stdout.readline() == b"up\n"
-        eventually(lambda: answer(clusterless, "/healthz").status_code, equals=200)
-        wrapper.send_signal(number)
-        assert wrapper.wait(60) == status
+    with spawn(command, env=env_of(clusterless), **pipes) as process:
+        assert process.stdout.readline() == b"up\n"
+        yield process
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 42), (signal.SIGINT, 130)])
+def test_the_wrapper_runs_both_and_passes_on_a_signal(clusterless, wrapper, number, status):
+    eventually(lambda: answer(clusterless, "/healthz").status_code, equals=200)
+    wrapper.send_signal(number)
+    assert wrapper.wait(60) == status
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a thread a process id")
-def test_the_wrapper_passes_on_a_signal_that_reached_one_of_the_hosts_threads(clusterless):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = [*WRAPPER, sys.executable, "-c", STAND_IN_PROVIDER]
-    with spawn(command, env=env_of(clusterless), **pipes) as wrapper:
-        assert wrapper.stdout.readline() == b"up\n"
-        eventually(lambda: answer(clusterless, "/findings").json()["sources"])
-        _main, first_reader, *_ = os.listdir(f"/proc/{wrapper.pid}/task")
-        os.kill(int(first_reader), signal.SIGTERM)
-        assert wrapper.wait(60) == 42
+def test_the_wrapper_passes_on_a_signal_that_reached_one_of_the_hosts_threads(clusterless, wrapper):
+    eventually(lambda: answer(clusterless, "/findings").json()["sources"])
+    _main, first_reader, *_ = os.listdir(f"/proc/{wrapper.pid}/task")
+    os.kill(int(first_reader), signal.SIGTERM)
+    assert wrapper.wait(60) == 42
 
 
 def test_the_wrapper_runs_the_provider_even_if_the_config_is_wrong(clusterless):
