@@ -5,7 +5,11 @@ inventory operator, a refresh, Xid 79 with a cordon on node2, a cleared fault an
 later one is what its release made of the one before. A released format's file is never changed.
 """
 
+import base64
+import gzip
 import json
+import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import msgspec
@@ -24,10 +28,25 @@ from tests.host.support import ALL_ACTIONS
 from tests.rig import eventually, objects
 
 formats = pytest.mark.parametrize("number", range(1, FORMAT + 1))
+FAULT_OPENED = datetime(2026, 12, 25, 12, 49, 41, tzinfo=UTC)
+TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 
 
 def stored(number):
     return json.loads(Path(__file__).with_name(f"stored_format_{number}.json").read_text())
+
+
+def moved(cluster, by):
+    """The same state with every time moved, because alerts, history and incidents expire."""
+
+    def move(text):
+        return TIME.sub(lambda time: (datetime.fromisoformat(time[0]) + by).isoformat(), text)
+
+    cluster = json.loads(move(json.dumps(cluster)))
+    for packed in filter(None, (each.get("binaryData") for each in cluster["objects"])):
+        text = gzip.decompress(base64.b64decode(packed["state.json.gz"])).decode()
+        packed["state.json.gz"] = base64.b64encode(gzip.compress(move(text).encode())).decode()
+    return cluster
 
 
 def records(cluster):
@@ -70,7 +89,9 @@ def test_every_record_is_read_without_loss(number):
 
 @formats
 def test_a_run_goes_on_from_it(rig, number):
-    cluster = stored(number)
+    opened = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=2)
+    opened_at = f"{opened:%Y-%m-%dT%H:%M:%SZ}"
+    cluster = moved(stored(number), by=opened - FAULT_OPENED)
     for name in ("node1", "node2"):
         rig.add_node(name, gpus=8)
     rig.api.patch_status(rig.node("node2"), {"nodeInfo": {"bootID": cluster["node2"]["bootID"]}})
@@ -91,7 +112,7 @@ def test_a_run_goes_on_from_it(rig, number):
     product = rig.start_product({"actions": {"allow": ALL_ACTIONS}})
     history = json.loads(product.command("lease", "4242", "--json").stdout)["history"]
     assert sorted(exit["exit_code"] for exit in history) == [1, 1, 137, 139]
-    assert product.wait_for_finding("gpu-fault")["opened_at"].startswith("2026-12-25")
+    assert product.wait_for_finding("gpu-fault")["opened_at"] == opened_at
     assert "akash_ext_paused 1" in product.get("/metrics").text
 
     assert product.stop() == 0
@@ -107,7 +128,7 @@ def test_a_run_goes_on_from_it(rig, number):
 
     def reported():
         incidents = json.loads(product.command("report", "--json").stdout)["incidents"]
-        return [each["opened_at"][:10] for each in incidents if each["code"] == "gpu-fault"]
+        return [each["opened_at"] for each in incidents if each["code"] == "gpu-fault"]
 
-    eventually(reported, equals=["2026-12-25"])
+    eventually(reported, equals=[opened_at])
     assert product.logs(level="error") == []
