@@ -5,6 +5,7 @@ Every other module is private.
 """
 
 from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.clock import format_duration
 from akash_ext.config import Config, Seconds
 from akash_ext.config_reader import load_config
 from akash_ext.errors import ConfigError, InputError, Unavailable
@@ -22,6 +23,7 @@ from akash_ext.facts import (
     LeaseTimeout,
     LoggedError,
     Node,
+    NodeRequirement,
     OfferedNode,
     Order,
     OrderUnit,
@@ -92,6 +94,7 @@ __all__ = [
     "Memory",
     "Metric",
     "Node",
+    "NodeRequirement",
     "Notice",
     "OfferedNode",
     "OomKill",
@@ -120,6 +123,7 @@ __all__ = [
     "Unavailable",
     "Wake",
     "format_amount",
+    "format_duration",
     "hookimpl",
     "load_config",
 ]

@@ -18,6 +18,8 @@ class OomKill(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Whose memory ran out: the pod's own, or the node's."""
     at: datetime | None = None
     """Of the latest, to within a minute."""
+    whole_container: bool = False
+    """The kernel killed all of the container's processes, as it does by default on cgroup v2."""
 
 
 GpuEventKind = Literal[
@@ -117,3 +119,9 @@ class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Readers of the agent that do not work, each with its cause."""
     silent: bool = False
     """The heartbeat has stopped: what is reported stays true, but nothing newer is known."""
+
+    @property
+    def follows_kernel_log(self) -> bool:
+        """Whether the agent is reading the kernel log now, and has missed none of it."""
+        unreadable = any(problem.startswith("kernel log") for problem in self.problems)
+        return not (self.silent or self.lost_records or unreadable)

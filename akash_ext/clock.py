@@ -31,7 +31,7 @@ def minute_time(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
-def duration(span: timedelta) -> str:
+def format_duration(span: timedelta) -> str:
     """For people: `45 s`, `12 min`, `3 h 5 min`, `2 d 4 h`."""
     seconds = max(0, round(span.total_seconds()))
     if seconds < 120:

@@ -80,6 +80,7 @@ class HooksConfig(_Table, frozen=True, kw_only=True):
 class HttpConfig(_Table, frozen=True, kw_only=True):
     operator_listen: str = "127.0.0.1:8470"
     tenant_listen: str = ""
+    tenant_public_url: Annotated[str, Meta(max_length=100)] = ""
     tenant_cert_file: str = ""
     tenant_key_file: str = ""
     tenant_proxy_ends_tls: bool = False
@@ -147,6 +148,11 @@ def broken_rules(config: Config) -> Iterator[str]:
         yield "report.digest_at: expected a time of day in UTC, as in '07:00', or '' for no digest"
     yield from _provider_rules(config.provider)
     yield from _listener_rules(config.http)
+    if (url := config.http.tenant_public_url) and not _is_safe_for_tokens(url):
+        yield (
+            "http.tenant_public_url: expected https://HOST[:PORT][/PATH], with no user name or "
+            "query; tenants will send their tokens there"
+        )
 
 
 def _provider_rules(provider: ProviderConfig) -> Iterator[str]:
@@ -166,6 +172,13 @@ def _is_http_url(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+def _is_safe_for_tokens(url: str) -> bool:
+    if not _is_http_url(url) or re.search(r"[@?#\s]", url):
+        return False
+    parts = urlsplit(url)
+    return parts.scheme == "https" or is_loopback(parts.hostname or "")
 
 
 def _listener_rules(http: HttpConfig) -> Iterator[str]:

@@ -5,7 +5,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Literal
 
@@ -83,7 +83,7 @@ Oom = Literal["yes", "maybe", "no"]
 
 
 class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """One end of a container, or of a whole pod that was evicted or rejected."""
+    """One end of a container or of a whole pod, or a service's pods that a kubelet rejected."""
 
     id: str
     """The same for one exit however often, and in whichever state, Kubernetes shows it."""
@@ -95,6 +95,8 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     container_id: str = ""
     """The first 12 digits of the runtime's id."""
     init: bool = False
+    sidecar: bool = False
+    """The container is not the service's own. The provider's cluster added it to the pod."""
     node: str | None = None
     exit_code: int | None = None
     reason: str | None = None
@@ -109,10 +111,19 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     restart_count: int = 0
     """The container's count when `restarted_at` was seen, else when the exit was."""
     limits: Resources = NOTHING
+    """The container's own. Where the whole pod ended, the sum over its containers."""
     image: str = ""
     """The container's, as the SDL names it."""
+    rejected_pods: int = 0
+    """If not 0, nothing ran: this is the latest of so many pods that a kubelet rejected."""
+    has_probe: bool = False
+    """The container has a liveness or startup probe."""
+    failed_probe: Literal["liveness", "startup"] | None = None
+    """The kubelet's Event says that it stopped the container because this probe failed."""
     oom_kill: OomScope | None = None
     """The node's kernel killed a process in it just before, since this memory had run out."""
+    oom_ruled_out: bool = False
+    """The node's agent was following the kernel log at the time, and reported no such kill."""
     seen_at: datetime | None = None
     """When it entered the history. The fields from here on are set only there."""
     diagnosis: Diagnosis | None = None
@@ -124,7 +135,22 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         """137 only means SIGKILL, so only the kernel's word or `OOMKilled` is certain."""
         if self.oom_kill or self.reason == "OOMKilled":
             return "yes"
-        return "maybe" if self.exit_code == 137 and self.reason == "Error" else "no"
+        is_sigkill = self.exit_code == 137 and self.reason == "Error"
+        return "maybe" if is_sigkill and not (self.oom_ruled_out or self.failed_probe) else "no"
+
+    @property
+    def ran_for(self) -> timedelta | None:
+        """From the container's start to its end. After a reboot, that end is the next boot."""
+        return self.finished_at - self.started_at if self.started_at and self.finished_at else None
+
+
+class NodeRequirement(Struct, frozen=True, gc=False):
+    """One condition of a pod's node selector or required node affinity."""
+
+    key: str
+    """A label, or `metadata.name` for the node's name."""
+    operator: str
+    values: tuple[str, ...] = ()
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
@@ -145,9 +171,17 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     controller_kind: str | None = None
     controller_name: str | None = None
     requests: Resources = NOTHING
+    """As the scheduler counts them, with `overhead`."""
+    overhead: Resources = NOTHING
+    """What its runtime class adds, as for a Kata virtual machine."""
     limits: Resources = NOTHING
+    """The sum over its containers."""
     required_labels: tuple[str, ...] = ()
     """Labels that a node must carry to run it."""
+    node_terms: tuple[tuple[NodeRequirement, ...], ...] = ()
+    """A node must meet all the requirements of one term. Set only while the pod has no node."""
+    tolerates_hold: bool = False
+    """akash-ext's taint does not keep it off a node. Set only while the pod has no node."""
     has_volumes: bool = False
     """It claims a persistent volume, which may tie it to its node."""
     reason: str | None = None
@@ -159,9 +193,15 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     """The first 12 digits of the runtime's id."""
     image: str = ""
     """As the SDL names it."""
+    container_limits: Resources | None = None
+    """The container's own, where they differ from `limits`."""
     oom_kill: OomKill | None = None
-    """One that the running container has survived."""
+    """The kernel killed one process of the running container, and not the whole container."""
+    sandbox_oom_kill: OomKill | None = None
+    """The kernel killed the pod's sandbox, and no container has started since."""
     init: bool = False
+    sidecar: bool = False
+    """The container is not the service's own. The provider's cluster added it to the pod."""
     restart_count: int = 0
     waiting_reason: str | None = None
     running_since: datetime | None = None
@@ -210,9 +250,12 @@ class Lease(Struct, frozen=True, kw_only=True):
     dead_pods: int = 0
     """How many ended pods exist, listed in `pods` or not."""
     history: tuple[Exit, ...] = ()
-    """The newest exits of each service, oldest first. It outlives the pods."""
+    """The newest exits of each service, oldest first. It outlives the pods.
+
+    All of a service's rejected pods are one entry.
+    """
     exit_counts: Mapping[str, int] = {}
-    """All exits by service, with those dropped from `history` and those that only a count shows."""
+    """All exits by service, also those no longer in `history`. Rejected pods are no exits."""
     ended_at: datetime | None = None
     """When its namespace was seen to go."""
 
@@ -275,6 +318,8 @@ class Node(Struct, frozen=True, kw_only=True):
     """`None` if no agent has reported from it."""
     used: Resources = NOTHING
     """Requests of the pods that have not ended."""
+    overhead: Resources = NOTHING
+    """The part of `used` that is pod overhead, which the inventory operator does not count."""
     lease_pods: tuple[Pod, ...] = ()
     """Tenants' pods that have not ended."""
     other_pods: tuple[Pod, ...] = ()
@@ -294,6 +339,11 @@ class Node(Struct, frozen=True, kw_only=True):
         return None if self.allocatable is None else self.allocatable - self.used
 
     @property
+    def requested(self) -> Resources:
+        """`used` without pod overhead, as the inventory operator counts it."""
+        return self.used - self.overhead
+
+    @property
     def held(self) -> bool:
         """Whether akash-ext keeps pods off it now."""
         return self.hold is not None and self.hold.in_force
@@ -306,16 +356,18 @@ class Node(Struct, frozen=True, kw_only=True):
     def suits(self, pod: Pod) -> bool:
         """Whether it has the labels that the pod needs, or had them before our cordon."""
         stripped = self.hold.labels if self.hold else {}
-        return all(label in self.labels or label in stripped for label in pod.required_labels)
+        labelled = all(label in self.labels or label in stripped for label in pod.required_labels)
+        return labelled and not self._is_ruled_out_by(pod)
 
     def fits(self, pod: Pod) -> bool:
         """Whether it has the labels and the room for the pod now, be it open or closed."""
         labelled = all(label in self.labels for label in pod.required_labels)
-        return labelled and self.free is not None and pod.requests.fits_in(self.free)
+        has_room = self.free is not None and pod.requests.fits_in(self.free)
+        return labelled and has_room and not self._is_ruled_out_by(pod)
 
     def would_fit(self, pod: Pod) -> bool:
         """Whether the pod may fit once the node is open, and has its labels and GPUs back."""
-        if (room := self.room_when_open) is None:
+        if (room := self.room_when_open) is None or self._is_ruled_out_by(pod):
             return False
         if self.akash_labels:
             return self.suits(pod) and pod.requests.fits_in(room)
@@ -352,6 +404,22 @@ class Node(Struct, frozen=True, kw_only=True):
             "gpu-label": int(self.labels.get("nvidia.com/gpu.present") == "true"),
         }
         return {witness: count for witness, count in said.items() if count}
+
+    def _is_ruled_out_by(self, pod: Pod) -> bool:
+        terms = pod.node_terms
+        return bool(terms) and all(any(map(self._contradicts, term)) for term in terms)
+
+    def _contradicts(self, required: NodeRequirement) -> bool:
+        """A missing label contradicts nothing, because a cordon or a boot may have removed it."""
+        value = self.name if required.key == "metadata.name" else self.labels.get(required.key)
+        if value is None:
+            return False
+        match required.operator:
+            case "In":
+                return value not in required.values
+            case "NotIn":
+                return value in required.values
+        return required.operator == "DoesNotExist"
 
     def _gpu_counts(self) -> dict[str, int]:
         registered = max((self.capacity or NOTHING).gpu, (self.allocatable or NOTHING).gpu)
@@ -619,6 +687,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     provider_namespace: str = "akash-services"
     inventory_name: str = "operator-inventory"
     """Of the operator's Deployment. Both names are as configured, for use in advice."""
+    tenant_public_url: str = ""
+    """Where tenants reach the status endpoint, if `http.tenant_public_url` is set."""
     provider_stopped: bool = False
     """Scaled to 0, as operators do for maintenance."""
     lease_timeout: LeaseTimeout = LeaseTimeout()

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from akash_ext.clock import whole_time
 from akash_ext.facts import Bidding, Cluster, Exit, Lease, Order, Pod, Source
@@ -132,8 +132,10 @@ class LeaseView:
 
     def pods(self, now: datetime, services: Container[str] | None = None) -> list[Row]:
         restarts = self.service_restarts()
+        # The history keeps what was known when the exit happened.
+        recorded = {exit.id: exit for exit in self.lease.history}
         return [
-            pod_row(pod, now)
+            pod_row(replace(pod, exits=tuple(recorded.get(e.id, e) for e in pod.exits)), now)
             | {
                 "service_restarts": restarts[pod.service],
                 "diagnosis": _diagnosis_row(self.pod_diagnoses.get(pod.uid)),
@@ -171,6 +173,7 @@ class LeaseView:
             "finished_at": time_or_null(exit.finished_at),
             "restarted_at": time_or_null(exit.restarted_at),
             "memory_limit": exit.limits.memory or None,
+            "rejected_pods": exit.rejected_pods,
             "diagnosis": _diagnosis_row(exit.diagnosis),
         }
 

@@ -103,7 +103,11 @@ def _state(row: Row, waiting_reason: str | None, phase: str) -> str:
 
 def _history(view: LeaseView) -> Iterator[str]:
     rows, total = view.history(), sum(view.lease.exit_counts.values())
-    yield heading(f"Exits: the latest {len(rows):,} of {total:,}" if rows else "No exits")
+    shown = sum(not row["rejected_pods"] for row in rows)
+    title = f"Exits: the latest {shown:,} of {total:,}" if total else "No exits"
+    if rejected := sum(row["rejected_pods"] for row in rows):
+        title += f"; {counted(rejected, 'pod')} rejected before starting"
+    yield heading(title)
     cells = [
         (row["at"], row["name"], str(row["exit_code"]).replace("None", "-"), row["reason"] or "-")
         for row in rows

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from akash_ext.clock import duration
+from akash_ext.clock import format_duration
 from akash_ext.facts import Cluster
 from akash_ext.findings import SEVERITY_RANK
 from akash_ext.incidents import causes
@@ -36,7 +36,8 @@ def points(group: Group, open: OpenIncident, cluster: Cluster, now: datetime) ->
     for since in down_since(group, cluster):
         # Shutting a node down is how most faults are mended, so that is news only if it lasts.
         lasts = now >= since + BACK_ON_SALE
-        found[f"down {since}"] = f"the node has been down for {duration(now - since)}" * lasts
+        down_for = format_duration(now - since)
+        found[f"down {since}"] = f"the node has been down for {down_for}" if lasts else ""
     if not incident.fault_ended_at:
         found["fault"] = "the fault is back"
     return found

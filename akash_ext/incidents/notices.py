@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from akash_ext.clock import duration, minute_time
+from akash_ext.clock import format_duration, minute_time
 from akash_ext.findings import Finding, Notice
 from akash_ext.incidents.causes import MAINTENANCE
 from akash_ext.incidents.incident import Incident, OpenIncident
@@ -30,7 +30,7 @@ def closing(incident: Incident, left: Sequence[str], now: datetime) -> Notice:
 
 
 def cost(incident: Incident, now: datetime) -> str:
-    parts = [duration((incident.closed_at or now) - incident.opened_at)]
+    parts = [format_duration((incident.closed_at or now) - incident.opened_at)]
     parts += [f"{incident.gpu_hours:,.1f} GPU-hours off sale"] * (incident.gpu_hours >= 0.05)
     parts += [f"{counted(incident.leases_hit, 'lease')} hit"] * bool(incident.leases_hit)
     return ", ".join(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from akash_ext.clock import duration
+from akash_ext.clock import format_duration
 from akash_ext.incidents.period import Period
 
 # Less is the time between two turns, or a restart.
@@ -41,4 +41,4 @@ def _figure(hours: float) -> str:
 
 
 def _span(hours: float) -> str:
-    return duration(timedelta(hours=hours))
+    return format_duration(timedelta(hours=hours))

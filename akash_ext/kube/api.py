@@ -44,6 +44,7 @@ class Kind:
 
 
 CONFIG_MAPS = Kind("", "configmaps")
+CORE_EVENTS = Kind("", "events")
 EVENTS = Kind("events.k8s.io", "events")
 LEASES = Kind("coordination.k8s.io", "leases")
 NAMESPACES = Kind("", "namespaces")

@@ -15,6 +15,8 @@ HISTORY = "history"
 """The prefix in the store."""
 # A StatefulSet's next pod has the same name, and may be evicted with the same words.
 _SAME_EVICTION = timedelta(minutes=1)
+# Rejections that are further apart are a new storm, of which the tenant is told again.
+_SAME_STORM = timedelta(hours=1)
 MOST_ENDED_WITHOUT_EXITS = 1000
 
 
@@ -36,6 +38,12 @@ class History:
         self._config = config
         self._total = sum(len(lease.exits) for lease in stored.values())
         self._counted_until = {name: dict(lease.dropped_until) for name, lease in stored.items()}
+        self._rejected_until = {
+            (name, exit.service): exit.at
+            for name, lease in stored.items()
+            for exit in lease.exits
+            if exit.rejected_pods
+        }
         self._ended = {name: lease.ended_at for name, lease in stored.items() if lease.ended_at}
 
     def record(
@@ -51,9 +59,13 @@ class History:
         seen = {exit.id for exit in seen_before}
         for exit in exits:
             lease = self.leases.get(namespace) or LeaseHistory(id=lease_id)
-            if kept := next((old for old in lease.exits if _is_same(old, exit)), None):
+            kept = next((old for old in lease.exits if _is_same(old, exit)), None)
+            is_new = exit.id not in seen and not _is_before(exit, counted_until.get(exit.service))
+            if kept:
                 self._complete(namespace, lease, kept, exit)
-            elif exit.id not in seen and not _is_before(exit, counted_until.get(exit.service)):
+            elif is_new and exit.rejected_pods:
+                self._fold_rejection(namespace, lease, exit, now)
+            elif is_new:
                 lease.counts[exit.service] = lease.counts.get(exit.service, 0) + _news(lease, exit)
                 added = replace(exit, seen_at=exit.seen_at or now)
                 self._set(namespace, lease, sorted((*lease.exits, added), key=lambda e: e.at))
@@ -115,23 +127,24 @@ class History:
                     changed.add(namespace)
         return changed
 
-    def _complete(self, namespace: str, lease: LeaseHistory, kept: Exit, exit: Exit) -> None:
-        """Kubernetes tells of an exit in steps: its restart, code or eviction may come later."""
-        if exit.oom_kill and not kept.oom_kill:
-            # What was said of it was a guess.
-            said = kept.diagnosis if kept.diagnosed_by else None
-            marked = replace(kept, oom_kill=exit.oom_kill, diagnosis=said)
-            self._set(namespace, lease, [marked if old is kept else old for old in lease.exits])
-            kept = marked
-        if exit.restarted_at and not kept.restarted_at:
-            better = replace(kept, restarted_at=exit.restarted_at, restart_count=exit.restart_count)
-        elif (exit.exit_code is not None and kept.exit_code is None) or (
-            exit.message and not kept.message
-        ):
-            better = replace(exit, id=kept.id, seen_at=kept.seen_at)
-        else:
+    def _fold_rejection(
+        self, namespace: str, lease: LeaseHistory, exit: Exit, now: datetime
+    ) -> None:
+        """A service has one entry for all its rejected pods, which describes the latest."""
+        if _is_before(exit, self._rejected_until.get((namespace, exit.service))):
             return
-        self._set(namespace, lease, [better if old is kept else old for old in lease.exits])
+        folded = next(
+            (e for e in lease.exits if e.rejected_pods and e.service == exit.service), None
+        )
+        entry = _folded(folded, exit) if folded else exit
+        others = (old for old in lease.exits if old is not folded)
+        entry = replace(entry, seen_at=entry.seen_at or now)
+        self._set(namespace, lease, sorted((*others, entry), key=lambda e: e.at))
+        self._trim(namespace, lease, self._config.exits_per_lease)
+
+    def _complete(self, namespace: str, lease: LeaseHistory, kept: Exit, exit: Exit) -> None:
+        if not exit.rejected_pods and (better := _completed(kept, exit)) != kept:
+            self._set(namespace, lease, [better if old is kept else old for old in lease.exits])
 
     def _trim(self, namespace: str, lease: LeaseHistory, limit: int) -> None:
         if len(lease.exits) <= min(limit, self._config.exits_per_service):
@@ -162,6 +175,38 @@ class History:
         self.unsaved.add(namespace)
 
 
+def _folded(entry: Exit, exit: Exit) -> Exit:
+    # An exit that has been in a history already is another replica's entry for the same pods.
+    total = (max if exit.seen_at else sum)((entry.rejected_pods, exit.rejected_pods))
+    if exit.at < entry.at:
+        return replace(entry, rejected_pods=total)
+    if exit.at - entry.at > _SAME_STORM:
+        return replace(exit, rejected_pods=total)
+    if (exit.node, exit.reason, exit.message) == (entry.node, entry.reason, entry.message):
+        return replace(entry, pod=exit.pod, at=exit.at, rejected_pods=total)
+    return replace(exit, id=entry.id, seen_at=entry.seen_at, rejected_pods=total)
+
+
+def _completed(kept: Exit, exit: Exit) -> Exit:
+    """An exit becomes known in steps: its restart, code, eviction or cause may come later."""
+    if kept.rejected_pods:
+        return kept
+    learnt = replace(
+        kept,
+        oom_kill=kept.oom_kill or exit.oom_kill,
+        failed_probe=kept.failed_probe or exit.failed_probe,
+    )
+    if learnt != kept and not kept.diagnosed_by:
+        learnt = replace(learnt, diagnosis=None)
+    if exit.restarted_at and not kept.restarted_at:
+        return replace(learnt, restarted_at=exit.restarted_at, restart_count=exit.restart_count)
+    if (exit.exit_code is not None and kept.exit_code is None) or (
+        exit.message and not kept.message
+    ):
+        return replace(exit, id=kept.id, seen_at=kept.seen_at)
+    return learnt
+
+
 def _explained(exit: Exit, plugins: Sequence[str], said: Explain | None) -> Exit:
     if said is None or (exit.diagnosed_by and (said.fallback or exit.diagnosed_by not in plugins)):
         return exit
@@ -173,7 +218,9 @@ def _explained(exit: Exit, plugins: Sequence[str], said: Explain | None) -> Exit
 def _news(lease: LeaseHistory, exit: Exit) -> int:
     """How many exits this one brings to light. A status shows only the last of those we missed."""
     siblings = [
-        old for old in lease.exits if (old.pod, old.container) == (exit.pod, exit.container)
+        old
+        for old in lease.exits
+        if (old.pod, old.container) == (exit.pod, exit.container) and not old.rejected_pods
     ]
     if any(old.at > exit.at and _ordinal(old) > _ordinal(exit) for old in siblings):
         return 0
@@ -197,6 +244,8 @@ def _is_same(old: Exit, new: Exit) -> bool:
         return True
     if (
         new.message is None
+        or new.rejected_pods
+        or old.rejected_pods
         or old.restarted_at
         or (old.pod, old.container) != (new.pod, new.container)
     ):

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from akash_ext.facts import NOTHING, Node, Pod
+from akash_ext.sources.kubernetes.pod_events import is_being_created, may_have_failed_a_probe
 
 ENDED_PODS_PER_SERVICE = 20
 REJECTIONS_PER_NODE = 100
@@ -58,11 +59,11 @@ class _InNamespace(Group):
 
 
 class _OnNode(Group):
-    __slots__ = ("dead", "disposable", "rejections", "used")
+    __slots__ = ("dead", "disposable", "overhead", "rejections", "used")
 
     def __init__(self) -> None:
         super().__init__()
-        self.used = self.dead = NOTHING
+        self.used = self.overhead = self.dead = NOTHING
         self.rejections: list[Pod] = []
         self.disposable: Counter[str] = Counter()
         """By namespace."""
@@ -82,8 +83,10 @@ class _OnNode(Group):
     def _count(self, pod: Pod, times: int) -> None:
         if not pod.ended:
             self.used += pod.requests * times
+            if pod.overhead:
+                self.overhead += pod.overhead * times
             return
-        self.dead += pod.requests * times
+        self.dead += (pod.requests - pod.overhead) * times
         self.disposable[pod.namespace] += times * _is_disposable(pod)
         if not self.disposable[pod.namespace]:
             del self.disposable[pod.namespace]
@@ -93,6 +96,7 @@ class PodIndex:
     def __init__(self) -> None:
         self.by_uid: dict[str, Pod] = {}
         self.unplaced: dict[str, Pod] = {}
+        self.needing_events: dict[str, Pod] = {}
         self._by_namespace: dict[str, _InNamespace] = defaultdict(_InNamespace)
         self._by_node: dict[str, _OnNode] = defaultdict(_OnNode)
 
@@ -105,6 +109,8 @@ class PodIndex:
     def add(self, pod: Pod) -> None:
         self.by_uid[pod.uid] = pod
         self._by_namespace[pod.namespace].add(pod)
+        if is_being_created(pod) or any(map(may_have_failed_a_probe, pod.exits)):
+            self.needing_events[pod.uid] = pod
         if pod.node:
             self._by_node[pod.node].add(pod)
         elif pod.reason == "Unschedulable" and not pod.ended and not pod.deleting:
@@ -113,6 +119,7 @@ class PodIndex:
     def discard(self, pod: Pod) -> None:
         del self.by_uid[pod.uid]
         self.unplaced.pop(pod.uid, None)
+        self.needing_events.pop(pod.uid, None)
         for groups, key in ((self._by_namespace, pod.namespace), (self._by_node, pod.node)):
             if key is not None:
                 groups[key].discard(pod)
@@ -136,6 +143,7 @@ class PodIndex:
         return replace(
             node,
             used=group.used,
+            overhead=group.overhead,
             lease_pods=tuple(pod for pod in group.live.values() if pod.namespace in leases),
             other_pods=tuple(pod for pod in group.live.values() if pod.namespace not in leases),
             dead=group.dead,

@@ -8,6 +8,7 @@ from akash_ext.sources.gpus.reader import AgentReader
 from akash_ext.sources.kubernetes.readers import (
     NamespaceReader,
     NodeReader,
+    PodEventsReader,
     PodReader,
     StorageClassReader,
 )
@@ -22,6 +23,7 @@ READERS: tuple[type[Reader], ...] = (
     NamespaceReader,
     NodeReader,
     PodReader,
+    PodEventsReader,
     ProviderReader,
     WorkloadReader,
     StorageClassReader,

@@ -24,6 +24,7 @@ from akash_ext.report import LeaseView
 from akash_ext.sources.gpus.agent_report import Agents, Heartbeat
 from akash_ext.sources.history import HISTORY
 from akash_ext.sources.kubernetes.objects import Namespace
+from akash_ext.sources.kubernetes.pod_events import PodEvents, with_events
 from akash_ext.sources.leases import Leases
 from akash_ext.sources.oom import with_oom_kills
 from akash_ext.sources.pod_index import PodIndex
@@ -69,11 +70,13 @@ class World:
         self.cluster = Cluster(
             provider_namespace=config.provider.namespace,
             inventory_name=config.provider.inventory_name,
+            tenant_public_url=config.http.tenant_public_url.rstrip("/"),
         )
         """As of the latest `take_changes`, with whatever `update` has set since."""
         self._parts: dict[str, dict[object, Exception | None]] = defaultdict(dict)
         self._provider_pod = f"{config.provider.name}-0"
         self._bare_nodes: dict[str, Node] = {}
+        self._pod_events: dict[str, PodEvents] = {}
         self._stale_nodes: set[str] = set()
         self._changes = Changes(cluster=True)
 
@@ -207,10 +210,22 @@ class World:
     def put_pod(self, pod: Pod) -> None:
         with self.lock:
             previous = self.pods.by_uid.get(pod.uid)
-            pod = with_oom_kills(pod, self.agents.reports.get(pod.node or ""))
+            pod = with_events(pod, self._pod_events.get(pod.uid))
+            pod = with_oom_kills(pod, self.agents.reports.get(pod.node or ""), self.clock())
             if pod != previous:
                 self._swap_pod(previous, pod)
                 self.leases.record(pod, previous)
+
+    def put_pod_events(self, uid: str, events: PodEvents) -> None:
+        with self.lock:
+            if pod := self.pods.by_uid.get(uid):
+                self._pod_events[uid] = events
+                self.put_pod(pod)
+
+    def pods_needing_events(self) -> list[Pod]:
+        with self.lock:
+            pods = self.pods.needing_events.values()
+            return [pod for pod in pods if self.leases.is_live(pod.namespace)]
 
     def remove_pod(self, pod: Pod) -> None:
         with self.lock:
@@ -344,6 +359,8 @@ class World:
 
     def _swap_pod(self, old: Pod | None, new: Pod | None) -> None:
         changes = self._changes
+        if old and not new:
+            self._pod_events.pop(old.uid, None)
         moved = old is None or new is None or _placement(old) != _placement(new)
         for pod, apply in ((old, self.pods.discard), (new, self.pods.add)):
             if pod is None:

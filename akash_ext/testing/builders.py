@@ -101,7 +101,7 @@ def make_inventory(nodes: Iterable[Node]) -> Inventory:
             InventoryNode(
                 name=node.name or "",
                 allocatable=node.allocatable or NOTHING,
-                allocated=node.used + node.dead,
+                allocated=node.requested + node.dead,
                 gpu_models=("a100",) * (node.capacity.gpu if node.capacity else 0),
             )
             for node in nodes

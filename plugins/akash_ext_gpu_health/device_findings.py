@@ -36,6 +36,8 @@ def _fault(state: NodeState, device: Device) -> Finding:
         on_card = state.lease_ids(set(device.episode.namespaces))
         details |= {**state.lease_details, "leases_on_card": on_card, "gpus_unsellable": grave}
         details["pods_on_card"] = list(device.episode.pods)
+    if began := device.began:
+        details["since"] = moment(began)
     history = sentences(recurrence(state.record, device), _who_had_it(device))
     only_conditions = all(symptom.kind == CONDITION for symptom in device.symptoms)
     return Finding(

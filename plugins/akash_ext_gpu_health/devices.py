@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import get_args
 
 from msgspec import Struct
@@ -33,6 +34,12 @@ class Device(Struct, frozen=True):
     @property
     def is_grave(self) -> bool:
         return self.symptoms[0].is_grave
+
+    @property
+    def began(self) -> datetime | None:
+        """When its fault first showed. An earlier, lesser symptom does not count."""
+        own = (s for s in self.symptoms if s.is_fault and s.is_grave == self.is_grave)
+        return min((symptom.first_at for symptom in own if symptom.first_at), default=None)
 
     @property
     def uuid(self) -> str | None:

@@ -79,6 +79,13 @@ class Replacement(Struct, frozen=True, omit_defaults=True):
     owners: tuple[str, ...] = ()
 
 
+class WarnedService(Struct, omit_defaults=True):
+    """A service whose tenant has an Event about the node's fault."""
+
+    pod: str
+    without_pods_since: datetime | None = None
+
+
 class NodeMemory(Struct, omit_defaults=True):
     boots: Boots = field(default_factory=Boots)
     boot: ThisBoot = field(default_factory=ThisBoot)
@@ -92,6 +99,8 @@ class NodeMemory(Struct, omit_defaults=True):
     uuids: list[str] = []
     strikes: list[CountedFault] = []
     verdicts: dict[str, Replacement] = {}
+    warned: dict[str, dict[str, WarnedService]] = {}
+    """By namespace and service. It outlasts a reboot, after which the node may reject pods."""
 
 
 def recall(memory: Memory) -> NodeMemory:

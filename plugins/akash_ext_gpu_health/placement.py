@@ -10,7 +10,10 @@ from msgspec import Struct
 from akash_ext import Cluster, Diagnosis, Finding, LeaseTimeout, Node, Pod, Resources, format_amount
 from akash_ext_gpu_health.wording import counted, listed
 
-_Cause = Literal["taken-out", "node-closed", "fragmentation", "shortage", "no-such-node", "other"]
+_Cause = Literal[
+    "taken-out", "node-closed", "gpus-unavailable", "fragmentation", "shortage", "no-such-node",
+    "other",
+]  # fmt: skip
 
 # A pod waits a moment whenever its predecessor is still shutting down.
 _PASSING = timedelta(seconds=5)
@@ -20,8 +23,9 @@ _UNITS = {"gpu": "GPU", "cpu": "CPU"}
 _WAIT_OR_MOVE = "If it stays so, the provider closes the lease {}. Be ready to deploy elsewhere."
 _ASK_FOR_LESS = f"Ask for less for each replica, if you can. {_WAIT_OR_MOVE}"
 _ADVICE: dict[_Cause, str] = {
-    "taken-out": "Mend that node's fault, which usually takes a reboot, or make room on another.",
+    "taken-out": "Fix that node's fault, which usually takes a reboot, or make room on another.",
     "node-closed": "Bring that node back, or make room on another.",
+    "gpus-unavailable": "If that lasts, read the log of the device plugin on that node.",
     "fragmentation": "Free the missing resource on one node. Moving a pod restarts its workload.",
     "shortage": "Add capacity or wait for a lease to end, and check that the inventory is right.",
     "no-such-node": "Check the nodes' labels, which the inventory operator writes.",
@@ -35,6 +39,7 @@ class _Reason(Struct, frozen=True):
     """Names nodes and amounts, which `/status` shows to anyone, and no lease."""
     because_of: str | None = None
     """The closed or faulty node that would have taken the pod."""
+    less_would_fit: bool = False
 
 
 def pending_findings(cluster: Cluster) -> Iterator[Finding]:
@@ -46,7 +51,7 @@ def pending_findings(cluster: Cluster) -> Iterator[Finding]:
     faulty = cluster.faulty_nodes
     services = {(p.namespace, p.service): p for p in sorted(cluster.pending_pods, key=_age)}
     for pod in services.values():
-        if (shape := (pod.requests, pod.required_labels)) not in reasons:
+        if (shape := (pod.requests, pod.required_labels, pod.node_terms)) not in reasons:
             reasons[shape] = _explain(pod, nodes, faulty)
         yield _finding(pod, reasons[shape], cluster.lease_timeout)
 
@@ -58,7 +63,6 @@ def _age(pod: Pod) -> tuple[float, str]:
 def _finding(pod: Pod, reason: _Reason, timeout: LeaseTimeout) -> Finding:
     wanted = f" ({_needs(pod.requests)})" if pod.requests else ""
     scheduler = f"; the scheduler says: {pod.message}" if pod.message else ""
-    roomless = reason.cause in ("fragmentation", "shortage")
     return Finding(
         code="pod-unplaceable",
         severity="warning",
@@ -73,7 +77,7 @@ def _finding(pod: Pod, reason: _Reason, timeout: LeaseTimeout) -> Finding:
         for_tenant=Diagnosis(
             cause=f"The provider cannot place this pod{wanted}: {reason.text}.",
             side="unknown" if reason.cause == "other" else "provider",
-            next_step=(_ASK_FOR_LESS if roomless else _WAIT_OR_MOVE).format(timeout),
+            next_step=(_ASK_FOR_LESS if reason.less_would_fit else _WAIT_OR_MOVE).format(timeout),
         ),
     )
 
@@ -95,23 +99,36 @@ def _explain(pod: Pod, nodes: Sequence[Node], faulty: Container[str]) -> _Reason
         text = f"{closed[0].name} has room but {_why_closed(closed[0])}"
         cause: _Cause = "taken-out" if closed[0].held else "node-closed"
         return _Reason(cause, "; ".join([text, *others]), closed[0].name)
+    if short := next((node for node, _ in usable if _fits_with_all_gpus(pod, node)), None):
+        text = (
+            f"{short.name} has room, but its device plugin is not offering "
+            f"{counted(_missing_gpus(short), 'GPU')}: it is starting, or finds a card unhealthy"
+        )
+        return _Reason("gpus-unavailable", text, short.name if short.name in faulty else None)
     # The GPUs that a broken node has lost may be the very ones that the pod needs.
     broken = (node for node in suited if node.held or node.name in faulty)
     blamed = next((node.name for node in broken if _fits_with_all_gpus(pod, node)), None)
     ours = [f"{node.name} {_why_closed(node)}" for node in suited if node.held][:_NODES_SHOWN]
     total = sum((room.floored() for _, room in usable), Resources())
-    if usable and pod.requests.fits_in(total):
-        text = "enough is free in all, but not on one node: "
-        return _Reason("fragmentation", text + "; ".join([*others, *ours]), blamed)
     if not usable:
         text = "; ".join(f"{node.name} {_why_closed(node)}" for node in suited[:_NODES_SHOWN])
         return _Reason("taken-out" if ours else "node-closed", text, blamed)
-    return _Reason("shortage", "too little is free in all: " + "; ".join([*others, *ours]), blamed)
+    nodes_text = "; ".join([*others, *ours])
+    # A tenant cannot ask for less than one GPU.
+    less = not pod.requests.gpu or any(room.gpu > 0 for _, room in usable)
+    if pod.requests.fits_in(total):
+        text = f"enough is free in all, but not on one node: {nodes_text}"
+        return _Reason("fragmentation", text, blamed, less)
+    return _Reason("shortage", f"too little is free in all: {nodes_text}", blamed, less)
 
 
 def _fits_with_all_gpus(pod: Pod, node: Node) -> bool:
-    lost = node.expected_gpus - (node.allocatable or Resources()).gpu
-    return pod.requests.fits_in((node.free or Resources()) + Resources(gpu=lost))
+    return pod.requests.fits_in((node.free or Resources()) + Resources(gpu=_missing_gpus(node)))
+
+
+def _missing_gpus(node: Node) -> int:
+    offered = (node.allocatable or Resources()).gpu + sum(node.other_gpus.values())
+    return max(0, node.expected_gpus - offered)
 
 
 def _may_have_lost_labels(node: Node) -> bool:

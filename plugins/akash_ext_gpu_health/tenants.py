@@ -2,8 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import timedelta
 
-from akash_ext import Diagnosis, Finding, Pod, PublishEvent
+from msgspec.structs import replace
+
+from akash_ext import Diagnosis, Finding, Pod, PublishEvent, Result, Wake
+from akash_ext_gpu_health.memory import WarnedService
 from akash_ext_gpu_health.node_state import FROM_THE_AGENT, NodeState
 from akash_ext_gpu_health.wording import moment, sentences
 
@@ -30,60 +34,125 @@ _ON_THE_NODE = Diagnosis(
     side="provider",
     next_step=_BE_READY,
 )
+_NOT_BACK = Diagnosis(
+    cause="A GPU failed in the machine that ran your service, which has not started again yet.",
+    side="provider",
+    next_step="Nothing in your SDL needs to change. If the service stays down, tell the provider "
+    "or deploy elsewhere.",
+)
+_ALL_CLEAR = "The GPU fault is over, or your service no longer runs on that machine."
+# The hook is not called when a pod starts on another node.
+_LOOK_AGAIN = timedelta(seconds=10)
+# A service that has had no pod at all for this long has been removed from its lease.
+_REPLACED_WITHIN = timedelta(minutes=1)
 
 
-def tenant_findings(state: NodeState) -> Iterator[Finding]:
-    """They are `info`, so that the operator is called once for the fault and not for each lease."""
-    if not state.is_broken:
-        return
-    by_lease: dict[str, list[Pod]] = defaultdict(list)
-    for pod in sorted(state.node.lease_pods, key=lambda pod: pod.name):
-        if pod.phase == "Running" and not pod.deleting and pod.namespace in state.cluster.leases:
-            by_lease[pod.namespace].append(pod)
+def tenant_findings(state: NodeState) -> Iterator[Result]:
+    """One finding for each lease, open until the fault no longer affects any of its services.
+
+    They are `info`, so that the admin is alerted once for the fault and not for each lease.
+    """
     grave = [device for device in state.devices if device.is_grave]
-    users = {uid for device in grave if device.card for uid in device.card.pod_uids}
-    for namespace, pods in by_lease.items():
-        on_card = any(pod.uid in users for pod in pods)
-        # One Event a service, about a pod on the card if there is one.
-        by_service = {pod.service: pod for pod in sorted(pods, key=lambda pod: pod.uid in users)}
-        where = "the failed GPU" if on_card else "a node with a failed GPU"
-        yield Finding(
-            code="lease-on-faulty-node",
-            severity="info",
-            message=f"the lease {state.lease_name(namespace)} runs on {where}",
-            advice="See the node's own finding.",
-            node=state.node.name,
-            namespace=namespace,
-            details={"on_card": on_card},
-            sources=("kubernetes",) if state.record.boot.storm else FROM_THE_AGENT,
-            for_tenant=_ON_THE_CARD if on_card else _ON_THE_NODE,
-            requests=tuple(_event(state, pod, pod.uid in users) for pod in by_service.values()),
-        )
+    on_card = {uid for device in grave if device.card for uid in device.card.pod_uids}
+    exposed = _exposed_pods(state, on_card)
+    warned = state.record.warned
+    for namespace, pods in exposed.items():
+        warned.setdefault(namespace, {}).update({s: WarnedService(p.name) for s, p in pods.items()})
+    for namespace in list(warned):
+        notes = {
+            service: _ON_THE_CARD if pod.uid in on_card else _ON_THE_NODE
+            for service, pod in exposed.get(namespace, {}).items()
+        }
+        if elsewhere := warned[namespace].keys() - notes.keys():
+            notes |= {each: _NOT_BACK for each in elsewhere if _is_down(state, namespace, each)}
+        if not notes or namespace not in state.cluster.leases:
+            del warned[namespace]
+            continue
+        yield _finding(state, namespace, notes)
+        if elsewhere:
+            yield Wake(state.now + _LOOK_AGAIN)
 
 
-def _event(state: NodeState, pod: Pod, on_card: bool) -> PublishEvent:
-    told = _ON_THE_CARD if on_card else _ON_THE_NODE
-    return PublishEvent(
-        key=f"gpu-fault/{state.node.name}/{state.record.boots.name}/{pod.service}",
-        reason="ProviderGpuFault",
-        note=sentences(
-            told.cause, _since(state), "The fault is the provider's, not yours.", told.next_step
-        ),
-        pod=pod.name,
-        service=pod.service,
-        keep_current=True,
-        afterwards="The GPU fault is over, or your service no longer runs on that machine.",
+def _exposed_pods(state: NodeState, on_card: set[str]) -> dict[str, dict[str, Pod]]:
+    """By namespace and service, a pod that runs on the broken node; one on the card if any is."""
+    exposed: dict[str, dict[str, Pod]] = defaultdict(dict)
+    pods = state.node.lease_pods if state.is_broken else ()
+    for pod in sorted(pods, key=lambda pod: (pod.uid in on_card, pod.name)):
+        if pod.phase == "Running" and not pod.deleting:
+            exposed[pod.namespace][pod.service] = pod
+    return exposed
+
+
+def _is_down(state: NodeState, namespace: str, service: str) -> bool:
+    """Whether a pod of the service still waits for a node, is being rejected, or is about to be."""
+
+    def of_service(pod: Pod) -> bool:
+        return (pod.namespace, pod.service) == (namespace, service) and not pod.deleting
+
+    node, warned = state.node, state.record.warned[namespace][service]
+    placed = (pod for each in state.cluster.nodes.values() for pod in each.lease_pods)
+    pods = list(filter(of_service, (*placed, *state.cluster.pending_pods)))
+    warned.without_pods_since = None if pods else warned.without_pods_since or state.now
+    if warned.without_pods_since:
+        return state.now < warned.without_pods_since + _REPLACED_WITHIN
+    # Just after a reboot a GPU pod still reads Running, although the kubelet will reject it.
+    has_gpus = bool(node.allocatable and node.allocatable.gpu)
+    doomed = any(pod.node == node.name and pod.requests.gpu and not has_gpus for pod in pods)
+    newest = max(filter(None, (pod.created_at for pod in pods)), default=state.now)
+    rejected = (pod.created_at for pod in node.rejections if of_service(pod))
+    is_rejected = any(at and at > newest for at in rejected)
+    return doomed or is_rejected or not all(pod.admitted for pod in pods)
+
+
+def _finding(state: NodeState, namespace: str, notes: dict[str, Diagnosis]) -> Finding:
+    told = next(said for said in (_ON_THE_CARD, _ON_THE_NODE, _NOT_BACK) if said in notes.values())
+    where = {
+        _ON_THE_CARD: "runs on the failed GPU",
+        _ON_THE_NODE: "runs on a node with a failed GPU",
+        _NOT_BACK: "has not started again since a GPU failed on its node",
+    }[told]
+    needs_agent = state.is_broken and not state.record.boot.storm
+    services = sorted(state.record.warned[namespace].items())
+    return Finding(
+        code="lease-on-faulty-node",
+        severity="info",
+        message=f"the lease {state.lease_name(namespace)} {where}",
+        advice="See the node's own finding.",
+        node=state.node.name,
+        namespace=namespace,
+        details={"on_card": told is _ON_THE_CARD},
+        sources=FROM_THE_AGENT if needs_agent else ("kubernetes",),
+        for_tenant=told,
+        requests=tuple(_event(state, name, each.pod, notes.get(name)) for name, each in services),
     )
+
+
+def _event(state: NodeState, service: str, pod: str, told: Diagnosis | None) -> PublishEvent:
+    """`told` is `None` for a service that is back while others of its lease are not."""
+    event = PublishEvent(
+        key=f"gpu-fault/{state.node.name}/{service}",
+        reason="ProviderGpuFault",
+        note=_ALL_CLEAR,
+        pod=pod,
+        service=service,
+        warning=False,
+        keep_current=True,
+        afterwards=_ALL_CLEAR,
+    )
+    if told is None:
+        return event
+    note = sentences(
+        told.cause,
+        f"Next step: {told.next_step}",
+        "The fault is the provider's, not yours.",
+        "" if told is _NOT_BACK else _since(state),
+    )
+    return replace(event, note=note, warning=True)
 
 
 def _since(state: NodeState) -> str:
     """The gateway drops an Event's time, and the Event outlives the fault by up to an hour."""
     storm = state.record.boot.storm
-    times = [
-        symptom.first_at
-        for device in state.devices
-        for symptom in device.symptoms
-        if symptom.is_grave
-    ]
+    times = [device.began for device in state.devices if device.is_grave]
     first = min(filter(None, (*times, storm.since if storm else None)), default=None)
     return f"It was first seen at {moment(first)}." if first else ""

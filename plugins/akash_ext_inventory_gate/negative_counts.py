@@ -89,7 +89,7 @@ def _cause(
     if not (node := compared.node):
         return _unexplained(resource)
     actual, used, dead = (
-        getattr(side, resource) for side in (compared.allocatable, node.used, node.dead)
+        getattr(side, resource) for side in (compared.allocatable, node.requested, node.dead)
     )
     if resource == "gpu" and used > actual:
         foreign = hardware.foreign_gpu_pods(node)

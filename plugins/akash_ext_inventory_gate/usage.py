@@ -24,9 +24,11 @@ _NOTABLE_SHARE = 0.05
 def check_dead_pods(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
     if not (node := compared.for_sale) or not node.dead:
         return
-    allocated = compared.counted.allocated if compared.counted else node.used + node.dead
+    allocated = compared.counted.allocated if compared.counted else node.requested + node.dead
     # What running pods have is not for sale anyway, however many pods have ended.
-    sides = side_by_side(node.dead, allocated - node.used, compared.allocatable - node.used)
+    sides = side_by_side(
+        node.dead, allocated - node.requested, compared.allocatable - node.requested
+    )
     held = {resource: min(amounts) for resource, amounts in sides if min(amounts) > 0}
     notable = any(
         matters(resource, size, getattr(compared.allocatable, resource), _NOTABLE_SHARE)
@@ -77,9 +79,9 @@ def check_foreign_workloads(compared: NodeComparison, context: CheckContext) -> 
 
 def check_allocated(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
     node, counted = compared.for_sale, compared.counted
-    if not node or not counted or counted.allocated == node.used or not context.has_all_pods:
+    if not node or not counted or counted.allocated == node.requested or not context.has_all_pods:
         return
-    sides = side_by_side(counted.allocated, node.used, node.dead, compared.allocatable)
+    sides = side_by_side(counted.allocated, node.requested, node.dead, compared.allocatable)
     for resource, (allocated, used, dead, allocatable) in sides:
         most = used + dead + (_room_for_ram_volumes(node) if resource == "memory" else 0)
         error = allocated - min(max(allocated, used), most)

@@ -1,11 +1,19 @@
 """Why a container ended, from its exit code, its reason and the runtime's signs."""
 
+from datetime import timedelta
+
 from akash_ext import Diagnosis, Exit, Resources
 from akash_ext_pod_status.wording import MEMORY_KEY, limit
 
 _READ_LOGS = "Read the service's logs, then correct its image, command, args or env in the SDL."
 _NATIVE_CRASH = "Look in the logs for the failing library, and try another image version."
 _ASK_PROVIDER = "Nothing in your SDL needs to change. If it happens again, tell the provider."
+_RAISE_MEMORY = f"Raise {MEMORY_KEY} in the SDL and deploy anew, or use less memory."
+_IF_NEAR_THE_LIMIT = (
+    f"If its memory use was near the limit, raise {MEMORY_KEY} in the SDL and deploy anew."
+)
+_CHECK_PROBE = "Look in the logs for why it stopped answering. If it did not, tell the provider."
+_AT_ONCE = timedelta(seconds=1)
 
 # By Linux's numbers, which the `signal` module gives only on Linux.
 _SIGNAL_NAMES = (
@@ -63,7 +71,14 @@ _BY_CODE = {
         next_step="If the logs show no shutdown of its own, ask the provider what ran at the time.",
     ),
 }
-_WRONG_ARCHITECTURE = "Build the image for linux/amd64, and give a start script a #! line."
+# When it cannot run a binary, runc exits with 1 or 255 and says why only in the container's log.
+_FAILED_AT_ONCE = Diagnosis(
+    cause="The program exited with an error as soon as it started. Its arguments may be wrong, "
+    "or the image may be built for another CPU architecture.",
+    side="tenant",
+    next_step="Read the service's logs. If they say 'exec format error', build the image for "
+    "linux/amd64, and give a start script a #! line.",
+)
 _BY_SIGN = {
     "command-not-found": _NOT_FOUND,
     "command-not-executable": _NOT_EXECUTABLE,
@@ -80,7 +95,7 @@ _BY_SIGN = {
     "wrong-architecture": Diagnosis(
         cause="The command is not built for this node's CPU architecture.",
         side="tenant",
-        next_step=_WRONG_ARCHITECTURE,
+        next_step="Build the image for linux/amd64, and give a start script a #! line.",
     ),
     "out-of-memory-at-start": Diagnosis(
         cause="The memory limit is too low for the container to start.",
@@ -126,39 +141,62 @@ def is_not_shown(exit: Exit) -> bool:
 def why_container_ended(exit: Exit) -> Diagnosis:
     if is_not_shown(exit):
         return _NOT_SHOWN
+    if exit.sidecar:
+        return _why_sidecar_ended(exit)
     if exit.oom_kill:
         return why_killed(exit.oom_kill, exit.limits)
-    if exit.oom != "no":
-        return _killed(exit)
+    if exit.failed_probe:
+        cause = f"The kubelet stopped the container because its {exit.failed_probe} probe failed."
+        return Diagnosis(cause=cause, side="unknown", next_step=_CHECK_PROBE)
+    if exit.reason == "OOMKilled" or (exit.exit_code, exit.reason) == (137, "Error"):
+        return _why_sigkill(exit)
     by_sign = next((said for sign, said in _BY_SIGN.items() if sign in exit.signs), None)
     return by_sign or _BY_REASON.get(exit.reason or "") or _by_code(exit)
 
 
 def why_killed(scope: str, limits: Resources) -> Diagnosis:
-    """On the kernel's own word."""
+    """Explain an OOM kill that the kernel log shows."""
     if scope == "node":
         cause = (
             "The provider's machine ran out of memory, and the kernel killed a process of yours."
         )
         return Diagnosis(cause=cause, side="provider", next_step=_ASK_PROVIDER)
-    return Diagnosis(
-        cause=f"The kernel killed a process at your memory limit{limit(limits, 'memory')}.",
-        side="tenant",
-        next_step=f"Raise {MEMORY_KEY} in the SDL and deploy anew, or use less memory.",
-    )
+    cause = f"The kernel killed a process at your memory limit{limit(limits, 'memory')}."
+    return Diagnosis(cause=cause, side="tenant", next_step=_RAISE_MEMORY)
 
 
-def _killed(exit: Exit) -> Diagnosis:
+def sidecar_trouble(container: str | None, what_happened: str) -> Diagnosis:
+    cause = f"The container {container}, which the provider adds to your pod, {what_happened}."
+    return Diagnosis(cause=cause, side="provider", next_step=_ASK_PROVIDER)
+
+
+def _why_sidecar_ended(exit: Exit) -> Diagnosis:
+    if exit.oom != "yes":
+        return sidecar_trouble(exit.container, "stopped")
+    if exit.oom_kill == "node":
+        return sidecar_trouble(exit.container, "was killed when the machine ran out of memory")
+    own_limit = f"its own memory limit{limit(exit.limits, 'memory')}"
+    return sidecar_trouble(exit.container, f"ran out of memory at {own_limit}")
+
+
+def _why_sigkill(exit: Exit) -> Diagnosis:
     memory = f"the memory limit{limit(exit.limits, 'memory')}"
-    remedy = f"raise {MEMORY_KEY} in the SDL and deploy anew, or use less memory."
-    if exit.oom == "yes":
-        cause = f"The container ran out of memory and was killed at {memory}."
-        return Diagnosis(cause=cause, side="tenant", next_step=remedy[0].upper() + remedy[1:])
-    return Diagnosis(
-        cause=f"The container was killed, probably at {memory}; SIGKILL can have other senders.",
-        side="unknown",
-        next_step=f"If its memory use was near the limit, {remedy}",
-    )
+    if exit.reason == "OOMKilled":
+        # Kubernetes gives the same reason when the whole node runs out of memory.
+        cause = f"The container ran out of memory and was killed, most likely at {memory}."
+        return Diagnosis(cause=cause, side="tenant", next_step=_RAISE_MEMORY)
+    if exit.oom_ruled_out:
+        cause = "The container was killed with SIGKILL. The kernel logged no out-of-memory kill."
+        next_step = "If the logs do not show what sent the signal, ask the provider."
+    elif exit.has_probe:
+        cause = f"The container was killed with SIGKILL, which can mean that it reached {memory}."
+        next_step = _IF_NEAR_THE_LIMIT
+    else:
+        cause = f"The container was killed, probably at {memory}; SIGKILL can have other senders."
+        next_step = _IF_NEAR_THE_LIMIT
+    if exit.has_probe:
+        cause += " The kubelet also sends SIGKILL after a failed liveness probe."
+    return Diagnosis(cause=cause, side="unknown", next_step=next_step)
 
 
 def _by_code(exit: Exit) -> Diagnosis:
@@ -168,10 +206,8 @@ def _by_code(exit: Exit) -> Diagnosis:
     if code in _SIGNALS:
         cause = f"The program was ended by the signal {_SIGNALS[code]}."
         return Diagnosis(cause=cause, side="unknown", next_step=_READ_LOGS)
-    if code == 255 and exit.started_at and exit.started_at == exit.finished_at:
-        cause = "The program failed at once, as one built for another CPU architecture does."
-        next_step = f"If the logs say 'exec format error': {_WRONG_ARCHITECTURE}"
-        return Diagnosis(cause=cause, side="tenant", next_step=next_step)
+    if code in (1, 255) and exit.ran_for is not None and exit.ran_for <= _AT_ONCE:
+        return _FAILED_AT_ONCE
     return Diagnosis(
         cause="The program exited with an error of its own.", side="tenant", next_step=_READ_LOGS
     )

@@ -62,8 +62,11 @@ class EventPlan(Struct, frozen=True):
         ):
             return
         pod = blockage.pod if blockage else failures[-1].exit.pod
-        event = self._event(f"summary/{self.service.name}", "ServiceSummary", self._summary(), pod)
-        storm = sum(self.now - each.exit.at < HOUR for each in failures) > _EXITS_IN_A_STORM
+        url = self.service.history_url
+        note = notes.sentences(self._summary(), f"History: {url}" if url else "")
+        event = self._event(f"summary/{self.service.name}", "ServiceSummary", note, pod)
+        recent = (each.exit for each in failures if self.now - each.exit.at < HOUR)
+        storm = sum(exit.rejected_pods or 1 for exit in recent) > _EXITS_IN_A_STORM
         interval = _STORM_INTERVAL if storm else _CALM_INTERVAL
         yield replace(event, warning=troubled, keep_current=True, min_interval=interval)
 
@@ -73,7 +76,7 @@ class EventPlan(Struct, frozen=True):
         return self.service.is_looping(self.now) and not self.published.singles[-1].told_loop
 
     def _is_shown_singly(self, failure: Failure) -> bool:
-        return any(
+        return failure.exit.rejected_pods <= 1 and any(
             (single.exit, single.cause) == (failure.exit.id, failure.diagnosis.cause)
             and self.now < single.seen_at + VISIBLE_FOR
             for single in self.published.singles
@@ -82,23 +85,30 @@ class EventPlan(Struct, frozen=True):
     def _summary(self) -> str:
         service = self.service
         if waiting := service.overdue(self.now):
-            opening = notes.cannot_start(service.name, waiting)
-            why = notes.explanation(waiting.diagnosis)
-            return notes.sentences(opening, notes.lease_at_risk(service), why, self._past())
-        since, looping = service.running_since, service.is_looping(self.now)
-        state = f"It has been running since {when(since)}." if since else ""
+            return notes.sentences(
+                notes.explanation(waiting.diagnosis),
+                notes.cannot_start(service.name, waiting),
+                notes.lease_at_risk(service),
+                f"{notes.tally(service)}." if service.failures else "",
+            )
         if not service.failures:
-            return notes.sentences(f"{service.name} is no longer kept from starting.", state)
-        why = notes.explanation(service.failures[-1].diagnosis)
-        return notes.sentences(self._past(), notes.unsteady(service) if looping else state, why)
+            return notes.sentences(
+                f"{service.name} is no longer kept from starting.", self._state()
+            )
+        latest = service.failures[-1]
+        is_told = latest.exit.rejected_pods or self._is_shown_singly(latest)
+        facts = "" if is_told else f": {notes.exit_facts(latest.exit)}"
+        past = f"{notes.tally(service)}{facts}."
+        return notes.sentences(notes.explanation(latest.diagnosis), past, self._state())
 
-    def _past(self) -> str:
-        if not self.service.failures:
-            return ""
-        latest = self.service.failures[-1]
-        tally = notes.tally(self.service.name, self.service.exit_count, latest.exit)
-        facts = "" if self._is_shown_singly(latest) else f": {notes.exit_facts(latest.exit)}"
-        return f"{tally}{facts}."
+    def _state(self) -> str:
+        service = self.service
+        if service.is_being_rejected(self.now):
+            return notes.lease_at_risk(service)
+        if service.is_looping(self.now):
+            return notes.unsteady(service)
+        since = service.running_since
+        return f"It has been running since {when(since)}." if since else ""
 
     def _event(self, key: str, reason: str, note: str, pod: str) -> PublishEvent:
         return PublishEvent(key=key, reason=reason, note=note, pod=pod, service=self.service.name)

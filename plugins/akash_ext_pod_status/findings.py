@@ -13,7 +13,7 @@ from akash_ext_pod_status.waiting_causes import node_fault
 from akash_ext_pod_status.wording import is_dated, when
 
 _ADVICE = {
-    "tenant": "The tenant can mend this: {step}",
+    "tenant": "The tenant can fix this: {step}",
     "provider": "The cause is on the provider's side. Look at {place} and its other findings.",
     "unknown": "The cause may be on either side. For the tenant: {step}",
 }
@@ -45,7 +45,7 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
         return None
     exit, said = service.failures[-1].exit, service.failures[-1].diagnosis
     looping = service.is_looping(now)
-    tally = notes.tally(service.name, service.exit_count, exit)
+    tally = notes.tally(service)
     may_be_recent = now < exit.at + recent or not is_dated(exit.at)
     advice = advice_for(said, exit.node)
     if is_not_shown(exit):
@@ -65,6 +65,7 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
             "pod": exit.pod,
             "node": exit.node,
             "exits": service.exit_count,
+            "rejected_pods": service.rejection.rejected_pods if service.rejection else 0,
             "exit_code": exit.exit_code,
             "reason": exit.reason,
             "at": when(exit.at) if is_dated(exit.at) else None,

@@ -1,11 +1,11 @@
-"""A container that lives on after the kernel has killed one of its processes."""
+"""A container of which the kernel has killed one process, and not the others."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from akash_ext import Explain, Finding, Lease, PublishEvent, Result, Wake
+from akash_ext import Diagnosis, Explain, Finding, Lease, OomKill, Pod, PublishEvent, Result, Wake
 from akash_ext_pod_status import notes
-from akash_ext_pod_status.container_causes import why_killed
+from akash_ext_pod_status.container_causes import sidecar_trouble, why_killed
 from akash_ext_pod_status.findings import advice_for
 from akash_ext_pod_status.wording import when
 
@@ -17,16 +17,17 @@ def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator
     latest = {}
     for pod in lease.pods:
         if (kill := pod.oom_kill) and not pod.deleting:
-            said = why_killed(kill.scope, pod.limits)
+            said = _why(pod, kill)
             yield Explain(pod.uid, said, fallback=True)
             if kill.at and now < kill.at + recent:
                 latest[pod.service] = pod, kill.at, said
     for service, (pod, at, said) in latest.items():
-        told = f"{service} is still running in pod {pod.name}, but lost a process at {when(at)}."
+        # Not "is still running": the kubelet can take many seconds to report an exit.
+        told = f"{service} lost a process in pod {pod.name} at {when(at)}."
         event = PublishEvent(
             key=f"killed/{service}",
             reason="ProcessKilled",
-            note=notes.sentences(told, notes.explanation(said)),
+            note=notes.sentences(notes.explanation(said), told),
             pod=pod.name,
             service=service,
             keep_current=True,
@@ -44,3 +45,9 @@ def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator
             for_tenant=said,
             requests=(event,),
         )
+
+
+def _why(pod: Pod, kill: OomKill) -> Diagnosis:
+    if pod.sidecar:
+        return sidecar_trouble(pod.container, "lost a process for lack of memory")
+    return why_killed(kill.scope, pod.container_limits or pod.limits)

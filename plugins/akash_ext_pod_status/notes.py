@@ -1,9 +1,93 @@
 """The text of Events. The gateway drops their times, and may show each more than once."""
 
-from akash_ext import Diagnosis, Exit, format_amount
+from akash_ext import Diagnosis, Exit, format_amount, format_duration
 from akash_ext_pod_status.diagnosis import is_containers_own
 from akash_ext_pod_status.services import Failure, Service, WaitingPod
 from akash_ext_pod_status.wording import is_dated, times, when
+
+
+def explanation(said: Diagnosis) -> str:
+    """How every note about a failure begins."""
+    return f"{said.cause} Next step: {said.next_step} Side: {said.side}."
+
+
+def exit_note(service: Service, failure: Failure, looping: bool) -> str:
+    exit = failure.exit
+    if exit.rejected_pods:
+        what = f"Pod {exit.pod} of {exit.service} was rejected at {when(exit.at)}, and never ran."
+    else:
+        subject = f"The container {exit.container}" if exit.sidecar else exit.service
+        at = f" at {when(exit.at)}" if is_dated(exit.at) else ""
+        what = f"{subject} stopped{at}: {exit_facts(exit)}; pod {exit.pod}."
+    return sentences(explanation(failure.diagnosis), what, crash_loop(service) if looping else "")
+
+
+def restart_note(exit: Exit) -> str:
+    assert exit.restarted_at
+    subject = f"The container {exit.container}" if exit.sidecar else exit.service
+    restarted = f"was restarted at {when(exit.restarted_at)}"
+    return f"{subject} {restarted} in pod {exit.pod}; restart count {exit.restart_count}."
+
+
+def exit_facts(exit: Exit) -> str:
+    memory = exit.limits.memory
+    facts = [
+        outcome(exit),
+        _restart_count(exit),
+        _ran_for(exit),
+        f"restarted {when(exit.restarted_at)}" if exit.restarted_at else "",
+        "" if is_containers_own(exit) else "a new pod takes its place",
+        f"memory limit {format_amount('memory', memory)}" if memory else "",
+    ]
+    return "; ".join(filter(None, facts))
+
+
+def outcome(exit: Exit) -> str:
+    reason = exit.reason or "no reason given"
+    return reason if exit.exit_code is None else f"exit code {exit.exit_code} ({reason})"
+
+
+def _restart_count(exit: Exit) -> str:
+    if not is_containers_own(exit):
+        # The new pod counts from 0, which would read as if nothing had happened.
+        return f"restart count {exit.restart_count}" if exit.restart_count else ""
+    return f"restart count {exit.restart_count}{'' if exit.restarted_at else ' before this exit'}"
+
+
+def _ran_for(exit: Exit) -> str:
+    if exit.ran_for is None:
+        return ""
+    # The runtime dates a container that a reboot ended by when the node came back.
+    bound = "at most " if exit.reason == "Unknown" else ""
+    return f"ran for {bound}{format_duration(exit.ran_for)}"
+
+
+def tally(service: Service) -> str:
+    """How often the service has stopped or been rejected. The latest failure comes last."""
+    stops = _stops(service)
+    if not (rejection := service.rejection):
+        return stops
+    count = rejection.rejected_pods
+    pods = "1 pod" if count == 1 else f"{count} pods"
+    rejected = f"{service.name} has had {pods} rejected{_latest_at(count, rejection)}"
+    in_order = (stops, rejected) if service.failures[-1].exit is rejection else (rejected, stops)
+    return ". ".join(filter(None, in_order))
+
+
+def _stops(service: Service) -> str:
+    if not service.exit_count:
+        return ""
+    exits = [failure.exit for failure in service.stops]
+    has_sidecar = any(exit.sidecar for exit in exits)
+    subject = f"A container of {service.name}" if has_sidecar else service.name
+    at = _latest_at(service.exit_count, exits[-1]) if exits else ""
+    return f"{subject} has stopped {times(service.exit_count)}{at}"
+
+
+def _latest_at(count: int, latest: Exit) -> str:
+    if not is_dated(latest.at):
+        return ""
+    return f", {'at' if count == 1 else 'most recently at'} {when(latest.at)}"
 
 
 def lease_at_risk(service: Service) -> str:
@@ -15,70 +99,17 @@ def crash_loop(service: Service) -> str:
 
 
 def unsteady(service: Service) -> str:
-    """Of one that has stopped often lately. Its cause may be gone, as after a reboot."""
+    """For a service that has stopped often lately. The cause may be gone, as after a reboot."""
     if not (since := service.running_since):
         return crash_loop(service)
     risk = f"If it keeps stopping, the provider may close the lease {service.lease_timeout}."
     return f"It has been running again since {when(since)}. {risk}"
 
 
-def outcome(exit: Exit) -> str:
-    reason = exit.reason or "no reason given"
-    return reason if exit.exit_code is None else f"exit code {exit.exit_code} ({reason})"
-
-
-def exit_note(service: Service, failure: Failure, looping: bool) -> str:
-    exit = failure.exit
-    return sentences(
-        f"{exit.service} stopped: {exit_facts(exit)}.",
-        crash_loop(service) if looping else "",
-        explanation(failure.diagnosis),
-    )
-
-
-def restart_note(exit: Exit) -> str:
-    assert exit.restarted_at
-    restarted = f"was restarted at {when(exit.restarted_at)}"
-    return f"{exit.service} {restarted} in pod {exit.pod}; restart count {exit.restart_count}."
-
-
-def exit_facts(exit: Exit) -> str:
-    facts = [
-        outcome(exit),
-        f"pod {exit.pod}",
-        f"started {when(exit.started_at)}" if exit.started_at else "",
-        f"finished {when(exit.finished_at)}" if exit.finished_at else f"at {when(exit.at)}",
-        _what_followed(exit),
-        f"memory limit {format_amount('memory', exit.limits.memory)}" if exit.limits.memory else "",
-    ]
-    return "; ".join(filter(None, facts))
-
-
-def _what_followed(exit: Exit) -> str:
-    if not is_containers_own(exit):
-        # The new pod counts from 0, which would read as if nothing had happened.
-        earlier = f"restart count {exit.restart_count}; " if exit.restart_count else ""
-        return f"{earlier}a new pod takes its place"
-    if exit.restarted_at:
-        return f"restarted {when(exit.restarted_at)}; restart count {exit.restart_count}"
-    return f"restart count {exit.restart_count} before this exit"
-
-
-def tally(service: str, count: int, latest: Exit) -> str:
-    if not is_dated(latest.at):
-        return f"{service} has stopped {times(count)}"
-    last = "at" if count == 1 else "most recently at"
-    return f"{service} has stopped {times(count)}, {last} {when(latest.at)}"
-
-
 def cannot_start(service: str, waiting: WaitingPod) -> str:
     pod = waiting.pod
     created = f", created {when(pod.created_at)}" if pod.created_at else ""
     return f"{service} cannot start (pod {pod.name}{created})."
-
-
-def explanation(said: Diagnosis) -> str:
-    return f"{said.cause} Side: {said.side}. Next step: {said.next_step}"
 
 
 def sentences(*parts: str) -> str:

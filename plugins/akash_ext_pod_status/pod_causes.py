@@ -42,10 +42,11 @@ def why_pod_ended(exit: Exit) -> Diagnosis:
         return _providers(_PROVIDERS_DOING[reason])
     if reason in ("Evicted", "TerminationByKubelet"):
         return _evicted(exit, message)
-    # A kubelet that restarts admits its pods anew, so a rejected pod may have run and have a code.
-    rejected = reason.startswith(_REJECTIONS) or message.startswith("Pod was rejected")
-    if rejected or exit.exit_code is None:
+    if exit.rejected_pods:
         return _providers(f"The node rejected the pod{_why_rejected(exit)}.")
+    # A kubelet that starts admits its pods again, and may reject one that was running.
+    if reason.startswith(_REJECTIONS) or message.startswith("Pod was rejected"):
+        return _providers("The node rebooted or its kubelet restarted, and then rejected the pod.")
     return Diagnosis(
         cause="Kubernetes ended the pod.",
         side="unknown",
@@ -85,6 +86,8 @@ def _evicted(exit: Exit, message: str) -> Diagnosis:
 
 
 def _why_rejected(exit: Exit) -> str:
+    if "no healthy devices" in (exit.message or "") and exit.limits.gpu:
+        return " because its device plugin offered no GPU: it is starting, or finds them unhealthy"
     if exit.reason == "UnexpectedAdmissionError" and exit.limits.gpu:
         return " because it had no working GPU for it"
     if (exit.reason or "").startswith("OutOf"):

@@ -21,7 +21,7 @@ KEEP_FOR = HOUR + ASK_FOR
 class ExitEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An exit that has an Event of its own.
 
-    The note is kept, since a storm can push the exit out of the history before it is published.
+    The note is kept, since the exit may leave the history before the Event is published.
     """
 
     exit: str

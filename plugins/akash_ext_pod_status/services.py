@@ -8,11 +8,13 @@ from msgspec import Struct
 
 from akash_ext import Cluster, Diagnosis, Exit, Explain, Lease, LeaseTimeout, Pod
 from akash_ext_pod_status.diagnosis import diagnose_exit, diagnose_waiting
-from akash_ext_pod_status.waiting_causes import is_unschedulable
+from akash_ext_pod_status.waiting_causes import is_unschedulable, node_fault
 
 # Long enough to hold three exits at the kubelet's longest back-off, which is five minutes.
 _LOOP_WINDOW = timedelta(minutes=15)
 _RESTARTS_IN_A_LOOP = 2
+# A new pod's first attempts at its network or its volume often fail.
+_NODE_SETS_UP = timedelta(minutes=1)
 
 
 class Failure(Struct, frozen=True):
@@ -36,10 +38,19 @@ class Service(Struct, frozen=True, kw_only=True):
     name: str
     pods: list[Pod]
     failures: list[Failure]
-    """Oldest first."""
+    """Oldest first. One of them may stand for rejected pods, which never ran."""
     waiting: list[WaitingPod]
     exit_count: int
     lease_timeout: LeaseTimeout
+    history_url: str
+
+    @property
+    def stops(self) -> list[Failure]:
+        return [failure for failure in self.failures if not failure.exit.rejected_pods]
+
+    @property
+    def rejection(self) -> Exit | None:
+        return next((each.exit for each in self.failures if each.exit.rejected_pods), None)
 
     @property
     def live_pods(self) -> list[Pod]:
@@ -63,8 +74,15 @@ class Service(Struct, frozen=True, kw_only=True):
         backing_off = (pod for pod in live if pod.waiting_reason == "CrashLoopBackOff")
         if any(pod.restart_count >= _RESTARTS_IN_A_LOOP for pod in backing_off):
             return True
-        lately = sum(now < failure.exit.at + _LOOP_WINDOW for failure in self.failures)
+        lately = sum(now < failure.exit.at + _LOOP_WINDOW for failure in self.stops)
         return lately > _RESTARTS_IN_A_LOOP * max(1, len(live))
+
+    def is_being_rejected(self, now: datetime) -> bool:
+        """A node has rejected one of its pods lately, and none has started since."""
+        if not (rejection := self.rejection) or now >= rejection.at + _LOOP_WINDOW:
+            return False
+        starts = filter(None, (pod.running_since for pod in self.live_pods))
+        return all(start < rejection.at for start in starts)
 
     def overdue(self, now: datetime) -> WaitingPod | None:
         return next((each for each in self.waiting if (each.overdue_at or now) <= now), None)
@@ -100,16 +118,29 @@ def services_of(
         failures[exit.service].append(Failure(exit, diagnose_exit(exit, lease, cluster, now)))
     for name in sorted({*pods, *failures}):
         waiting = [
-            WaitingPod(pod, said, patience if is_unschedulable(pod) else timedelta(0))
+            WaitingPod(pod, said, _patience_for(pod, patience))
             for pod in pods[name]
             if (said := diagnose_waiting(pod, cluster))
         ]
-        count = max(lease.exit_counts.get(name, 0), len(failures[name]))
+        stops = sum(not failure.exit.rejected_pods for failure in failures[name])
         yield Service(
             name=name,
             pods=pods[name],
             failures=failures[name],
             waiting=waiting,
-            exit_count=count,
+            exit_count=max(lease.exit_counts.get(name, 0), stops),
             lease_timeout=cluster.lease_timeout,
+            history_url=_history_url(lease, cluster),
         )
+
+
+def _patience_for(pod: Pod, for_a_node: timedelta) -> timedelta:
+    if is_unschedulable(pod):
+        return for_a_node
+    return _NODE_SETS_UP if node_fault(pod) else timedelta(0)
+
+
+def _history_url(lease: Lease, cluster: Cluster) -> str:
+    if not (id := lease.id) or not cluster.tenant_public_url:
+        return ""
+    return f"{cluster.tenant_public_url}/lease/{id.dseq}/{id.gseq}/{id.oseq}/pods"

@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 
 from akash_ext import Diagnosis, Pod
+from akash_ext_pod_status.container_causes import sidecar_trouble
+from akash_ext_pod_status.wording import MEMORY_KEY, limit
 
 
 class NodeFault(NamedTuple):
@@ -42,7 +44,8 @@ _BY_WAITING_REASON = {
     "CreateContainerConfigError": _NOT_CREATED,
 }
 _TELL_THE_PROVIDER = "Nothing in your SDL needs to change. Tell the provider, or deploy elsewhere."
-# Only an Event tells of these, so they are found in saved files alone.
+_SANDBOX_OUT_OF_MEMORY = re.compile(r"(?i)sandbox.*(OOM-killed|memory limit too low)")
+# These are matched against the kubelet's Event, since the pod's status gives no reason.
 _BY_KUBELETS_WORDS = {
     r'no runtime for "nvidia"|RuntimeHandler "nvidia"': NodeFault(
         "The node cannot make the pod's sandbox: its containerd has no nvidia runtime, "
@@ -63,6 +66,10 @@ _BY_KUBELETS_WORDS = {
         "Look at the volume: kubectl get pvc,volumeattachments -A",
     ),
 }
+_NODE_OUT_OF_MEMORY = NodeFault(
+    "The provider's machine ran out of memory, and the kernel killed the pod's sandbox.",
+    "Find out what used the node's memory: journalctl -k | grep -i oom",
+)
 # The scheduler's own words count the provider's nodes and quote their taints.
 _OBSTACLES = {
     "Insufficient nvidia.com/gpu": "too few free GPUs",
@@ -86,15 +93,33 @@ def why_waiting(pod: Pod) -> Diagnosis | None:
         return None
     if is_unschedulable(pod):
         return _unschedulable(pod.message or "")
+    if _sandbox_hit_the_limit(pod):
+        return Diagnosis(
+            cause=f"The memory limit{limit(pod.limits, 'memory')} is too low for the pod to start: "
+            "the kernel killed its sandbox.",
+            side="tenant",
+            next_step=f"Raise {MEMORY_KEY} in the SDL and deploy anew.",
+        )
     if fault := node_fault(pod):
         return Diagnosis(cause=fault.cause, side="provider", next_step=_TELL_THE_PROVIDER)
-    return _BY_WAITING_REASON.get(pod.waiting_reason or "")
+    said = _BY_WAITING_REASON.get(pod.waiting_reason or "")
+    return sidecar_trouble(pod.container, "cannot start") if said and pod.sidecar else said
 
 
 def node_fault(pod: Pod) -> NodeFault | None:
+    if _sandbox_hit_the_limit(pod):
+        return None
+    if pod.sandbox_oom_kill:
+        return _NODE_OUT_OF_MEMORY
     if pod.waiting_reason not in ("ContainerCreating", "PodInitializing") or not pod.message:
         return None
     return next((f for sign, f in _BY_KUBELETS_WORDS.items() if re.search(sign, pod.message)), None)
+
+
+def _sandbox_hit_the_limit(pod: Pod) -> bool:
+    if kill := pod.sandbox_oom_kill:
+        return kill.scope == "limit"
+    return bool(pod.waiting_reason and _SANDBOX_OUT_OF_MEMORY.search(pod.message or ""))
 
 
 def _unschedulable(message: str) -> Diagnosis:

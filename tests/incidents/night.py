@@ -14,7 +14,7 @@ from akash_ext.testing import (
     make_status,
 )
 from tests.host.support import Saying, say
-from tests.project.surface import built_ins
+from tests.project.sources import built_ins
 
 PCI, OWNER = "0000:a1:00", "akash1" + "q" * 34 + "7x2p"
 VICTIM, BYSTANDER = "a" * 45, "b" * 45

@@ -10,8 +10,7 @@ import tomli
 from akash_ext import Config, hookspecs, load_config
 
 from . import facts_reference
-from .sources import ROOT, finding_codes
-from .surface import settings
+from .sources import ROOT, finding_codes, settings
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"]
 

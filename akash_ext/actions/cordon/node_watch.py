@@ -71,8 +71,7 @@ class NodeWatch:
         """`judged`: `asks` are as of the present facts."""
         kind, insisted = self._trial_kind(asks), any(ask.insist for ask in asks)
         lease_pods = [] if insisted else stranded_pods(node, demand.lease_pods)
-        # A DaemonSet's pods are placed on a cordoned node all the same.
-        system = (p for p in demand.system_pods if self._is_tainted or not _is_daemon(p))
+        system = filter(self._is_kept_off, demand.system_pods)
         could_run = [pod for pod in stranded_pods(node, system) if not pod.requests.gpu]
         against = self._against_gpus(node, asks, judged)
         could_run += [pod for pod in lease_pods if not against or not pod.requests.gpu]
@@ -80,6 +79,7 @@ class NodeWatch:
         might_run = [pod for pod in lease_pods if pod.requests.gpu] if against and doubted else []
 
         awaited = self._lacks_a_daemon(node) or bool(might_run)
+        self.trials.note_evidence({ask.reason for ask in asks if not ask.suspected})
         self.trials.begin_if_due(node, kind, awaited=awaited, now=now)
         tried = might_run if self.trials.is_on else []
         pod = self.waiting.keeping_open(node, [*could_run, *tried], now)
@@ -94,6 +94,10 @@ class NodeWatch:
     @property
     def _is_tainted(self) -> bool:
         return self.last_seen is not None and self.last_seen.kind == "taint"
+
+    def _is_kept_off(self, pod: Pod) -> bool:
+        """A DaemonSet's pods ignore a cordon, and some pods tolerate every taint."""
+        return not (pod.tolerates_hold if self._is_tainted else _is_daemon(pod))
 
     def _trial_kind(self, asks: list[Cordon]) -> Kind:
         if asks and all(ask.suspected and not ask.insist for ask in asks):

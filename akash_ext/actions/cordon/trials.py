@@ -23,9 +23,16 @@ class Trials:
     """When the node was first seen closed, or in a trial open."""
     _rejected_before: frozenset[str] = frozenset()
     _newest_before: datetime | None = None
+    _certain: frozenset[str] = frozenset()
 
     def forget_times(self) -> None:
         self._since = None
+
+    def note_evidence(self, certain: set[str]) -> None:
+        """`certain`: the reasons for a cordon that are beyond doubt. A new one ends a trial."""
+        if self.is_on and not certain <= self._certain:
+            self._end()
+        self._certain = frozenset(certain)
 
     def begin_if_due(self, node: Node, kind: Kind, *, awaited: bool, now: datetime) -> None:
         """`awaited`: something waits for the node that may be able to run there."""
@@ -53,6 +60,9 @@ class Trials:
             if now < (end := self._since + TO_BE_PLACED):
                 self.next_due = end
                 return
+        self._end()
+
+    def _end(self) -> None:
         self.is_on, self._since = False, None
         self._failures += 1
 

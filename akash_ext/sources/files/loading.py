@@ -22,7 +22,7 @@ def load(saved: Saved, world: World, store: Store) -> None:
         return restore(saved.bundle, world, store)
     status, inventory = _status(saved), _inventory(saved)
     whole, from_text = all_pods(saved, world.cluster.provider_namespace)
-    pods = [with_oom_kills(pod, saved.report) for pod in (*whole, *from_text)]
+    pods = [with_oom_kills(pod, saved.report, saved.now) for pod in (*whole, *from_text)]
     leases = _leases(saved, pods, world.cluster.provider_namespace)
     world.replace_leases(leases)
     for node in _nodes(saved, pods, status):

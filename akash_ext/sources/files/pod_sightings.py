@@ -19,6 +19,7 @@ from akash_ext.sources.files.kubectl.words import (
 )
 from akash_ext.sources.files.merging import Event, Saved
 from akash_ext.sources.kubernetes.exits import UNDATED, kubelet_text
+from akash_ext.sources.kubernetes.pod_events import KEEPS_FROM_STARTING
 from akash_ext.sources.kubernetes.pods import pod_from
 from akash_ext.sources.kubernetes.shapes import (
     ContainerState,
@@ -38,9 +39,8 @@ _SYSTEM = re.compile(
     r"akash-|kube-|calico|cilium|coredns|ingress-nginx|rook-|metallb|cert-manager|local-path"
     r"|nvidia|nvdp|gpu-operator|gpu-feature|node-feature"
 )
-_KEEPS_FROM_STARTING = ("FailedCreatePodSandBox", "FailedMount", "FailedAttachVolume")
 # The pod's own state tells of these, or they only follow from another.
-_TOLD = ("FailedScheduling", "BackOff", "Failed", "ExceededGracePeriod", *_KEEPS_FROM_STARTING)
+_TOLD = ("FailedScheduling", "BackOff", "Failed", "ExceededGracePeriod", *KEEPS_FROM_STARTING)
 
 
 def is_system(namespace: str, name: str) -> bool:
@@ -144,7 +144,7 @@ def _implied(events: list[Event]) -> PodStatus | None:
         container.state.waiting = Phase(
             reason="ErrImagePull" if is_image else "CreateContainerError"
         )
-    elif reasons.intersection(_KEEPS_FROM_STARTING):
+    elif reasons.intersection(KEEPS_FROM_STARTING):
         container.state.waiting = Phase(reason="ContainerCreating")
     else:
         return PodStatus() if "FailedScheduling" in reasons and "Scheduled" not in reasons else None
@@ -193,6 +193,6 @@ def _with_events(pod: Pod, events: list[Event]) -> Pod:
     for event in reversed(events):
         if event.reason == "FailedScheduling" and not pod.node and not pod.waiting_reason:
             return replace(pod, reason="Unschedulable", message=kubelet_text(event.message))
-        if event.reason in _KEEPS_FROM_STARTING and pod.waiting_reason:
+        if event.reason in KEEPS_FROM_STARTING and pod.waiting_reason:
             return replace(pod, message=kubelet_text(event.message))
     return pod

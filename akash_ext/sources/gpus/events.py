@@ -22,7 +22,7 @@ _LEADS = (b"severity=Uncorrect", b"-fabricmanager")
 # without any, they are looked for only where one of those turns up.
 _NEAR_A_LEAD = (
     b"Uncorrect", b"(no error_detected callback)", b" failed with error -", b" 64bit pref]",
-    b"] [tid ", b"NVSwitch", b"fabric manager",
+    b"] [tid ", b"NVSwitch", b"fabric manager", b"memory.oom.group",
 )  # fmt: skip
 _NEAR_BYTES = 2**20
 _ANY_NEEDLE = re.compile(b"|".join(map(re.escape, _NEEDLES + _LEADS + _NEAR_A_LEAD)))
@@ -98,7 +98,7 @@ def _lines_of_interest(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _has_lead(lines: dict[int, bytes]) -> bool:
     text = b"".join(lines.values())
-    return any(lead in text for lead in (*_LEADS, b"NVRM: The NVIDIA "))
+    return any(lead in text for lead in (*_LEADS, b"NVRM: The NVIDIA ", b"oom-kill:"))
 
 
 def _lines_with(needles: tuple[bytes, ...], block: bytes) -> dict[int, bytes]:

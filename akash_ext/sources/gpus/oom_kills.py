@@ -4,6 +4,7 @@ The line ends with the process's name, which a tenant chooses. All that we read 
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
@@ -20,6 +21,9 @@ _LINE = re.compile(
     r"(?:oom_memcg=(?P<full>[^,]*)|global_oom),task_memcg=(?P<victim>[^,]*),task=",
     re.ASCII,
 )
+_GROUP_LINE = re.compile(
+    r"Tasks in (?P<victim>\S*) are going to be killed due to memory\.oom\.group set"
+)
 # systemd spells a uid with underscores; cgroupfs as it is. Only the first pod in a path counts.
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[_-][0-9a-f]{4}){3}[_-][0-9a-f]{12})")
 _CONTAINER = re.compile(r"(?:\.slice)?[/:](?:[a-z-]+[-:])?([0-9a-f]{12})[0-9a-f]{52}")
@@ -27,16 +31,18 @@ _KILLED = re.compile(r"(?:(Memory cgroup o)|O)ut of memory: Kill(?:ed)? process 
 
 
 def read_oom_kill(record: Record) -> OomKill | None:
-    line = _LINE.match(record.text) if record.from_kernel and record.starts_message else None
+    """From the line that names the victim, or the later one that says that all are killed."""
+    if not (record.from_kernel and record.starts_message):
+        return None
+    line = _LINE.match(record.text) or _GROUP_LINE.match(record.text)
     path = line["victim"].partition("kubepods")[2] if line else ""
     pod = _POD.search(path)
     if not line or not pod or not (container := _CONTAINER.match(path, pod.end())):
         return None
-    return OomKill(
-        pod_uid=pod[1].replace("_", "-"),
-        container_id=container[1],
-        scope="limit" if pod[1] in (line["full"] or "") else "node",
-    )
+    kill = OomKill(pod_uid=pod[1].replace("_", "-"), container_id=container[1])
+    if line.re is _GROUP_LINE:
+        return replace(kill, whole_container=True)
+    return kill if pod[1] in (line["full"] or "") else replace(kill, scope="node")
 
 
 class OomKills:
@@ -46,21 +52,38 @@ class OomKills:
         self._by_container = {kill.container_id: kill for kill in kills}
 
     def __contains__(self, kill: OomKill) -> bool:
-        return kill.container_id in self._by_container
+        known = self._by_container.get(kill.container_id)
+        return known is not None and known.whole_container >= kill.whole_container
 
     def kills(self) -> tuple[OomKill, ...]:
         return tuple(self._by_container.values())
 
     def add(self, kill: OomKill, at: datetime | None) -> bool:
         """False for a quick repeat, which a tenant can cause without end."""
+        if kill.whole_container:
+            return self._note_whole_container(kill.container_id)
         known = self._by_container.pop(kill.container_id, None)
         is_repeat = bool(known and known.at and at and at - known.at < _WORTH_TELLING_AGAIN)
         self._by_container[kill.container_id] = (
             known if known and is_repeat else replace(kill, at=at)
         )
         if len(self._by_container) > MOST_KILLS:
-            del self._by_container[next(iter(self._by_container))]
+            self._drop_one()
         return not is_repeat
+
+    def _note_whole_container(self, container_id: str) -> bool:
+        """That line does not say whose memory ran out, so it only adds to a known kill."""
+        known = self._by_container.get(container_id)
+        if known is None or known.whole_container:
+            return False
+        self._by_container[container_id] = replace(known, whole_container=True)
+        return True
+
+    def _drop_one(self) -> None:
+        """The oldest kill of the pod with the most, so that a crash loop hides no other pod's."""
+        counts = Counter(kill.pod_uid for kill in self.kills())
+        oldest = max(self.kills(), key=lambda kill: counts[kill.pod_uid])
+        del self._by_container[oldest.container_id]
 
 
 class SavedKills:
@@ -83,6 +106,8 @@ class SavedKills:
                 self._in_pods.add(kill, record.time())
             else:
                 self._note("limit" if line["full"] else "node", record)
+        elif kill := read_oom_kill(record):
+            self._in_pods.add(kill, record.time())
         elif not self._names_cgroups and (line := _KILLED.match(record.text)):
             self._note("limit" if line[1] else "node", record)
 

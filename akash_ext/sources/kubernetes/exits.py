@@ -1,5 +1,6 @@
 """Finding the exits in a pod's status, each under an id that stays the same."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from hashlib import blake2b
@@ -9,11 +10,13 @@ from msgspec.structs import replace
 
 from akash_ext.clock import real_time
 from akash_ext.facts import Exit, Resources
+from akash_ext.sources.kubernetes.containers import image_of, is_sidecar, limits_of, spec_of
 from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObject
 from akash_ext.sources.kubernetes.signs import signs_in
 from akash_ext.text import clip, printable
 
 UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
+_REJECTED = re.compile("UnexpectedAdmissionError|NodeAffinity|OutOf")
 
 
 def kubelet_text(message: str | None) -> str | None:
@@ -23,13 +26,6 @@ def kubelet_text(message: str | None) -> str | None:
 
 def short_id(container_id: str) -> str:
     return container_id.rpartition("/")[2][:12]
-
-
-def image_of(pod: PodObject, container: ContainerStatus | None) -> str:
-    """From the spec: the status may have only a digest."""
-    containers = (*pod.spec.containers, *pod.spec.init_containers)
-    image = next((c.image for c in containers if not container or c.name == container.name), "")
-    return intern(clip(printable(image), 300))
 
 
 def pod_ending(pod: PodObject) -> tuple[str | None, str | None]:
@@ -60,9 +56,13 @@ def exits_of(
         pod=pod.metadata.name,
         node=pod.spec.node_name,
         limits=limits,
-        image=image_of(pod, subject),
+        image=image_of(spec_of(pod.spec, subject)),
         at=_last_known_time(pod),
     )
+    is_rejected = bool(reason and _REJECTED.match(reason)) or "Pod was rejected" in (message or "")
+    if is_rejected and subject and _was_lost_in_a_reboot(subject.state.terminated):
+        # A kubelet admits its pods again when it starts. The reboot had ended this one already.
+        reason = None
     # Containers stop when an update or the lease's end deletes their pod. That is no failure.
     stopped_from_outside = bool(reason or pod.metadata.deletion_timestamp)
     exits = [
@@ -71,12 +71,38 @@ def exits_of(
         for exit in _container_exits(pod, blank, container, stopped_from_outside)
     ]
     if reason and _is_over(pod, reason, subject):
-        if subject and subject.state.terminated:
-            blank = _from_termination(pod, blank, subject, subject.state.terminated)
-            if _is_invented(subject.last_state.terminated):
-                blank = replace(blank, restart_count=max(0, blank.restart_count - 1))
-        exits.append(replace(blank, id=_exit_id(pod), reason=intern(reason), message=message))
+        never_ran = is_rejected and not any(map(_has_run, containers))
+        ending = blank if never_ran or not subject else _with_last_run(pod, blank, subject)
+        exits.append(
+            replace(
+                ending,
+                id=_exit_id(pod),
+                reason=intern(reason),
+                message=message,
+                rejected_pods=int(never_ran),
+            )
+        )
     return tuple(exits)
+
+
+def _with_last_run(pod: PodObject, blank: Exit, subject: ContainerStatus) -> Exit:
+    """The end of a whole pod, with the code and times of its main container."""
+    if not subject.state.terminated:
+        return blank
+    exit = _from_termination(pod, blank, subject, subject.state.terminated)
+    restarts = max(0, exit.restart_count - _is_invented(subject.last_state.terminated))
+    return replace(exit, limits=blank.limits, sidecar=False, restart_count=restarts)
+
+
+def _has_run(container: ContainerStatus) -> bool:
+    """The kubelet invents a termination for a container that never started, but no last state."""
+    ended = container.state.terminated
+    really_ended = ended is not None and not _is_invented(ended)
+    return really_ended or bool(container.state.running or container.last_state.terminated)
+
+
+def _was_lost_in_a_reboot(end: Phase | None) -> bool:
+    return end is not None and end.reason == "Unknown"
 
 
 def _is_over(pod: PodObject, reason: str, subject: ContainerStatus | None) -> bool:
@@ -106,18 +132,28 @@ def _container_exits(
         found.append(replace(exit, restarted_at=restarted_at))
     if now.terminated and not stopped_from_outside:
         found.append(_from_termination(pod, blank, container, now.terminated))
-    # An init container that succeeded has done its job.
-    return (exit for exit in found if exit.exit_code != 0 or not exit.init)
+    return filter(_is_a_failure, found)
+
+
+def _is_a_failure(exit: Exit) -> bool:
+    """An init container may finish. A reboot counts once, for the service's own container."""
+    if exit.sidecar:
+        return exit.reason not in ("Unknown", "ContainerStatusUnknown")
+    return exit.exit_code != 0 or not exit.init
 
 
 def _from_termination(pod: PodObject, blank: Exit, container: ContainerStatus, end: Phase) -> Exit:
     started_at, finished_at = real_time(end.started_at), real_time(end.finished_at)
+    spec = spec_of(pod.spec, container)
     return replace(
         blank,
         id=_exit_id(pod, container.name, end.container_id, started_at, finished_at),
         container=container.name,
         container_id=short_id(end.container_id),
-        image=image_of(pod, container),
+        image=image_of(spec),
+        limits=limits_of(spec) if spec.name else blank.limits,
+        has_probe=spec.liveness_probe is not None or spec.startup_probe is not None,
+        sidecar=is_sidecar(pod.spec, spec, blank.service),
         init=any(container is other for other in pod.status.init_container_statuses),
         exit_code=end.exit_code,
         reason=end.reason and intern(end.reason),

@@ -1,32 +1,32 @@
 """A Kubernetes pod as a slim fact."""
 
-from functools import lru_cache
 from sys import intern
 
 from msgspec import Raw
 
 from akash_ext.clock import real_time
-from akash_ext.facts import NOTHING, Pod, Resources
+from akash_ext.facts import NOTHING, Pod
 from akash_ext.labels import SERVICE
 from akash_ext.sources.decoding import decode_shape, parse_resources
-from akash_ext.sources.kubernetes.exits import (
-    exits_of,
+from akash_ext.sources.kubernetes.containers import (
     image_of,
-    kubelet_text,
-    pod_ending,
-    short_id,
+    is_sidecar,
+    limits_of,
+    pod_resources,
+    spec_of,
 )
+from akash_ext.sources.kubernetes.exits import exits_of, kubelet_text, pod_ending, short_id
+from akash_ext.sources.kubernetes.scheduling import node_terms, required_labels, tolerates_hold
 from akash_ext.sources.kubernetes.shapes import (
-    Container,
     ContainerState,
     ContainerStatus,
     PodObject,
-    PodSpec,
     PodStatus,
 )
 
 _ON_THE_WAY_UP = ("ContainerCreating", "PodInitializing")
 _NO_STATE = ContainerState()
+_RESTARTED, _FINISHED, _DOWN = 1, 2, 3
 
 
 def decode_pod(data: bytes | Raw) -> Pod:
@@ -38,8 +38,10 @@ def pod_from(pod: PodObject) -> Pod:
     labels = metadata.labels or {}
     service = intern(labels.get(SERVICE, ""))
     controller = next((o for o in metadata.owner_references or () if o.controller), None)
-    requests, limits = _resources(spec)
-    subject, init = _subject(status)
+    requests, limits = pod_resources(spec)
+    overhead = parse_resources(spec.overhead) if spec.overhead else NOTHING
+    subject, init = _subject(status, service)
+    container = spec_of(spec, subject)
     state = subject.state if subject else _NO_STATE
     waiting = state.waiting.reason if state.waiting else None
     exits = exits_of(pod, service, limits, subject)
@@ -68,16 +70,21 @@ def pod_from(pod: PodObject) -> Pod:
         created_at=real_time(metadata.creation_timestamp),
         controller_kind=intern(controller.kind) if controller else None,
         controller_name=intern(controller.name) if controller else None,
-        requests=requests,
+        requests=requests + overhead if spec.overhead else requests,
+        overhead=overhead,
         limits=limits,
-        required_labels=_required_labels(spec),
+        required_labels=required_labels(spec),
+        node_terms=() if spec.node_name else node_terms(spec),
+        tolerates_hold=not spec.node_name and tolerates_hold(spec),
         has_volumes=any(v.persistent_volume_claim is not None for v in spec.volumes),
         reason=reason and intern(reason),
         message=message,
         container=intern(subject.name) if subject else None,
         container_id=short_id(subject.container_id) if subject else "",
-        image=image_of(pod, subject),
+        image=image_of(container),
+        container_limits=limits_of(container) if len(spec.containers) > 1 else None,
         init=init,
+        sidecar=subject is not None and is_sidecar(spec, container, service),
         restart_count=subject.restart_count if subject else 0,
         waiting_reason=waiting,
         running_since=real_time(state.running.started_at) if state.running else None,
@@ -85,56 +92,24 @@ def pod_from(pod: PodObject) -> Pod:
     )
 
 
-def _subject(status: PodStatus) -> tuple[ContainerStatus | None, bool]:
+def _subject(status: PodStatus, service: str) -> tuple[ContainerStatus | None, bool]:
     """The container to describe, and whether it is an init container."""
     for container in status.init_container_statuses:
         done = container.state.terminated and container.state.terminated.exit_code == 0
         if not done and _trouble(container):
             return container, True
-    return max(status.container_statuses, key=_trouble, default=None), False
+
+    def rank(container: ContainerStatus) -> tuple[bool, bool, int]:
+        trouble = _trouble(container)
+        return trouble == _DOWN, container.name == service, trouble
+
+    return max(status.container_statuses, key=rank, default=None), False
 
 
 def _trouble(container: ContainerStatus) -> int:
     state = container.state
     if state.terminated:
-        return 2 if state.terminated.exit_code == 0 else 3
+        return _FINISHED if state.terminated.exit_code == 0 else _DOWN
     if state.waiting and state.waiting.reason not in _ON_THE_WAY_UP:
-        return 3
-    return 1 if container.last_state.terminated else 0
-
-
-def _resources(spec: PodSpec) -> tuple[Resources, Resources]:
-    """What the scheduler counts, and the sum of the limits."""
-    if len(spec.containers) == 1 and not spec.init_containers:
-        return _requests(spec.containers[0]), _limits(spec.containers[0])
-    sidecars = [c for c in spec.init_containers if c.restart_policy == "Always"]
-    requests = sum(map(_requests, (*spec.containers, *sidecars)), NOTHING)
-    for container in spec.init_containers:
-        requests += (_requests(container) - requests).floored()
-    return requests, sum(map(_limits, spec.containers), NOTHING)
-
-
-def _requests(container: Container) -> Resources:
-    # A limit without a request is the request too; the API server fills that in, a file may not.
-    asked = container.resources
-    return parse_resources({**(asked.limits or {}), **(asked.requests or {})})
-
-
-def _limits(container: Container) -> Resources:
-    return parse_resources(container.resources.limits or {})
-
-
-def _required_labels(spec: PodSpec) -> tuple[str, ...]:
-    keys = list(spec.node_selector or ())
-    affinity = spec.affinity and spec.affinity.node_affinity
-    selector = affinity and affinity.required_during_scheduling_ignored_during_execution
-    # Terms are alternatives. The provider writes one; of several, none is certain to be needed.
-    if selector and len(selector.node_selector_terms) == 1:
-        expressions = selector.node_selector_terms[0].match_expressions
-        keys += [e.key for e in expressions if e.operator in ("In", "Gt", "Lt", "Exists")]
-    return _shared(tuple(keys))
-
-
-@lru_cache(maxsize=1024)
-def _shared(keys: tuple[str, ...]) -> tuple[str, ...]:
-    return keys
+        return _DOWN
+    return _RESTARTED if container.last_state.terminated else 0

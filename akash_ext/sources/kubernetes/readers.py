@@ -1,20 +1,32 @@
 """The cluster's own objects."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import islice
 from typing import TYPE_CHECKING
 
+from akash_ext.config import Config
+from akash_ext.errors import InputError, Unavailable
 from akash_ext.facts import Node, Pod
 from akash_ext.kube import api
 from akash_ext.kube.contact import Contact
+from akash_ext.kube.rights import Right
 from akash_ext.kube.watch import list_all
 from akash_ext.sources.kubernetes.nodes import decode_node
 from akash_ext.sources.kubernetes.objects import Namespace, decode_namespace, decode_storage_class
+from akash_ext.sources.kubernetes.pod_events import decode_pod_events, is_being_created
 from akash_ext.sources.kubernetes.pods import decode_pod
-from akash_ext.sources.reader import TableReader, WatchReader
+from akash_ext.sources.reader import Reader, TableReader, WatchReader
+from akash_ext.sources.world import World
+from akash_ext.threads import keep_trying
 
 if TYPE_CHECKING:
     from akash_ext.kube.client import Kube
+
+_EVENT_LISTS_PER_SECOND, _EVENT_LISTS_PER_CHECK = 5, 50
+_USUAL_START, _LIST_EVENTS_AGAIN = timedelta(seconds=10), timedelta(seconds=30)
 
 
 class NamespaceReader(WatchReader[Namespace]):
@@ -67,6 +79,59 @@ class PodReader(WatchReader[Pod]):
 
     def remove(self, item: Pod) -> None:
         self.world.remove_pod(item)
+
+
+class PodEventsReader(Reader):
+    """Lists a lease pod's Events after an exit that a probe may explain, or while it is stuck.
+
+    It is no source of its own: without it a diagnosis is less certain, and says so.
+    """
+
+    names = ()
+
+    def __init__(self, kube: "Kube", config: Config, world: World) -> None:
+        super().__init__(kube, config, world)
+        self._listed: dict[tuple[str, str], datetime] = {}
+        """When the Events were last listed, by the pod's uid and its latest exit."""
+
+    @classmethod
+    def rights(cls, config: Config) -> Iterator[Right]:
+        yield Right("list", api.CORE_EVENTS)
+
+    def read_once(self) -> None:
+        """Which pods need their Events is known only in `read_rest`."""
+
+    def read_rest(self) -> None:
+        with suppress(Unavailable, InputError):
+            self._list_due(_EVENT_LISTS_PER_CHECK)
+
+    def follow(self, stop: threading.Event) -> None:
+        keep_trying(stop, lambda: self._list_due(_EVENT_LISTS_PER_SECOND))
+
+    def _list_due(self, most: int) -> float:
+        now = self.world.clock()
+        pods = {
+            (pod.uid, pod.last_exit.id if pod.last_exit else ""): pod
+            for pod in self.world.pods_needing_events()
+        }
+        self._listed = {key: at for key, at in self._listed.items() if key in pods}
+        # Pods that were never asked about come first, so that no lease can crowd out another.
+        in_turn = sorted(pods, key=lambda key: (key in self._listed, self._listed.get(key, now)))
+        for key in islice((k for k in in_turn if _is_due(pods[k], self._listed.get(k), now)), most):
+            pod = pods[key]
+            selector = {"fieldSelector": f"involvedObject.uid={pod.uid}"}
+            items = list_all(self.kube, api.CORE_EVENTS.path(pod.namespace), selector)
+            self.world.put_pod_events(pod.uid, decode_pod_events(items))
+            self._listed[key] = now
+        return 1
+
+
+def _is_due(pod: Pod, listed_at: datetime | None, now: datetime) -> bool:
+    if not is_being_created(pod):
+        return listed_at is None
+    if listed_at:
+        return abs(now - listed_at) >= _LIST_EVENTS_AGAIN
+    return pod.created_at is None or abs(now - pod.created_at) >= _USUAL_START
 
 
 class StorageClassReader(TableReader[bool]):

@@ -43,15 +43,19 @@ class Container(Shape):
     image: str = ""
     resources: Requirements = field(default_factory=Requirements)
     restart_policy: str | None = None
+    liveness_probe: Shape | None = None
+    startup_probe: Shape | None = None
 
 
 class Expression(Shape):
     key: str = ""
     operator: str = ""
+    values: list[str] | None = None
 
 
 class Term(Shape):
     match_expressions: list[Expression] = []
+    match_fields: list[Expression] = []
 
 
 class Selector(Shape):
@@ -70,6 +74,12 @@ class Volume(Shape):
     persistent_volume_claim: Shape | None = None
 
 
+class Toleration(Shape):
+    key: str = ""
+    operator: str = ""
+    effect: str = ""
+
+
 class PodSpec(Shape):
     node_name: str | None = None
     containers: list[Container] = []
@@ -77,6 +87,9 @@ class PodSpec(Shape):
     affinity: Affinity | None = None
     node_selector: dict[str, str] | None = None
     volumes: list[Volume] = []
+    overhead: dict[str, Quantity] | None = None
+    tolerations: Raw = Raw()
+    """Decoded only for the few pods that have no node."""
 
 
 class Phase(Shape):

@@ -21,6 +21,7 @@ subjects:
 
 {{- define "akash-ext.clusterRules" }}
 - {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 {{- if has "publish-event" .allow }}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, delete]}

@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from akash_ext.clock import duration
+from akash_ext.clock import format_duration
 from akash_ext.facts import NOTHING, LeaseId, format_amount
 from akash_ext.findings import Finding
 from akash_ext.text import clip, printable
@@ -40,7 +40,7 @@ def utc(time: datetime) -> str:
 
 
 def span(seconds: float) -> str:
-    return duration(timedelta(seconds=seconds))
+    return format_duration(timedelta(seconds=seconds))
 
 
 class LeaseNames:
