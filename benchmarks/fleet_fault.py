@@ -12,7 +12,7 @@ from akash_ext import AgentReport, GpuEvent, Resources
 from akash_ext.findings import BUILT_IN_ACTIONS
 from akash_ext.testing import Replay, make_inventory, make_node, make_pod, make_status
 from benchmarks.figures import Figure
-from tests.project.surface import built_ins
+from tests.project.sources import built_ins
 
 LEASES_PER_NODE = 25
 _SMALL = Resources(cpu=100, memory=2**28)

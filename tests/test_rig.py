@@ -70,6 +70,21 @@ def test_an_exit_shows_in_the_pod_but_not_in_the_tenants_events(rig):
     assert rig.lease_events(lease, "vllm") == []
 
 
+def test_unhealthy_gpus_cost_two_pods_and_a_kubelet_restart_none(rig):
+    rig.add_node("node1", gpus=8)
+    survivor = rig.add_lease(gpu=1)
+    rig.kubelet.restart("node1")
+    assert rig.node("node1")["status"]["allocatable"]["nvidia.com/gpu"] == "0"
+    rig.kubelet.register_plugin("node1")
+
+    rig.kubelet.mark_all_unhealthy("node1")
+    lease = rig.add_lease(gpu=1, wait=False)
+
+    eventually(lambda: rig.lease_events(lease, reason="FailedScheduling"))
+    assert len(rig.pods(lease, phase="Failed")) == 2
+    assert rig.pod(survivor)["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
 @pytest.mark.parametrize(
     ("version", "after_annotating", "after_deleting"),
     [("0.5.4", 0, 0), ("0.5.12", 0, 8), ("0.6.7", 8, 8)],

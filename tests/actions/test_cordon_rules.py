@@ -365,6 +365,18 @@ def test_a_taint_is_taken_off_now_and_then_and_sooner_for_a_daemon_that_has_gone
     assert len(yard.done(Cordon)) > before
 
 
+@pytest.mark.parametrize(("nodes", "suspected"), [(1, False), (3, True)], ids=["taint", "cordon"])
+def test_a_new_certain_fault_ends_a_temporary_uncordon_at_once(nodes, suspected):
+    yard = Yard(nodes)
+    yard.ask(code="storm", gpus_unusable=True, or_taint=True, suspected=suspected)
+    while yard.node.held:
+        yard.advance(1)
+
+    yard.ask(code="xid-79", gpus_unusable=True, or_taint=True)
+
+    assert yard.node.held
+
+
 def test_a_chance_that_the_scheduler_does_not_answer_is_given_again():
     yard = Yard()
     yard.ask()

@@ -84,6 +84,11 @@ def test_a_wrong_name_gets_the_nearest_valid_one(refusal, content, key, nearest)
         ("[provider]\nca_file = 'ca.pem'", "provider.ca_file: has no effect"),
         ("[http]\noperator_listen = '8470'", "http.operator_listen: expected HOST:PORT"),
         ("[http]\ntenant_listen = ':8471'", "http.tenant_listen: tenants' tokens would cross"),
+        (
+            "[http]\ntenant_public_url = 'http://a.invalid'",
+            "http.tenant_public_url: expected https",
+        ),
+        ("[http]\ntenant_public_url = 'https://u:p@a'", "http.tenant_public_url: expected https"),
         ("[http]\ntenant_key_file = 'k'", "http.tenant_cert_file and http.tenant_key_file: set"),
         ('[agent]\nsysfs = "a\\u0000"', "agent.sysfs: it has a NUL character"),
     ],

@@ -115,6 +115,7 @@ def lease_pod_spec(
     image="tenant.invalid/app:1",
     node=None,
     prefer=None,
+    liveness_probe=False,
 ):
     """`node` binds the pod past the scheduler; `prefer` only steers it, as a test often wants."""
     limits = {"cpu": str(cpu), "memory": str(memory), "ephemeral-storage": str(storage)}
@@ -133,6 +134,7 @@ def lease_pod_spec(
         "args": [f"--token={CANARY}"],
         "env": [{"name": name, "value": value} for name, value in environment.items()],
         "resources": {"limits": limits, "requests": limits | (requests or {})},
+        "livenessProbe": {"tcpSocket": {"port": 80}} if liveness_probe else None,
     }
     affinity = _preference(prefer) | {
         "requiredDuringSchedulingIgnoredDuringExecution": {

@@ -14,6 +14,7 @@ NVML_UNKNOWN = (
     "error getting list of preferred allocation devices: error calling nvml.Init: Unknown Error"
 )
 NO_HEALTHY_DEVICES = "no healthy devices present; cannot allocate unhealthy devices nvidia.com/gpu"
+_NOT_LOCATED = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
 
 
 def is_running(pod):
@@ -73,8 +74,34 @@ def restarted(pod):
 
 
 def ended(pod, code, reason):
-    containers = [_terminated(each, code, reason) for each in _containers(pod)]
+    containers = [_terminated(each, code, reason) | {"lastState": {}} for each in _containers(pod)]
     return _status(pod, "Failed" if code else "Succeeded", containers)
+
+
+def failed_to_run(pod):
+    """The runtime could not start the command. No status shows that as the current state."""
+    message = 'OCI runtime create failed: exec: "serve": executable file not found in $PATH'
+    exit = {"exitCode": 128, "reason": "StartError", "message": message}
+    times = {"startedAt": "1970-01-01T00:00:00Z", "finishedAt": timestamp()}
+    states = {
+        "state": {"waiting": {"reason": "RunContainerError", "message": message}},
+        "lastState": {"terminated": exit | times},
+    }
+    return _status(pod, "Running", [each | states for each in _containers(pod)])
+
+
+def evicted(pod, message):
+    """The first of an eviction's two writes. It counts a restart that never happened."""
+    gone = {"state": {"waiting": {"reason": "ContainerCreating"}}, "lastState": _NOT_LOCATED}
+    containers = [
+        each | gone | {"restartCount": each["restartCount"] + 1, "ready": False, "started": False}
+        for each in _containers(pod)
+    ]
+    return _status(pod, "Failed", containers) | {"reason": "Evicted", "message": message}
+
+
+def not_located(pod):
+    return _status(pod, "Failed", [each | {"state": _NOT_LOCATED} for each in _containers(pod)])
 
 
 def _not_admitted(reason, message):

@@ -128,10 +128,22 @@ def test_a_pod_that_is_first_seen_as_it_is_deleted_is_recorded():
 
 def test_dropped_exits_are_not_counted_again_after_our_restart():
     replay = start(config={"history": {"exits_per_service": 5}})
-    replay.put(*(rejected(name=f"web-{n}", created=n // 3) for n in range(50)))
+    replay.put(*(rejected("Evicted", "low", name=f"web-{n}", created=n // 3) for n in range(50)))
     replay.restart()
 
     assert counted(replay) == (5, {"web": 50})
+
+
+def test_rejected_pods_are_one_entry_that_is_no_exit_and_displaces_none():
+    replay = start(config={"history": {"exits_per_service": 5}})
+    crash(replay, 3)
+    storm = [rejected(name=f"web-r{n}", created=10 + n // 3) for n in range(50)]
+    replay.put(*storm[:30])
+    replay.restart()
+    replay.put(*storm)
+
+    assert counted(replay) == (4, {"web": 3})
+    assert [exit.rejected_pods for exit in replay.lease().history] == [0, 0, 0, 50]
 
 
 def test_a_noisy_service_costs_only_its_own_history():

@@ -23,9 +23,9 @@ def waiting_pod(name="late-0", *, cpu=1, gpus=0, namespace="waiting", **fields):
 
 
 class Scene(Replay):
-    def __init__(self, nodes=3, *, agent=True, allow=ALL_ACTIONS, **settings):
+    def __init__(self, nodes=3, *, agent=True, allow=ALL_ACTIONS, others=None, **settings):
         config = {"plugins": {"gpu-health": settings}}
-        super().__init__({"gpu-health": GpuHealth}, allow=allow, config=config)
+        super().__init__({"gpu-health": GpuHealth, **(others or {})}, allow=allow, config=config)
         self._numbers = itertools.count(2)
         self.put(*(make_node(f"node{number + 1}") for number in range(nodes)))
         for name in self.cluster.nodes if agent else ():

@@ -34,7 +34,7 @@ class Incident:
         if not self.fully_leased:
             self.victim = rig.add_lease("llm", gpu=1, prefer="node1")
         assert self.node_of(self.victim) == "node1"
-        pod = rig.pod(self.victim)
+        pod, bystander = rig.pod(self.victim), rig.pod(self.bystander)
         machine.write_checkpoint(self.agent.kubelet_checkpoint, {pod["metadata"]["uid"]: ["0"]})
         rig.kubelet.lose_card("node1")
         rig.kubelet.evict(pod, "The pod's GPU is gone.")
@@ -49,6 +49,7 @@ class Incident:
         eventually(lambda: dead_pods(rig), equals=[])
         if not self.fully_leased:
             assert self.node_of(self.victim) != "node1"
+        assert rig.pod(self.bystander)["metadata"]["uid"] == bystander["metadata"]["uid"]
         return self.product.wait_for_finding("gpu-fault", node="node1")
 
     def reboot(self, agent_first=False):
@@ -70,6 +71,7 @@ class Incident:
         eventually(lambda: (cluster.hold(rig), cluster.condition(rig)), equals=(None, None))
         eventually(lambda: "node1" in self.provider.offered_nodes())
         rig.pod(self.victim)
+        rig.pod(self.bystander)
 
     def restart_everything(self):
         assert self.product.stop() == 0
@@ -82,7 +84,7 @@ class Incident:
 def test_three_faults_and_new_hardware(rig, fully_leased):
     with PodLog(rig) as pods:
         incident = Incident(rig, fully_leased)
-        product, stays = incident.product, rig.pod(incident.bystander)["metadata"]["uid"]
+        product = incident.product
 
         fault = incident.fault(storm_first=True)
         assert len(pods.rejected) >= 3
@@ -130,7 +132,7 @@ def test_three_faults_and_new_hardware(rig, fully_leased):
         pods.catch_up()
 
     assert set(pods.deleted.values()) == {"Failed"}
-    assert rig.pod(incident.bystander)["metadata"]["uid"] == stays
+    assert rig.pod(incident.bystander)
     assert rig.api.list("pods", fields="status.phase=Pending,metadata.namespace!=akash-ext") == []
     changes = rig.audit.writes(resource="pods")
     assert {(each.verb, each.subresource) for each in changes} == {("delete", None)}

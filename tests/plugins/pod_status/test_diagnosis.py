@@ -18,6 +18,7 @@ from tests.plugins.pod_status.statuses import (
     unschedulable,
     waiting,
 )
+from tests.rig.pod_states import NO_HEALTHY_DEVICES
 
 RUNC = f"failed to create containerd task {SECRET}: OCI runtime create failed: "
 HOOK = RUNC + "error running hook #0: exit status 1, stderr: nvidia-container-cli: "
@@ -49,6 +50,7 @@ FAILURES = {
         "CPU architecture",
         "linux/amd64",
     ),
+    "1 at once": (pod(container(terminated(1, started=0))), "tenant", "CPU arch", "exec format"),
     "255 later": (crashed(255), "tenant", "error of its own", "logs"),
     "reboot": (crashed(255, "Unknown"), "provider", "rebooted", "Nothing in your SDL"),
     "shutdown": (ended("Terminated", "imminent node shutdown."), "provider", "rebooted", "Nothing"),
@@ -141,11 +143,18 @@ FAILURES = {
     "rejected after it had run": (
         ended("NodeAffinity", "Pod was rejected: Predicate NodeAffinity failed"),
         "provider",
-        "rejected the pod because the node had lost a label",
+        "rebooted or its kubelet restarted, and then rejected the pod",
+        "Nothing",
+    ),
+    "lost label": (rejected("NodeAffinity"), "provider", "the node had lost a label", "Nothing"),
+    "no healthy GPU": (
+        rejected(gpus=1, message=NO_HEALTHY_DEVICES),
+        "provider",
+        "its device plugin offered no GPU",
         "Nothing",
     ),
     "rejected for a new reason": (
-        ended("TopologyAffinityError", f"Pod was rejected: {SECRET}"),
+        rejected("TopologyAffinityError", f"Pod was rejected: {SECRET}"),
         "provider",
         "rejected the pod.",
         "Nothing",
@@ -180,7 +189,7 @@ def test_each_failure_gets_a_cause_a_side_and_a_step(failed, side, cause, step):
     said = finding.for_tenant
     assert (said.side, cause in said.cause, step in said.next_step) == (side, True, True), said
     [note] = notes(replay)
-    assert note.endswith(f"{said.cause} Side: {side}. Next step: {said.next_step}")
+    assert note.startswith(f"{said.cause} Next step: {said.next_step} Side: {side}.")
     assert "1970" not in note
     assert SECRET not in repr([finding, note])
 
@@ -285,12 +294,12 @@ def test_a_fault_long_after_an_exit_or_on_another_node_changes_nothing(replay):
 @pytest.mark.parametrize(
     "failed", [crashed(139), crashed(137, "OOMKilled", gpus=1), FAILURES["disk"][0]]
 )
-def test_a_fault_is_mentioned_but_not_blamed_for_what_it_cannot_cause(replay, failed):
+def test_a_fault_is_not_blamed_for_what_it_cannot_cause(replay, failed):
     fault(replay)
     replay.put(failed)
 
     assert stored(replay).side == "tenant"
-    assert "A GPU on the node has a fault too" in stored(replay).cause
+    assert "GPU" not in stored(replay).cause
 
 
 def test_a_closer_account_of_an_unschedulable_pod_is_passed_on(replay):

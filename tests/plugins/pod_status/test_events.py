@@ -45,11 +45,23 @@ def test_an_exit_is_published_once_with_all_its_facts():
     [event] = replay.done(PublishEvent)
     assert (event.reason, event.pod, event.service) == ("ContainerExited", "web-0", "web")
     assert event.warning
-    assert event.note.startswith(
-        "web stopped: exit code 137 (Error); pod web-0; started 2030-01-01T11:50:00Z; "
-        "finished 2030-01-01T12:00:00Z; restarted 2030-01-01T12:00:02Z; restart count 1; "
-        "memory limit 16Gi. "
+    assert event.note == (
+        "The container was killed, probably at the memory limit of 16Gi; SIGKILL can have other "
+        "senders. Next step: If its memory use was near the limit, raise resources.memory.size "
+        "in the SDL and deploy anew. Side: unknown. "
+        "web stopped at 2030-01-01T12:00:00Z: exit code 137 (Error); restart count 1; "
+        "ran for 10 min; restarted 2030-01-01T12:00:02Z; memory limit 16Gi; pod web-0."
     )
+
+
+def test_the_summary_names_the_history_endpoint_if_it_has_a_public_url():
+    for url, history in [("", None), ("https://status.invalid/", "https://status.invalid/lease")]:
+        config = {"http": {"tenant_public_url": url}}
+        replay = start(settings={"single_events_per_hour": 0}, config=config)
+        replay.put(crashed(137))
+
+        [summary] = notes(replay)
+        assert summary.partition(" History: ")[2] == (f"{history}/1000/1/1/pods" if url else "")
 
 
 def test_a_restart_that_comes_later_is_told_without_repeating_the_exit():
@@ -97,7 +109,7 @@ def test_three_exits_an_hour_go_singly_and_the_rest_into_the_summary():
     replay.restart()
     web = crash(replay, web, 30, every=60)
     assert len(notes(replay, "ContainerExited")) == 3
-    assert notes(replay)[-1].startswith(f"web has stopped 60 times, most recently at {at(3540)}")
+    assert f"web has stopped 60 times, most recently at {at(3540)}" in notes(replay)[-1]
 
     crash(replay, web, 10, every=60)
     told = notes(replay, "ContainerExited")
@@ -217,13 +229,12 @@ def test_an_exit_that_turns_out_to_be_an_eviction_is_corrected():
     assert "the node ran low on memory" in summary
 
 
-def test_a_storm_of_12000_dead_pods_gives_three_events_and_a_summary_a_minute():
+def test_a_storm_of_12000_dead_pods_gives_one_event_and_a_summary_a_minute():
     replay = start()
     replay.pause()
     dead = rejected(gpus=1)
     for second in range(120):
         if second == 10:
-            # By now the first exits have left the history, unpublished.
             replay.pause(False)
         names = [f"web-{second}-{n}" for n in range(100)]
         exits = [replace(dead.exits[0], id=name, pod=name, at=replay.now) for name in names]
@@ -231,10 +242,11 @@ def test_a_storm_of_12000_dead_pods_gives_three_events_and_a_summary_a_minute():
         replay.advance(1)
     replay.advance(60)
 
-    assert len(notes(replay, "PodEnded")) == 3
+    assert len(notes(replay, "PodEnded")) == 1
     summaries = notes(replay, "ServiceSummary")
     assert len(summaries) == 3
-    assert "stopped 12000 times" in summaries[-1]
+    assert "has had 12000 pods rejected" in summaries[-1]
+    assert "stopped" not in str(notes(replay))
     assert AT_RISK in summaries[-1]
 
 
@@ -253,7 +265,7 @@ def test_a_pod_that_cannot_start_is_told_of_and_so_is_its_recovery():
     replay.put(unschedulable(created=0))
     replay.advance(15)
     [note] = notes(replay)
-    assert note.startswith(f"web cannot start (pod web-0, created {at(0)}). {AT_RISK}")
+    assert f"web cannot start (pod web-0, created {at(0)}). {AT_RISK}" in note
 
     replay.advance(60)
     replay.put(pod(container(running(75)), created=0))
@@ -279,7 +291,7 @@ def test_the_kubelets_retries_of_a_pull_cause_no_new_events():
 def test_notes_fit_uncut_with_the_longest_names(failed):
     service, name = "s" * 63, "s" * 63
     exits = tuple(replace(e, service=service, pod=name, restart_count=99999) for e in failed.exits)
-    replay = start()
+    replay = start(config={"http": {"tenant_public_url": "https://".ljust(100, "u")}})
     replay.put(replace(failed, service=service, name=name, exits=exits, restart_count=99999))
     replay.advance(HOUR)
     replay.put(replace(FAILURES["pull"][0], service=service, name=name, uid="other"))

@@ -47,7 +47,8 @@ def test_an_exit_reaches_the_tenant_once_across_a_crash_and_the_loss_of_our_stat
     [status] = pod["status"]["containerStatuses"]
     exit, restarted_at = status["lastState"]["terminated"], status["state"]["running"]["startedAt"]
     assert "exit code 137 (Error)" in note
-    assert f"started {exit['startedAt']}; finished {exit['finishedAt']}; restart count 0" in note
+    assert f"web stopped at {exit['finishedAt']}" in note
+    assert "restart count 0 before this exit; ran for 32 min" in note
     assert "killed, probably at the memory limit of 16Gi" in note
     assert f"restarted at {restarted_at}" in restart
     assert "restart count 1" in restart
@@ -93,17 +94,65 @@ def test_a_storm_in_one_lease_costs_few_writes_and_does_not_hold_up_another(rig)
     rig.kubelet.lose_card("node1")
     noisy = rig.add_lease("web", gpu=1, wait=False)
 
-    def exits():
-        return product.findings("service-exited", namespace=noisy.namespace)[0]["details"]["exits"]
+    def rejections():
+        [finding] = product.findings("service-exited", namespace=noisy.namespace)
+        return finding["details"]["rejected_pods"]
 
-    eventually(lambda: exits() >= 20)
+    eventually(lambda: rejections() >= 20)
     rig.kubelet.exit_container(rig.pod(quiet), 137)
     eventually(lambda: notes(rig, quiet, "ContainerExited"))
-    eventually(lambda: exits() >= 60)
+    eventually(lambda: rejections() >= 60)
 
-    eventually(lambda: len(notes(rig, noisy, "PodEnded")), equals=3)
+    eventually(lambda: len(notes(rig, noisy, "PodEnded")), equals=1)
     assert "working GPU" in eventually(lambda: notes(rig, noisy, "ServiceSummary"))[0]
-    assert len(created(rig)) < exits() / 3
+    assert len(created(rig)) < rejections() / 3
+
+
+def test_a_liveness_kill_is_named_from_the_kubelets_event(rig):
+    rig.add_node("node1")
+    probed, other = (rig.add_lease("web", liveness_probe=True) for _ in range(2))
+    rig.start_product()
+
+    rig.kubelet.fail_liveness_probe(rig.pod(probed))
+    rig.kubelet.exit_container(rig.pod(other), 137, ran_for=20)
+
+    named = "because its liveness probe failed"
+    eventually(lambda: any(named in each["note"] for each in rig.lease_events(probed, "web")))
+    eventually(lambda: notes(rig, other, "ContainerExited"))
+    assert named not in str(rig.lease_events(other, "web"))
+
+
+def test_a_sandbox_that_cannot_be_made_is_explained_from_the_kubelets_event(rig):
+    rig.add_node("node1")
+    rig.kubelet.stuck_images["tenant.invalid/app:1"] = "ContainerCreating"
+    lease = rig.add_lease("web", memory="1Mi", wait=False)
+    [pod] = eventually(lambda: rig.pods(lease))
+    cause = "Failed to create pod sandbox: container init was OOM-killed (memory limit too low?)"
+    rig.kubelet.report(pod, "FailedCreatePodSandBox", cause)
+    rig.start_product()
+
+    [note] = eventually(lambda: notes(rig, lease, "ServiceSummary"))
+    assert note.startswith("The memory limit of 1Mi is too low for the pod to start")
+
+
+def test_a_plain_reboot_is_one_stop_and_blames_no_gpu(rig):
+    rig.add_node("node1", gpus=4)
+    leases = [rig.add_lease("web", gpu=1) for _ in range(4)] + [rig.add_lease("web")]
+    product = rig.start_product()
+
+    rig.kubelet.reboot("node1", plugin=False)
+    waiting = product.wait_for_finding("pod-unplaceable", namespace=leases[0].namespace)
+    assert waiting["details"]["cause"] == "gpus-unavailable"
+    rig.kubelet.register_plugin("node1")
+
+    for lease in leases:
+        rig.pod(lease)
+        [note] = eventually(lambda lease=lease: notes(rig, lease, "ContainerExited"))
+        assert note.startswith("The node rebooted")
+        assert notes(rig, lease, "PodEnded") == []
+        assert "Ask for less" not in str(rig.lease_events(lease, "web"))
+    assert [f["details"]["exits"] for f in product.findings("service-exited")] == [1] * 5
+    assert {f["code"] for f in product.findings(plugin="gpu-health")} <= {"pod-unplaceable"}
 
 
 def test_the_api_server_takes_whatever_a_plugin_asks_to_publish(rig):

@@ -43,7 +43,8 @@ def test_pods_and_history_come_with_their_diagnosis(served):
         "started_at": "2029-12-31T12:00:00Z",
         "finished_at": "2030-01-01T12:00:00Z",
         "diagnosis": {
-            "cause": "The container ran out of memory and was killed at the memory limit of 16Gi.",
+            "cause": "The container ran out of memory and was killed, "
+            "most likely at the memory limit of 16Gi.",
             "side": "tenant",
             "next_step": "Raise resources.memory.size in the SDL and deploy anew, "
             "or use less memory.",
@@ -56,6 +57,7 @@ def test_pods_and_history_come_with_their_diagnosis(served):
         "at": "2030-01-01T12:00:00Z",
         "restarted_at": "2030-01-01T12:00:00Z",
         "memory_limit": 16 * 2**30,
+        "rejected_pods": 0,
     }
     assert (db["diagnosis"], db["service_restarts"]) == (None, 0)
 
@@ -99,10 +101,10 @@ def test_an_ended_lease_is_served_until_its_history_goes(served):
 def test_a_storm_gives_a_bounded_answer_that_keeps_up(served):
     served.replay.put(*(rejected(name=f"web-r{n}") for n in range(300)))
     answer = served.get().json()
-    assert (len(answer["pods"]), len(answer["history"])) == (22, 30)
+    assert (len(answer["pods"]), len(answer["history"])) == (22, 1)
 
     served.replay.put(rejected(name="web-last"))
-    eventually(lambda: served.get().json()["pods"][1]["service_restarts"], equals=301)
+    eventually(lambda: served.get().json()["history"][0]["rejected_pods"], equals=301)
 
 
 def test_someone_elses_lease_looks_like_none(served):
