@@ -4,12 +4,8 @@ Plugins and wrapper scripts import from here, and tests also from `akash_ext.tes
 Every other module is private.
 """
 
-from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
-from akash_ext.clock import format_duration
-from akash_ext.config import Config, Seconds
-from akash_ext.config_reader import load_config
-from akash_ext.errors import ConfigError, InputError, Unavailable
-from akash_ext.facts import (
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.api.facts import (
     Bid,
     Bidding,
     Cluster,
@@ -33,9 +29,8 @@ from akash_ext.facts import (
     Reservation,
     Resources,
     Source,
-    format_amount,
 )
-from akash_ext.findings import (
+from akash_ext.api.findings import (
     Action,
     ActionRecord,
     Change,
@@ -44,6 +39,7 @@ from akash_ext.findings import (
     Diagnosis,
     Explain,
     Finding,
+    Impact,
     Metric,
     Notice,
     Outcome,
@@ -59,9 +55,22 @@ from akash_ext.findings import (
     Severity,
     Wake,
 )
-from akash_ext.hookspecs import Memory, Readings, hookimpl
+from akash_ext.api.helpers import (
+    counted,
+    format_amount,
+    format_duration,
+    format_resource,
+    format_time,
+    listed,
+    recall,
+    sentences,
+)
+from akash_ext.api.hookspecs import Memory, Readings, hookimpl
+from akash_ext.api.report import Report
+from akash_ext.config import Config, Seconds
+from akash_ext.config_reader import load_config
+from akash_ext.errors import ConfigError, InputError, Unavailable
 from akash_ext.host import Host
-from akash_ext.report import Report
 
 __all__ = [
     "Action",
@@ -83,6 +92,7 @@ __all__ = [
     "GpuEvent",
     "Hold",
     "Host",
+    "Impact",
     "InputError",
     "Inventory",
     "InventoryNode",
@@ -122,8 +132,14 @@ __all__ = [
     "Source",
     "Unavailable",
     "Wake",
+    "counted",
     "format_amount",
     "format_duration",
+    "format_resource",
+    "format_time",
     "hookimpl",
+    "listed",
     "load_config",
+    "recall",
+    "sentences",
 ]

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Hashable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -23,24 +23,8 @@ def micro_time(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def whole_time(time: datetime) -> str:
-    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def minute_time(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC")
-
-
-def format_duration(span: timedelta) -> str:
-    """For people: `45 s`, `12 min`, `3 h 5 min`, `2 d 4 h`."""
-    seconds = max(0, round(span.total_seconds()))
-    if seconds < 120:
-        return f"{seconds} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    parts = (
-        ((hours // 24, "d"), (hours % 24, "h")) if hours >= 48 else ((hours, "h"), (minutes, "min"))
-    )
-    return " ".join(f"{count} {unit}" for count, unit in parts if count)
 
 
 K = TypeVar("K", bound=Hashable)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct, field
 
-from akash_ext.findings import BUILT_IN_ACTIONS
+from akash_ext.api.findings import BUILT_IN_ACTIONS
 from akash_ext.text import suggestion
 
 # The upper bound also turns away `inf` and `nan`, which TOML allows.

@@ -7,28 +7,28 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from akash_ext import host_findings
 from akash_ext.actions.budgets import StoredBudgets
-from akash_ext.actions.catalog import rights_to_act
+from akash_ext.actions.catalog import action_permissions
 from akash_ext.actions.guard import Mode, Performer
 from akash_ext.actions.job import Target
+from akash_ext.alerts.outbox import Outbox
+from akash_ext.alerts.silence import MaintenanceSilence
+from akash_ext.api.facts import Order
+from akash_ext.api.findings import Change, Finding
 from akash_ext.clock import Clock
 from akash_ext.config import Config
 from akash_ext.errors import ConfigError, Unavailable
-from akash_ext.facts import Order
-from akash_ext.findings import Change, Finding
 from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.notify import Notifier
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.polls import pollers, source_names
-from akash_ext.incidents import host_findings
-from akash_ext.incidents.journal import Journal
-from akash_ext.incidents.outbox import Outbox
-from akash_ext.incidents.silence import MaintenanceSilence
+from akash_ext.journal import Journal
 from akash_ext.kube import election
 from akash_ext.kube.api import CONFIG_MAPS, LEASES
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps, Damaged, NewerFormat
-from akash_ext.kube.rights import Right, RightsCheck
+from akash_ext.kube.permissions import Permission, PermissionCheck
 from akash_ext.kube.store import StateWriter, Store
 from akash_ext.log import log
 from akash_ext.loop import SHAPES, Loop
@@ -48,16 +48,16 @@ _STUCK_SECONDS = 30
 _HAND_OVER_SECONDS = 1.0
 
 
-def needed_rights(config: Config) -> Iterator[Right]:
+def needed_permissions(config: Config) -> Iterator[Permission]:
     """All that `run` needs with this configuration. The chart grants the same."""
     for reader in READERS:
-        yield from reader.rights(config)
+        yield from reader.permissions(config)
     ours = config.state.namespace
-    yield from (Right(verb, CONFIG_MAPS, ours) for verb in ("get", "create", "update"))
+    yield from (Permission(verb, CONFIG_MAPS, ours) for verb in ("get", "create", "update"))
     # RBAC cannot tie `create` to a name.
-    yield Right("create", LEASES, ours)
-    yield from (Right(verb, LEASES, ours, election.NAME) for verb in ("get", "update"))
-    yield from rights_to_act(config)
+    yield Permission("create", LEASES, ours)
+    yield from (Permission(verb, LEASES, ours, election.NAME) for verb in ("get", "update"))
+    yield from action_permissions(config)
 
 
 class Daemon:
@@ -82,7 +82,7 @@ class Daemon:
         self._budgets = StoredBudgets(self._configmaps)
         self._election = election.Election(kube, config.state, world.changed.set, self._store_again)
         self._writer = StateWriter(lambda: self.loop.store if self.loop and self._leading else None)
-        self._rights = RightsCheck(kube, needed_rights(config), world.changed.set)
+        self._permissions = PermissionCheck(kube, needed_permissions(config), world.changed.set)
         self._notifiers = [Notifier(plugin) for plugin in plugins if plugin.implements("notify")]
         self._silence = MaintenanceSilence(lambda: world.cluster, self._notify)
         self.journal.change_listeners.append(self._silence.note_change)
@@ -121,7 +121,12 @@ class Daemon:
         workers: list[Worker] = [reader.follow for reader in self._readers]
         workers += [poller.follow for poller in self._pollers]
         if not self._dry_run:
-            workers += [self._election.run, self._writer.run, self._rights.run, self._announcer.run]
+            workers += [
+                self._election.run,
+                self._writer.run,
+                self._permissions.run,
+                self._announcer.run,
+            ]
             workers += [notifier.run for notifier in self._notifiers]
         for worker in workers:
             spawn_worker("background", worker, self._stop)
@@ -257,7 +262,7 @@ class Daemon:
     def _troubles(self, store: Store) -> Iterator[Finding]:
         mode, namespace = self._mode(store), self._config.state.namespace
         yield from host_findings.state_findings(mode.damaged, mode.newer_format, namespace)
-        yield from host_findings.permission_findings(self._rights.missing)
+        yield from host_findings.permission_findings(self._permissions.missing)
         yield from host_findings.failed_plugin_findings(self._notify_failures)
         cause = self._election.error or self._load_error or self._writer.error
         if cause and not self._dry_run and not mode.newer_format:

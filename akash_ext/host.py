@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
+from akash_ext.api.findings import Finding
+from akash_ext.api.report import Report, worst_first
 from akash_ext.clock import Clock, system_time
 from akash_ext.config import Config
 from akash_ext.errors import Unavailable
-from akash_ext.findings import Finding
 from akash_ext.hooks.loader import load_plugins, without_wrappers_plugins
+from akash_ext.hooks.memory import MEMORY
 from akash_ext.hooks.polls import pollers, source_names
-from akash_ext.incidents.memory import MEMORY
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES, judge_once
-from akash_ext.report import Report, worst_first
+from akash_ext.loop import SHAPES, evaluate_once
 from akash_ext.sources.history import HISTORY
 from akash_ext.sources.readers import READERS
 from akash_ext.sources.state import StoreReader
@@ -65,15 +65,15 @@ class Host:
             store = read_live(self._config, world)
             polls = pollers(self._plugins, world, self._config.hooks.timeout_seconds)
             side_by_side("poll", [poller.read_once for poller in polls])
-            return judge_once(self._config, self._plugins, world, store)
+            return evaluate_once(self._config, self._plugins, world, store)
         # Here and below: a command pays only for the readers and libraries that it uses.
-        from akash_ext.sources.files.loading import load
-        from akash_ext.sources.files.reading import read_files
+        from akash_ext.offline.loading import load
+        from akash_ext.offline.reading import read_files
 
         saved = read_files(paths, now or self._clock())
         world = self._world_at(saved.bundle.made_at if saved.bundle and not now else saved.now)
         load(saved, world, store := Store(SHAPES))
-        report = judge_once(self._config, self._plugins, world, store)
+        report = evaluate_once(self._config, self._plugins, world, store)
         return replace(report, read=tuple(saved.kinds), unread=tuple(saved.unread))
 
     def _world_at(self, moment: datetime) -> World:
@@ -93,12 +93,12 @@ class Host:
 
         Raises `Unavailable` if the cluster could not be read. The host need not be running.
         """
-        from akash_ext.gpu_watch import GpuWatch
+        from akash_ext.gpu_wait import GpuWait
 
         if not timeout >= 0:
             raise ValueError("timeout must be 0 or more seconds")
         config, _ = without_wrappers_plugins(self._config, [each.name for each in self._plugins])
-        with GpuWatch(config, holding=False) as watch:
+        with GpuWait(config, holding=False) as watch:
             report = watch.wait(timeout, threading.Event())
         return report is not None and not watch.lacking(report)
 
@@ -129,7 +129,7 @@ class Host:
 
 def bundle_of_live(config: Config) -> tuple[bytes, Report]:
     """The cluster's facts without its tenants' addresses, and what `check` makes of them."""
-    from akash_ext.sources.files.bundle import capture, encode, restore
+    from akash_ext.offline.bundle import capture, encode, restore
 
     plugins, moment = load_plugins(config, {}), system_time()
     live, replayed = (World(config, lambda: moment, source_names(plugins)) for _ in range(2))
@@ -141,7 +141,7 @@ def bundle_of_live(config: Config) -> tuple[bytes, Report]:
     memory = {key: kept for key, kept in stored.read(MEMORY).items() if key.startswith(ours)}
     bundle = capture(live, {HISTORY: stored.read(HISTORY), MEMORY: memory})
     restore(bundle, replayed, store := Store(SHAPES))
-    report = judge_once(config, plugins, replayed, store)
+    report = evaluate_once(config, plugins, replayed, store)
     return encode(bundle, report.findings), report
 
 

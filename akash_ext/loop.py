@@ -22,31 +22,32 @@ from akash_ext.actions.guard import Guard, Performer
 from akash_ext.actions.job import Context
 from akash_ext.actions.planner import Planner
 from akash_ext.actions.recount import Recounts
+from akash_ext.alerts import incidents
+from akash_ext.alerts.outbox import Outbox
+from akash_ext.alerts.record import STORY
+from akash_ext.api.facts import unknown_sources
+from akash_ext.api.findings import HOST, Change, Finding
+from akash_ext.api.hookspecs import LOOP_HOOKS, hooks_about
+from akash_ext.api.report import Report, worst_first
 from akash_ext.clock import earliest
 from akash_ext.config import Config
-from akash_ext.facts import unknown_sources
-from akash_ext.findings import HOST, Change, Finding
+from akash_ext.hooks.absent_nodes import AbsentNodes
+from akash_ext.hooks.memory import MEMORY, Memories, Remembered
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.results import Answer
 from akash_ext.hooks.runner import HookRunner
 from akash_ext.hooks.screen_action import ActionScreen
 from akash_ext.hooks.screen_bid import BidScreen
-from akash_ext.hookspecs import LOOP_HOOKS, hooks_about
-from akash_ext.incidents import incidents
-from akash_ext.incidents.absent_nodes import AbsentNodes
-from akash_ext.incidents.host_findings import (
+from akash_ext.hooks.tracker import TRACKED, Origin, Tracked, Tracker
+from akash_ext.host_findings import (
     failed_plugin_findings,
     maintenance_findings,
     unknown_source_findings,
 )
-from akash_ext.incidents.journal import Journal
-from akash_ext.incidents.memory import MEMORY, Memories, Remembered
-from akash_ext.incidents.outbox import Outbox
-from akash_ext.incidents.record import STORY
-from akash_ext.incidents.tracker import TRACKED, Origin, Tracked, Tracker
+from akash_ext.journal import Journal
 from akash_ext.kube.store import Store
 from akash_ext.log import log
-from akash_ext.report import Report, worst_first
+from akash_ext.migrations import migrate
 from akash_ext.sources.history import HISTORY, LeaseHistory
 from akash_ext.sources.world import World
 
@@ -80,6 +81,8 @@ class Loop:
         self.world, self.store = world, store
         self.last_turn, self.has_turned = time.monotonic(), False
         world.restore_history(store)
+        if not world.cluster.one_pass:
+            migrate(store)
         self.memories, self._journal = Memories(store), journal
         self.tracker = Tracker(store, self._note_change, one_pass=world.cluster.one_pass)
         timeout = config.hooks.timeout_seconds
@@ -234,7 +237,7 @@ class Loop:
         return self.world.clock().timestamp() - time.monotonic()
 
 
-def judge_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:
+def evaluate_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:
     """One turn in which every finding opens at once, and nothing is done or stored."""
     world.update(one_pass=True)
     nowhere = Performer(budgets=Budgets(world.clock))

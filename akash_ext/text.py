@@ -1,6 +1,6 @@
 """Making text from outside safe to show, and helpful."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from difflib import get_close_matches
 
 HIDDEN = "(hidden)"
@@ -19,16 +19,6 @@ def clip(text: str, limit: int) -> str:
     if len(encoded) <= limit:
         return text
     return encoded[: limit - 3].decode(errors="ignore") + "..."
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(names: Sequence[str], total: int = 0, most: int = 5) -> str:
-    """The first few. `total` is how many there are, where `names` lacks some."""
-    more = max(total, len(names)) - len(names[:most])
-    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
 
 
 def describe_error(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """Threads that cannot keep the process alive, since neither plugins nor sockets can be stopped."""
 
-import random
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -8,6 +7,7 @@ from functools import partial
 
 from akash_ext.errors import InputError, Unavailable
 from akash_ext.log import log
+from akash_ext.rates import backoff
 
 Worker = Callable[[threading.Event], None]
 """Runs until the event is set."""
@@ -72,11 +72,6 @@ def keep_trying(
                 return False
             on_error(error)
             failures = 1 if time.monotonic() - began > steady else failures + 1
-            pause = backoff(failures, longest=longest)
+            pause = backoff(failures, first=0.25, longest=longest, jitter=True)
         if pause is None or stop.wait(pause):
             return pause is None
-
-
-def backoff(failures: int, *, first: float = 0.25, longest: float = 10) -> float:
-    """Seconds to wait, jittered so that clients do not all return at once."""
-    return min(longest, first * 2.0 ** min(failures - 1, 30)) * random.uniform(0.8, 1)

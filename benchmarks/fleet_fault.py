@@ -9,7 +9,7 @@ import statistics
 import time
 
 from akash_ext import AgentReport, GpuEvent, Resources
-from akash_ext.findings import BUILT_IN_ACTIONS
+from akash_ext.api.findings import BUILT_IN_ACTIONS
 from akash_ext.testing import Replay, make_inventory, make_node, make_pod, make_status
 from benchmarks.figures import Figure
 from tests.project.sources import built_ins

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from akash_ext.actions.executor import Executor, Run
 from akash_ext.actions.job import LOOK_AGAIN, Context
 from akash_ext.actions.publish_event import PublishEventJob
-from akash_ext.clock import whole_time
-from akash_ext.findings import PublishEvent
-from akash_ext.incidents.tracker import Tracked, Tracker
+from akash_ext.api.findings import PublishEvent
+from akash_ext.api.helpers import format_time
+from akash_ext.hooks.tracker import Tracked, Tracker
 
 _EVENT_LASTS = timedelta(hours=1)
 
@@ -47,7 +47,7 @@ class AllClears:
         for event in finding.requests:
             if not isinstance(event, PublishEvent) or not event.afterwards:
                 continue
-            note = f"{event.afterwards} This is as of {whole_time(now)}."
+            note = f"{event.afterwards} This is as of {format_time(now)}."
             job = PublishEventJob(
                 request=replace(event, note=note, warning=False, keep_current=True),
                 context=self._context,

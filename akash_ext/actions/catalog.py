@@ -9,8 +9,7 @@ from akash_ext.actions.plugin_action import PluginActionJob
 from akash_ext.actions.publish_event import PublishEventJob
 from akash_ext.actions.refresh_inventory import RefreshInventoryJob
 from akash_ext.actions.restart_inventory import RestartInventoryJob
-from akash_ext.config import Config
-from akash_ext.findings import (
+from akash_ext.api.findings import (
     Cordon,
     DeleteDeadPods,
     PluginAction,
@@ -19,7 +18,8 @@ from akash_ext.findings import (
     Request,
     RestartInventory,
 )
-from akash_ext.kube.rights import Right
+from akash_ext.config import Config
+from akash_ext.kube.permissions import Permission
 
 JOBS: Mapping[type[Request], type[AnyJob]] = {
     PublishEvent: PublishEventJob,
@@ -31,7 +31,7 @@ JOBS: Mapping[type[Request], type[AnyJob]] = {
 }
 
 
-def rights_to_act(config: Config) -> Iterator[Right]:
+def action_permissions(config: Config) -> Iterator[Permission]:
     for kind, job in JOBS.items():
         if kind.__struct_config__.tag in config.actions.allow:
-            yield from job.rights(config)
+            yield from job.permissions(config)

@@ -7,12 +7,12 @@ from functools import cached_property
 from akash_ext.actions.budgets import Budget, Budgets
 from akash_ext.actions.job import Job, Refusal, Target
 from akash_ext.actions.recount import RECOUNTS, mark, upsets_the_count
+from akash_ext.api.facts import Node, Pod
+from akash_ext.api.findings import DeleteDeadPods, Outcome
 from akash_ext.config import Config
-from akash_ext.facts import Node, Pod
-from akash_ext.findings import DeleteDeadPods, Outcome
-from akash_ext.incidents.tracker import Progress
+from akash_ext.hooks.tracker import Progress
 from akash_ext.kube.api import NODES, PODS, tolerate
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 
 _BETWEEN_BATCHES = timedelta(seconds=0.25)
 _LOOK_FOR_MORE = timedelta(seconds=5)
@@ -24,9 +24,9 @@ class DeleteDeadPodsJob(Job[DeleteDeadPods]):
     needs_state_stored = True
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        yield Right("patch", NODES, subresource="status")
-        yield Right("delete", PODS)
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        yield Permission("patch", NODES, subresource="status")
+        yield Permission("delete", PODS)
 
     @property
     def words(self) -> tuple[str, str]:

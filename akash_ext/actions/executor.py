@@ -11,11 +11,11 @@ from functools import partial
 from akash_ext.actions.budgets import Deferred
 from akash_ext.actions.guard import Guard
 from akash_ext.actions.job import AnyJob, Refusal, digest
+from akash_ext.alerts.deeds import Deed
+from akash_ext.api.findings import ActionRecord, ActionResult, Outcome
 from akash_ext.errors import Unavailable
-from akash_ext.findings import ActionRecord, ActionResult, Outcome
-from akash_ext.incidents.deeds import Deed
-from akash_ext.incidents.journal import Journal
-from akash_ext.incidents.tracker import Progress, Tracked
+from akash_ext.hooks.tracker import Progress, Tracked
+from akash_ext.journal import Journal
 from akash_ext.sources.world import World
 from akash_ext.text import describe_crash
 from akash_ext.threads import spawn

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from akash_ext.actions.budgets import Budgets, Deferred
 from akash_ext.actions.job import AnyJob, Context, Refusal
-from akash_ext.findings import Outcome, Request
+from akash_ext.api.findings import Outcome, Request
 from akash_ext.kube.store import Store
 
 _SOON = timedelta(seconds=1)

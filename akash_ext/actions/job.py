@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 import msgspec
 
 from akash_ext.actions.budgets import Budgets
+from akash_ext.api.findings import HOST, Action, Outcome, Request, action_name
 from akash_ext.config import Config
-from akash_ext.findings import HOST, Action, Outcome, Request, action_name
-from akash_ext.incidents.tracker import Progress
-from akash_ext.kube.rights import Right
+from akash_ext.hooks.tracker import Progress
+from akash_ext.kube.permissions import Permission
 from akash_ext.sources.provider.reader import ProviderReader
 from akash_ext.sources.world import World
 
@@ -79,7 +79,7 @@ class Job(ABC, Generic[R]):
 
     @classmethod
     @abstractmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
+    def permissions(cls, config: Config) -> Iterator[Permission]:
         """What it must be allowed on the API server."""
 
     @property

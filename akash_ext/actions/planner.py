@@ -8,9 +8,9 @@ from akash_ext.actions.budgets import Deferred
 from akash_ext.actions.catalog import JOBS
 from akash_ext.actions.executor import Executor, Run, retry_at
 from akash_ext.actions.job import LOOK_AGAIN, AnyJob, Context
+from akash_ext.api.findings import Cordon, Finding, Request
 from akash_ext.clock import Timers, earliest
-from akash_ext.findings import Cordon, Finding, Request
-from akash_ext.incidents.tracker import Progress, Tracked, Tracker
+from akash_ext.hooks.tracker import Progress, Tracked, Tracker
 
 _REMEDY = "remedy "
 _REMEDIES_REMEMBERED = 64

@@ -6,16 +6,16 @@ from typing import get_args
 
 from akash_ext.actions.budgets import Budget, Budgets
 from akash_ext.actions.job import DAY, Job, Target, digest
+from akash_ext.api.findings import Outcome, PluginAction
 from akash_ext.config import Config
-from akash_ext.findings import Outcome, PluginAction
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 
 
 class PluginActionJob(Job[PluginAction]):
     at_most_once = needs_state_stored = True
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
+    def permissions(cls, config: Config) -> Iterator[Permission]:
         """It gets no client of ours."""
         return iter(())
 

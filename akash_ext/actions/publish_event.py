@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from akash_ext.actions.job import Job, Refusal, Target, digest
+from akash_ext.api.findings import Outcome, PublishEvent
 from akash_ext.clock import micro_time
 from akash_ext.config import Config
-from akash_ext.findings import Outcome, PublishEvent
-from akash_ext.incidents.tracker import Progress
+from akash_ext.hooks.tracker import Progress
 from akash_ext.kube.api import EVENTS, ApiError, tolerate
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.labels import FIELD_MANAGER, PREFIX, ROLE, SERVICE
 from akash_ext.text import clip, printable
 
@@ -30,8 +30,8 @@ class PublishEventJob(Job[PublishEvent]):
     waits_for_maintenance = False
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        return (Right(verb, EVENTS) for verb in ("create", "delete"))
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        return (Permission(verb, EVENTS) for verb in ("create", "delete"))
 
     @property
     def summary(self) -> str:

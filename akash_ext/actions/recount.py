@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from akash_ext.actions.budgets import Budget
 from akash_ext.actions.executor import Executor, Run
 from akash_ext.actions.job import DAY, Context, Job, Refusal, Target
+from akash_ext.api.facts import Pod
+from akash_ext.api.findings import DeleteDeadPods, Outcome
 from akash_ext.config import Config
-from akash_ext.facts import Pod
-from akash_ext.findings import DeleteDeadPods, Outcome
 from akash_ext.kube.api import NODES, tolerate
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.labels import RECOUNT
 
 if TYPE_CHECKING:
@@ -55,8 +55,8 @@ class RecountJob(Job[DeleteDeadPods]):
     disruptive = waits_for_maintenance = False
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        yield Right("patch", NODES, subresource="status")
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        yield Permission("patch", NODES, subresource="status")
 
     @property
     def summary(self) -> str:

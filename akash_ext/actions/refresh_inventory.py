@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from akash_ext.actions.budgets import Budget, Budgets
 from akash_ext.actions.job import Job, Refusal, Target
+from akash_ext.api.facts import NOTHING, ProviderStatus, Resources
+from akash_ext.api.findings import Outcome, RefreshInventory
 from akash_ext.clock import Clock, micro_time
 from akash_ext.config import Config
 from akash_ext.errors import Unavailable
-from akash_ext.facts import NOTHING, ProviderStatus, Resources
-from akash_ext.findings import Outcome, RefreshInventory
 from akash_ext.kube.api import PODS, tolerate
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.labels import PREFIX, ROLE
 from akash_ext.sources.provider.reader import ProviderReader
 
@@ -33,11 +33,11 @@ class RefreshInventoryJob(Job[RefreshInventory]):
     needs = (*Job.needs, "provider-workload")
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
+    def permissions(cls, config: Config) -> Iterator[Permission]:
         ours = config.state.namespace
         # RBAC cannot tie `create` to a name.
-        yield Right("create", PODS, ours)
-        yield from (Right(verb, PODS, ours, POD_NAME) for verb in ("get", "patch", "delete"))
+        yield Permission("create", PODS, ours)
+        yield from (Permission(verb, PODS, ours, POD_NAME) for verb in ("get", "patch", "delete"))
 
     @property
     def words(self) -> tuple[str, str]:

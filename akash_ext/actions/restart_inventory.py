@@ -6,11 +6,11 @@ from functools import cached_property
 
 from akash_ext.actions.budgets import Budget, Budgets
 from akash_ext.actions.job import DAY, Job, Refusal, Target
+from akash_ext.api.facts import Pod
+from akash_ext.api.findings import Outcome, RestartInventory
 from akash_ext.config import Config
-from akash_ext.facts import Pod
-from akash_ext.findings import Outcome, RestartInventory
 from akash_ext.kube.api import PODS, tolerate
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 
 
 class RestartInventoryJob(Job[RestartInventory]):
@@ -20,8 +20,8 @@ class RestartInventoryJob(Job[RestartInventory]):
     at_most_once = needs_state_stored = True
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        yield Right("delete", PODS, config.provider.namespace)
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        yield Permission("delete", PODS, config.provider.namespace)
 
     @property
     def settle(self) -> timedelta:

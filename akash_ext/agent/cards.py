@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from akash_ext.agent.checkpoint import Users
 from akash_ext.agent.memory import KnownCard
 from akash_ext.agent.sysfs import ListedCard
-from akash_ext.agent_facts import AgentReport, GpuCard
+from akash_ext.api.agent_facts import AgentReport, GpuCard
 
 MAX_CARDS = 64
 MAX_WITNESSES = 16

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from akash_ext.agent.memory import MEMORY, MEMORY_FORMAT, Memory
-from akash_ext.agent_facts import AgentReport
+from akash_ext.api.agent_facts import AgentReport
 from akash_ext.kube.api import LEASES, ApiError
 from akash_ext.kube.client import Kube
 from akash_ext.labels import ROLE

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from akash_ext.agent import clock
 from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.memory import Cursor
-from akash_ext.agent_facts import AgentReport, GpuEvent, OomKill
+from akash_ext.api.agent_facts import AgentReport, GpuEvent, OomKill
 from akash_ext.sources.gpus.driver_messages import MessageReader
 from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.sources.gpus.kernel_log import Record, parse_line

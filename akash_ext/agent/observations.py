@@ -16,7 +16,7 @@ from akash_ext.agent.log_tally import LogTally
 from akash_ext.agent.memory import Cursor, FilePlace, Memory
 from akash_ext.agent.probes import ProbeResult
 from akash_ext.agent.sysfs import ListedCard
-from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
 from akash_ext.config import AgentConfig
 from akash_ext.errors import InputError
 from akash_ext.log import log

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from akash_ext.agent import proc_driver
 from akash_ext.agent.child import Child, Output
-from akash_ext.agent_facts import GpuCard, GpuEvent
+from akash_ext.api.agent_facts import GpuCard, GpuEvent
 from akash_ext.config import AgentConfig
 from akash_ext.sources.gpus.identity import driver_version, model_name, serial_number
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from akash_ext.agent_facts import GpuCard
+from akash_ext.api.agent_facts import GpuCard
 from akash_ext.sources.gpus.identity import PCI, UUID, VERSION, model_name, pci_address
 
 FOLDER = Path("/proc/driver/nvidia")

@@ -4,13 +4,13 @@ import logging
 
 import click
 
+from akash_ext.api.helpers import counted
 from akash_ext.cli import verdict
 from akash_ext.cli.common import config_option, for_this_command, set_up_logging
 from akash_ext.cli.layout import paragraph
 from akash_ext.config import Config
 from akash_ext.errors import InputError
 from akash_ext.host import bundle_of_live
-from akash_ext.text import counted
 
 
 @click.command()

@@ -10,12 +10,12 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
+from akash_ext.api.report import Report, Row
 from akash_ext.cli import incidents, tables, verdict
 from akash_ext.cli.common import config_option, for_this_command, set_up_logging
 from akash_ext.cli.layout import echo_sections
 from akash_ext.config import Config
 from akash_ext.host import Host
-from akash_ext.report import Report, Row
 
 _ROWS_AT_ONCE = 200
 

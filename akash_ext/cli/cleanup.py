@@ -11,11 +11,11 @@ from akash_ext.actions.budgets import Deferred
 from akash_ext.actions.cordon.patch import HoldChange, change_hold
 from akash_ext.actions.cordon.rules import hold_on
 from akash_ext.actions.recount import unmark
+from akash_ext.api.facts import Hold, Node
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.clock import system_time
 from akash_ext.config import Config
 from akash_ext.errors import Unavailable
-from akash_ext.facts import Hold, Node
 from akash_ext.kube import api
 from akash_ext.kube.api import EVENTS, PODS, Kind, tolerate
 from akash_ext.kube.client import Kube

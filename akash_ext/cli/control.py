@@ -7,8 +7,9 @@ from datetime import datetime, timedelta
 import click
 from msgspec.structs import replace
 
+from akash_ext.api.helpers import format_time
 from akash_ext.cli.common import config_option, set_up_logging
-from akash_ext.clock import system_time, whole_time
+from akash_ext.clock import system_time
 from akash_ext.config import Config
 from akash_ext.errors import InputError
 from akash_ext.kube.client import Kube
@@ -33,7 +34,7 @@ def pause(config: Config, reason: str) -> None:
     with our_configmaps(config) as configmaps:
         state = change_control(configmaps, paused).paused
         assert state
-        click.echo(f"Paused since {whole_time(state.since)}. To go on: akash-ext resume")
+        click.echo(f"Paused since {format_time(state.since)}. To go on: akash-ext resume")
         warn_if_not_running(configmaps)
         if held := [node.name or "" for node in list_nodes(configmaps.kube) if node.held]:
             click.echo(
@@ -65,7 +66,7 @@ def clear_fault(config: Config, node: str) -> None:
             return replace(control, cleared=still_there | {node: now})
 
         is_paused = change_control(configmaps, cleared).paused is not None
-    click.echo(f"The faults of {node} up to {whole_time(now)} are cleared.")
+    click.echo(f"The faults of {node} up to {format_time(now)} are cleared.")
     if is_paused:
         click.echo("akash-ext is paused, so a cordon stays until: akash-ext resume")
 

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from akash_ext.alerts.availability import GpuAvailability
+from akash_ext.alerts.causes import asks_for_cordon, by_cause
+from akash_ext.alerts.deeds import cordon_line
+from akash_ext.api.facts import Cluster
+from akash_ext.api.findings import Finding
+from akash_ext.api.report import Report
 from akash_ext.cli.layout import heading, paragraph
-from akash_ext.facts import Cluster
-from akash_ext.findings import Finding
-from akash_ext.incidents.causes import asks_for_cordon, by_cause, failed_card
-from akash_ext.incidents.deeds import cordon_line
-from akash_ext.incidents.sale import Sales
-from akash_ext.report import Report
 
 COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
 _SHOWN_PER_CODE = 20
@@ -18,7 +18,7 @@ _SHOWN_PER_CODE = 20
 def sections(report: Report) -> Iterator[list[str]]:
     """One section each."""
     seen: Counter[str] = Counter()
-    sales = Sales()
+    sales = GpuAvailability()
     for lead, *rest in by_cause(report.findings, report.cluster):
         seen[lead.code] += 1
         if seen[lead.code] <= _SHOWN_PER_CODE:
@@ -29,7 +29,7 @@ def sections(report: Report) -> Iterator[list[str]]:
             yield paragraph(f"And {count - _SHOWN_PER_CODE:,} more {code}; --json lists them all.")
 
 
-def _done(findings: list[Finding], cluster: Cluster, sales: Sales) -> str:
+def _done(findings: list[Finding], cluster: Cluster, sales: GpuAvailability) -> str:
     node = cluster.nodes.get(findings[0].node or "")
     if not (node and node.name and any(map(asks_for_cordon, findings))):
         return ""
@@ -54,7 +54,7 @@ def _consequences(findings: list[Finding]) -> Iterator[str]:
     """The first of each code, but every failed card."""
     alike: dict[tuple[str, str | None], list[Finding]] = {}
     for finding in findings:
-        alike.setdefault((finding.code, failed_card(finding)), []).append(finding)
+        alike.setdefault((finding.code, finding.impact.failed_card), []).append(finding)
     if alike:
         yield "  With it (--json has each in full):"
     for first, *more in alike.values():

@@ -8,19 +8,19 @@ from itertools import groupby
 
 import click
 
+from akash_ext.api.helpers import counted, format_time
+from akash_ext.api.report import FORMAT, LeaseView, Row, time_or_null
 from akash_ext.cli.common import config_option, for_this_command, set_up_logging
 from akash_ext.cli.layout import echo_sections, heading, paragraph, table
 from akash_ext.cli.tables import span
-from akash_ext.clock import system_time, whole_time
+from akash_ext.clock import system_time
 from akash_ext.config import Config
 from akash_ext.errors import InputError, Unavailable
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.hooks.polls import source_names
 from akash_ext.host import read_live
-from akash_ext.loop import judge_once
-from akash_ext.report import FORMAT, LeaseView, Row, time_or_null
+from akash_ext.loop import evaluate_once
 from akash_ext.sources.world import World
-from akash_ext.text import counted
 
 
 @click.command()
@@ -58,7 +58,7 @@ def _read_world(config: Config, now: datetime) -> World:
     store = read_live(config, world)
     if (kubernetes := world.sources["kubernetes"]).state != "ok":
         raise Unavailable(kubernetes.error or "Kubernetes did not answer")
-    judge_once(config, plugins, world, store)
+    evaluate_once(config, plugins, world, store)
     return world
 
 
@@ -77,7 +77,7 @@ def _document(views: list[LeaseView], now: datetime) -> Row:
 
 def _sections(view: LeaseView, now: datetime) -> Iterator[Iterable[str]]:
     shown = view.lease
-    ended = f", ended {whole_time(shown.ended_at)}" if shown.ended_at else ""
+    ended = f", ended {format_time(shown.ended_at)}" if shown.ended_at else ""
     yield [heading(f"Lease {shown.id}"), *paragraph(f"namespace {shown.namespace}{ended}", "  ")]
     yield _pods(view, now)
     yield _history(view)

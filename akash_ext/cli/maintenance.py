@@ -6,14 +6,14 @@ from datetime import timedelta
 import click
 from msgspec.structs import replace
 
+from akash_ext.alerts.availability import GpuAvailability
+from akash_ext.alerts.deeds import sale_line
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.control import cluster_time, node_names, our_configmaps, warn_if_not_running
 from akash_ext.cli.durations import parse_duration
 from akash_ext.clock import minute_time, system_time
 from akash_ext.config import Config
 from akash_ext.host import read_live
-from akash_ext.incidents.deeds import sale_line
-from akash_ext.incidents.sale import Sales
 from akash_ext.kube.control import Control, Maintenance, change_control
 from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World
@@ -69,7 +69,7 @@ def maintenance(config: Config, span: timedelta | None, end: bool, node: str) ->
 
 def _how_it_stands(config: Config, name: str) -> str:
     set_up_logging(logging.WARNING)
-    world, sales = World(config, system_time, SOURCES), Sales()
+    world, sales = World(config, system_time, SOURCES), GpuAvailability()
     read_live(config, world)
     world.take_changes()
     sales.update(world.cluster)

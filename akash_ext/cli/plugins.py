@@ -10,13 +10,13 @@ from typing import Any
 import click
 import msgspec
 
+from akash_ext.api.hookspecs import DECLARATIONS
+from akash_ext.api.report import FORMAT, Row
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections, heading, paragraph
 from akash_ext.config import Config
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.hooks.plugin import Plugin
-from akash_ext.hookspecs import DECLARATIONS
-from akash_ext.report import FORMAT, Row
 from akash_ext.text import HIDDEN, hide
 
 # A command line or a URL often carries a password, whatever its setting is called.

@@ -8,6 +8,11 @@ from datetime import datetime, timedelta
 
 import click
 
+from akash_ext.alerts import notices
+from akash_ext.alerts.incident import Incident
+from akash_ext.alerts.incidents import SHAPES
+from akash_ext.alerts.record import KEEP_FAULTS, CardFault, Record
+from akash_ext.api.helpers import counted, listed
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.durations import parse_duration
 from akash_ext.cli.incidents import COLOURS
@@ -15,18 +20,13 @@ from akash_ext.cli.layout import echo_sections, heading, paragraph
 from akash_ext.clock import minute_time, system_time
 from akash_ext.config import Config
 from akash_ext.errors import Unavailable
-from akash_ext.incidents import notices
-from akash_ext.incidents.hours import STORED_EVERY, Hours
-from akash_ext.incidents.incident import Incident
-from akash_ext.incidents.incidents import SHAPES
-from akash_ext.incidents.period import Period, card_row, period_of
-from akash_ext.incidents.period_text import gpu_lines, order_lines
-from akash_ext.incidents.record import KEEP_FAULTS, CardFault, Record
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.election import running_leader
 from akash_ext.kube.store import Store
-from akash_ext.text import counted, listed
+from akash_ext.reporting.hours import STORED_EVERY, Hours
+from akash_ext.reporting.period import Period, card_row, period_of
+from akash_ext.reporting.period_text import gpu_lines, order_lines
 
 
 @click.command()
@@ -89,7 +89,7 @@ def _incident(incident: Incident, now: datetime) -> Iterator[str]:
     yield from paragraph(incident.message, "  Cause:   ")
     yield from paragraph(listed(incident.consequences, most=8), "  With it: ")
     yield from paragraph(incident.done, "  Done:    ")
-    yield from paragraph(listed(incident.leases, incident.leases_hit), "  Leases:  ")
+    yield from paragraph(listed(incident.leases, total=incident.leases_hit), "  Leases:  ")
     yield from paragraph(incident.ended_by, "  End:     ")
     yield from paragraph(notices.cost(incident, now), "  Cost:    ")
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import groupby, islice
 
+from akash_ext.api.facts import Cluster, OfferedNode, Pod, ProviderStatus, Resources
+from akash_ext.api.helpers import counted
+from akash_ext.api.report import Report, order_row
 from akash_ext.cli.layout import heading, paragraph, table
-from akash_ext.facts import Cluster, OfferedNode, Pod, ProviderStatus, Resources
-from akash_ext.report import Report, order_row
-from akash_ext.text import counted, printable
+from akash_ext.text import printable
 
 _UNITS = {"cpu": 1000, "gpu": 1, "memory": 2**30, "storage": 2**30}
 _NODE_COLUMNS = ("NODE", "CPU", "GPU", "MEMORY GiB", "STORAGE GiB")

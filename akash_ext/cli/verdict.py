@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+from akash_ext.api.facts import Source
+from akash_ext.api.helpers import counted
+from akash_ext.api.report import PROSE, Report, Unread
 from akash_ext.cli.layout import heading, paragraph
-from akash_ext.facts import Source
-from akash_ext.report import PROSE, Report, Unread
-from akash_ext.text import counted
 
 _SHOWN = 10
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import click
 
+from akash_ext.api.findings import Finding
+from akash_ext.api.report import Report
 from akash_ext.cli.common import config_option, set_up_logging, stop_on_signals
 from akash_ext.config import Config
 from akash_ext.errors import ConfigError, Unavailable
-from akash_ext.findings import Finding
-from akash_ext.report import Report
 from akash_ext.text import describe_crash, printable
 
 _TIMEOUT, _INIT_TIMEOUT = 300, 60
@@ -72,10 +72,10 @@ def wait_gpus(config: Config, timeout: float | None, init_container: bool) -> No
 
 def _wait(config: Config, timeout: float, *, holding: bool) -> int:
     began, stop = time.monotonic(), stop_on_signals()
-    from akash_ext.gpu_watch import GpuWatch
+    from akash_ext.gpu_wait import GpuWait
 
     progress = _Progress(began)
-    with GpuWatch(config, holding=holding) as watch:
+    with GpuWait(config, holding=holding) as watch:
         report = watch.wait(timeout, stop, progress.show, progress.note)
     return _conclude(report, watch.lacking(report), timeout) if report else _INTERRUPTED
 

@@ -6,13 +6,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from akash_ext.alerts.outbox import Outbox
+from akash_ext.api.findings import Notice
 from akash_ext.clock import Clock
-from akash_ext.findings import Notice
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.timed_calls import TimedCalls
-from akash_ext.incidents.outbox import Outbox
 from akash_ext.log import log
-from akash_ext.threads import backoff
+from akash_ext.rates import backoff
 
 _HUNG_SECONDS = 120
 

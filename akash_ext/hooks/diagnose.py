@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
-from akash_ext.facts import Lease
-from akash_ext.findings import Diagnosis, Explain
+from akash_ext.api.facts import Lease
+from akash_ext.api.findings import Diagnosis, Explain
 from akash_ext.hooks.plugin import Plugin
 
 

@@ -6,14 +6,14 @@ from importlib.metadata import EntryPoint, entry_points
 
 from msgspec.structs import replace
 
+from akash_ext.api.findings import BUILT_IN_ACTIONS, HOST
+from akash_ext.api.hookspecs import PROJECT
 from akash_ext.config import Config
 from akash_ext.errors import ConfigError
-from akash_ext.findings import BUILT_IN_ACTIONS, HOST
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.plugin_file import load_file, names_a_file
 from akash_ext.hooks.settings import configured
 from akash_ext.hooks.timed_calls import Late, TimedCalls
-from akash_ext.hookspecs import PROJECT
 from akash_ext.log import log
 from akash_ext.text import suggestion
 

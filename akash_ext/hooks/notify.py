@@ -10,11 +10,11 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from akash_ext.findings import Change
+from akash_ext.api.findings import Change
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.timed_calls import TimedCalls
 from akash_ext.log import log
-from akash_ext.threads import backoff
+from akash_ext.rates import backoff
 
 MAX_WAITING = 20_000
 MAX_RETRYING = 1000

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import pluggy
 from msgspec.structs import replace
 
-from akash_ext import hookspecs
+from akash_ext.api import hookspecs
+from akash_ext.api.findings import Action, Poll
 from akash_ext.errors import Unavailable
-from akash_ext.findings import Action, Poll
 from akash_ext.hooks.failures import describe_failure
 from akash_ext.sources.readers import SOURCES
 
@@ -116,6 +116,11 @@ def _check_form(hook: str, implementations: list[pluggy.HookImpl]) -> None:
     plain = [each.function for each in implementations if not (each.wrapper or each.hookwrapper)]
     if not plain:
         raise TypeError(f"{hook} has wrapper=True, but a plugin cannot wrap another's hook")
+    if any(each.tryfirst or each.trylast for each in implementations):
+        raise TypeError(
+            f"{hook} has tryfirst or trylast, which have no effect: "
+            "plugins are called in the order of their tables in config.toml"
+        )
     for function in plain:
         yields_async = inspect.isasyncgenfunction(function)
         if hook == "notify" and (yields_async or inspect.isgeneratorfunction(function)):

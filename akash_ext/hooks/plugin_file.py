@@ -8,9 +8,9 @@ from itertools import count
 from pathlib import Path
 from types import ModuleType
 
+from akash_ext.api.hookspecs import PROJECT
 from akash_ext.config import Config
 from akash_ext.errors import ConfigError
-from akash_ext.hookspecs import PROJECT
 from akash_ext.text import suggestion
 
 _FILE = re.compile(r"\A(.+\.py)(?::(\w+))?\Z")

@@ -7,8 +7,8 @@ from functools import partial
 
 import msgspec
 
+from akash_ext.api.facts import Node
 from akash_ext.errors import Unavailable
-from akash_ext.facts import Node
 from akash_ext.hooks.plugin import Plugin, awaited
 from akash_ext.hooks.timed_calls import TimedCalls
 from akash_ext.sources.readers import SOURCES

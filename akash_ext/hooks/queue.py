@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from akash_ext.facts import Source
-from akash_ext.findings import Metric
+from akash_ext.api.facts import Source
+from akash_ext.api.findings import Metric
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.results import Answer
 from akash_ext.hooks.timed_calls import TimedCalls
-from akash_ext.incidents.tracker import Origin
+from akash_ext.hooks.tracker import Origin
 from akash_ext.log import log
 
 

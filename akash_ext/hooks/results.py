@@ -11,8 +11,8 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from akash_ext.facts import Cluster, Source
-from akash_ext.findings import (
+from akash_ext.api.facts import Cluster, Source
+from akash_ext.api.findings import (
     ACTS_ON,
     Explain,
     Finding,
@@ -22,9 +22,10 @@ from akash_ext.findings import (
     Result,
     Wake,
 )
+from akash_ext.api.hookspecs import LOOP_HOOKS
+from akash_ext.hooks.impact import with_impact
 from akash_ext.hooks.plugin import Plugin
-from akash_ext.hookspecs import LOOP_HOOKS
-from akash_ext.incidents.tracker import Origin
+from akash_ext.hooks.tracker import Origin
 
 T = TypeVar("T")
 MAX_RESULTS, _RESULTS_PER_SUBJECT = 10_000, 10
@@ -58,7 +59,9 @@ def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster:
     answer = Answer(origin)
     for result in results:
         if isinstance(result, Finding):
-            answer.findings.append(_checked_finding(result, plugin, cluster.sources))
+            answer.findings.append(
+                with_impact(_checked_finding(result, plugin, cluster.sources), origin.hook)
+            )
         elif isinstance(result, Remember):
             memory = _checked(result, Remember, MAX_MEMORY_BYTES)
             answer.memories.append(replace(memory, keep_for=_bounded(memory.keep_for)))

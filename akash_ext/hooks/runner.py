@@ -9,17 +9,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from akash_ext.api.facts import Cluster, depends_on_any, unknown_sources
+from akash_ext.api.findings import Finding, Metric
+from akash_ext.api.hookspecs import LOOP_HOOKS, Subject, hooks_about
 from akash_ext.clock import Timers, earliest
-from akash_ext.facts import Cluster, rests_on_any, unknown_sources
-from akash_ext.findings import Finding, Metric
 from akash_ext.hooks.diagnose import AskedExits, explanations
+from akash_ext.hooks.memory import Memories
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.queue import Batch, PluginQueue
 from akash_ext.hooks.results import Answer, read_results
 from akash_ext.hooks.timed_calls import PATIENCE_SECONDS, TimedCalls
-from akash_ext.hookspecs import LOOP_HOOKS, Subject, hooks_about
-from akash_ext.incidents.memory import Memories
-from akash_ext.incidents.tracker import Origin, Tracker, Update
+from akash_ext.hooks.tracker import Origin, Tracker, Update
 from akash_ext.sources.world import Changes, World
 
 _ORDER = list(LOOP_HOOKS)
@@ -138,7 +138,7 @@ class HookRunner:
         asked = answer.wake_at and max(answer.wake_at, now + _SOONEST_WAKE)
         expiry = self._memories.next_expiry(origin)
         self._wakes.set(origin, earliest(asked, update.confirm_at, expiry))
-        held_up = any(rests_on_any(each, answer.unknown) for each in answer.findings)
+        held_up = any(depends_on_any(each, answer.unknown) for each in answer.findings)
         if held_up and LOOP_HOOKS[origin.hook] == "lease":
             self._withheld.add(origin.subject)
         self._mark_later_hooks(origin.hook, update)

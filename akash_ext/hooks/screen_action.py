@@ -9,12 +9,12 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from akash_ext.facts import Cluster
-from akash_ext.findings import Cordon, Finding, Request
+from akash_ext.api.facts import Cluster
+from akash_ext.api.findings import Cordon, Finding, Request
+from akash_ext.api.hookspecs import hooks_about
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.timed_calls import PATIENCE_SECONDS, TimedCalls
-from akash_ext.hookspecs import hooks_about
-from akash_ext.incidents.tracker import Tracker
+from akash_ext.hooks.tracker import Tracker
 from akash_ext.log import log
 from akash_ext.sources.world import World
 from akash_ext.text import clip, printable

@@ -6,12 +6,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from akash_ext.facts import Order
+from akash_ext.api.facts import Order
+from akash_ext.api.hookspecs import hooks_about
+from akash_ext.hooks.memory import Memories
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.timed_calls import TimedCalls
-from akash_ext.hookspecs import hooks_about
-from akash_ext.incidents.memory import Memories
-from akash_ext.incidents.tracker import Origin, Tracker
+from akash_ext.hooks.tracker import Origin, Tracker
 from akash_ext.log import log
 from akash_ext.sources.world import World
 from akash_ext.text import clip, printable

@@ -11,8 +11,8 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from akash_ext.api.facts import Resources
 from akash_ext.errors import InputError
-from akash_ext.facts import Resources
 from akash_ext.text import clip
 
 T = TypeVar("T")

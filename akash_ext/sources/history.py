@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
+from akash_ext.api.facts import Exit, LeaseId
+from akash_ext.api.findings import Explain
 from akash_ext.config import HistoryConfig
-from akash_ext.facts import Exit, LeaseId
-from akash_ext.findings import Explain
 
 HISTORY = "history"
 """The prefix in the store."""

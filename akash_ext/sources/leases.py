@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from datetime import datetime
 from itertools import chain
 
+from akash_ext.api.facts import Lease, LeaseId, Pod
+from akash_ext.api.findings import Diagnosis, Explain
 from akash_ext.clock import Clock
 from akash_ext.config import HistoryConfig
-from akash_ext.facts import Lease, LeaseId, Pod
-from akash_ext.findings import Diagnosis, Explain
 from akash_ext.sources.history import History, LeaseHistory
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.pod_index import PodIndex

@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import AgentReport, OomKill
-from akash_ext.facts import Exit, Pod
+from akash_ext.api.agent_facts import AgentReport, OomKill
+from akash_ext.api.facts import Exit, Pod
 from akash_ext.sources.kubernetes.pod_events import is_being_created
 
 # A parent notices a dead worker within minutes. One that ran on for longer died of something else.

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from akash_ext.facts import NOTHING, Node, Pod
+from akash_ext.api.facts import NOTHING, Node, Pod
 from akash_ext.sources.kubernetes.pod_events import is_being_created, may_have_failed_a_probe
 
 ENDED_PODS_PER_SERVICE = 20

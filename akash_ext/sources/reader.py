@@ -10,7 +10,7 @@ from msgspec import Raw
 from akash_ext.config import Config
 from akash_ext.errors import Waiting
 from akash_ext.kube.api import Kind
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.kube.watch import Collection, Watch
 from akash_ext.sources.world import World
 
@@ -31,7 +31,7 @@ class Reader(ABC):
 
     @classmethod
     @abstractmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
+    def permissions(cls, config: Config) -> Iterator[Permission]:
         """What it must be allowed on the API server."""
 
     @abstractmethod
@@ -65,8 +65,8 @@ class WatchReader(Reader, Generic[T]):
         return None, None
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        return (Right(verb, cls.kind, *cls.scope(config)) for verb in ("list", "watch"))
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        return (Permission(verb, cls.kind, *cls.scope(config)) for verb in ("list", "watch"))
 
     def read_once(self) -> None:
         self._watch.read_once()

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from akash_ext.api.facts import Source
 from akash_ext.errors import Waiting
-from akash_ext.facts import Source
 
 Reply = bytes | Exception
 """JSON, or why there is none."""

@@ -12,7 +12,7 @@ from akash_ext.errors import Unavailable, Waiting
 from akash_ext.kube import control
 from akash_ext.kube.api import CONFIG_MAPS
 from akash_ext.kube.configmaps import DAMAGED, Damaged, Document, NewerFormat
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.kube.store import Store
 from akash_ext.labels import ROLE
 from akash_ext.sources.reader import Reader, TableReader
@@ -64,8 +64,8 @@ class StoreReader(Reader):
         self._report(Waiting())
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        yield Right("list", CONFIG_MAPS, config.state.namespace)
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        yield Permission("list", CONFIG_MAPS, config.state.namespace)
 
     def read_once(self) -> None:
         try:

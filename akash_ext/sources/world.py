@@ -11,16 +11,16 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import AgentReport
+from akash_ext.api.agent_facts import AgentReport
+from akash_ext.api.facts import Bid, Cluster, Lease, LeaseId, Node, Order, Pod, Source
+from akash_ext.api.findings import ActionRecord, Explain
+from akash_ext.api.report import LeaseView
 from akash_ext.clock import Clock
 from akash_ext.config import Config
 from akash_ext.errors import Waiting
-from akash_ext.facts import Bid, Cluster, Lease, LeaseId, Node, Order, Pod, Source
-from akash_ext.findings import ActionRecord, Explain
 from akash_ext.kube.contact import Contact
 from akash_ext.kube.control import Control
 from akash_ext.kube.store import Store
-from akash_ext.report import LeaseView
 from akash_ext.sources.gpus.agent_report import Agents, Heartbeat
 from akash_ext.sources.history import HISTORY
 from akash_ext.sources.kubernetes.objects import Namespace

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from akash_ext.facts import (
+from akash_ext.api.facts import (
     NOTHING,
     Exit,
     Inventory,

@@ -9,19 +9,19 @@ from msgspec.structs import replace
 from akash_ext.actions.budgets import Budgets
 from akash_ext.actions.guard import Mode, Performer
 from akash_ext.actions.job import AnyJob
+from akash_ext.alerts.outbox import Outbox
+from akash_ext.api.facts import Cluster, Lease, LeaseId, Node, Order, Pod
+from akash_ext.api.findings import ActionRecord, Change, Finding, Metric, Outcome, Request
+from akash_ext.api.report import worst_first
 from akash_ext.config_reader import config_from
 from akash_ext.errors import Unavailable
-from akash_ext.facts import Cluster, Lease, LeaseId, Node, Order, Pod
-from akash_ext.findings import ActionRecord, Change, Finding, Metric, Outcome, Request
 from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.hooks.polls import encode_reading, pollers, source_names
-from akash_ext.incidents.journal import Journal
-from akash_ext.incidents.outbox import Outbox
+from akash_ext.journal import Journal
 from akash_ext.kube.control import Maintenance, Pause
 from akash_ext.kube.store import Store
 from akash_ext.loop import SHAPES, Loop
-from akash_ext.report import worst_first
 from akash_ext.sources.history import History
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.world import World

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from akash_ext.alerts.incidents import Incidents
+from akash_ext.api.facts import Order
+from akash_ext.api.findings import Metric
 from akash_ext.config import Config
-from akash_ext.facts import Order
-from akash_ext.findings import Metric
-from akash_ext.incidents.incidents import Incidents
-from akash_ext.incidents.journal import Journal
-from akash_ext.incidents.tracker import Tracked
+from akash_ext.hooks.tracker import Tracked
+from akash_ext.journal import Journal
 from akash_ext.sources.world import World
 
 

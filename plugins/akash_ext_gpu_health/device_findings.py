@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
-from akash_ext import Finding, Result, Wake
+from akash_ext import Finding, Impact, Result, Wake, format_time, listed, sentences
 from akash_ext_gpu_health.devices import Device
 from akash_ext_gpu_health.node_state import FROM_THE_AGENT, LEASES_NAMED, NodeState
 from akash_ext_gpu_health.recurrence import recurrence
 from akash_ext_gpu_health.symptoms import ABSENT, CONDITION, FABRIC, NOT_TAKEN, Symptom
 from akash_ext_gpu_health.tenants import POSSIBLE_FAULT, PROVIDER_FAULT
-from akash_ext_gpu_health.wording import listed, moment, sentences
 
 BUG_REPORT = (
     "Run nvidia-bug-report.sh on the node before rebooting: the evidence goes with the boot."
@@ -36,8 +35,6 @@ def _fault(state: NodeState, device: Device) -> Finding:
         on_card = state.lease_ids(set(device.episode.namespaces))
         details |= {**state.lease_details, "leases_on_card": on_card, "gpus_unsellable": grave}
         details["pods_on_card"] = list(device.episode.pods)
-    if began := device.began:
-        details["since"] = moment(began)
     history = sentences(recurrence(state.record, device), _who_had_it(device))
     only_conditions = all(symptom.kind == CONDITION for symptom in device.symptoms)
     return Finding(
@@ -49,6 +46,7 @@ def _fault(state: NodeState, device: Device) -> Finding:
         # A fault of the next boot is another fault, to which a person's lift does not apply.
         key="@".join(filter(None, (device.pci, state.record.boots.name))) or None,
         details=details,
+        impact=Impact(gpu_fault=True, since=device.began, pods_on_card=tuple(device.episode.pods)),
         sources=("kubernetes",) if only_conditions else FROM_THE_AGENT,
         for_tenant=PROVIDER_FAULT if grave else POSSIBLE_FAULT,
         requests=state.containment(message, device.episode.owners) if grave else (),
@@ -138,7 +136,7 @@ def _details(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> d
         "model": device.card and device.card.model,
         "serial": device.card and device.card.serial,
         "driver": state.report and state.report.driver,
-        "first_at": first and moment(first),
+        "first_at": first and format_time(first),
     }
     return {
         "pci": device.pci or None,

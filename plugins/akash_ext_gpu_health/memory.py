@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct, field
 
-from akash_ext import Memory, Remember
+from akash_ext import Remember
 from akash_ext_gpu_health.boots import Boots
 from akash_ext_gpu_health.symptoms import Symptom
 
-_KEY = "record"
+KEY = "record"
 _KEEP_FOR = timedelta(days=400)
 
 
@@ -103,13 +103,5 @@ class NodeMemory(Struct, omit_defaults=True):
     """By namespace and service. It outlasts a reboot, after which the node may reject pods."""
 
 
-def recall(memory: Memory) -> NodeMemory:
-    try:
-        return msgspec.convert(memory.get(_KEY, {}), NodeMemory)
-    except msgspec.ValidationError:
-        # The report and the dead pods still tell of any present fault.
-        return NodeMemory()
-
-
 def remember(record: NodeMemory) -> Remember:
-    return Remember(_KEY, msgspec.to_builtins(record), _KEEP_FOR)
+    return Remember(KEY, msgspec.to_builtins(record), _KEEP_FOR)

@@ -3,13 +3,23 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from akash_ext import Cluster, Finding, Result, Wake
+from akash_ext import (
+    Cluster,
+    Finding,
+    Impact,
+    Result,
+    Wake,
+    counted,
+    format_time,
+    listed,
+    sentences,
+)
 from akash_ext_gpu_health.device_findings import BUG_REPORT
 from akash_ext_gpu_health.memory import Replacement, Storm
 from akash_ext_gpu_health.node_state import NodeState
 from akash_ext_gpu_health.storms import FORGOTTEN_AFTER
 from akash_ext_gpu_health.tenants import PROVIDER_FAULT
-from akash_ext_gpu_health.wording import counted, listed, moment, sentences, within
+from akash_ext_gpu_health.wording import within
 
 _OFF_SALE_FOR = timedelta(minutes=2)
 
@@ -43,13 +53,14 @@ def _storm(state: NodeState, storm: Storm) -> Iterator[Result]:
             state.lease_advice,
         ),
         node=state.node.name,
-        key=moment(storm.since),
+        key=format_time(storm.since),
         details={
-            "since": moment(storm.since),
+            "since": format_time(storm.since),
             "gpus_unsellable": unsellable,
             "common_cause": common,
             **state.lease_details,
         },
+        impact=Impact(gpu_fault=True, only_symptom=True, since=storm.since),
         for_tenant=PROVIDER_FAULT,
         requests=state.containment(message, sorted(owners), storm=True),
     )
@@ -79,7 +90,7 @@ def _keeps_cordon(state: NodeState) -> bool:
     if state.is_broken:
         return False
     cordoned = node.held and node.unschedulable
-    awaited = any(map(node.would_fit, state.cluster.pending_pods))
+    awaited = bool(state.cluster.pods_waiting_for(node))
     boot.released |= not cordoned or awaited or bool(state.homeless)
     return not boot.released
 
@@ -104,14 +115,16 @@ def _replacement(state: NodeState, device: str, replacement: Replacement, holdin
             _outlook(state, holding),
         ),
         node=state.node.name,
-        key="@".join(filter(None, (device, moment(last.at)))),
+        key="@".join(filter(None, (device, format_time(last.at)))),
         details={
             "pci": device or None,
             "uuid": last.uuid,
-            "faults": [moment(fault.at) for fault in replacement.strikes],
+            "faults": [format_time(fault.at) for fault in replacement.strikes],
             "gpus_unsellable": holding,
             **state.lease_details,
         },
+        # Since the last reboot the card may have worked.
+        impact=Impact(gpu_fault=False),
         requests=state.containment(message, list(replacement.owners)) if holding else (),
         escalate=True,
     )

@@ -4,7 +4,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from akash_ext import AgentReport, Cluster, Cordon, DeleteDeadPods, Node, Pod, Request
+from akash_ext import (
+    AgentReport,
+    Cluster,
+    Cordon,
+    DeleteDeadPods,
+    Node,
+    Pod,
+    Request,
+    counted,
+    listed,
+)
 from akash_ext_gpu_health.active_symptoms import active_symptoms
 from akash_ext_gpu_health.devices import (
     Device,
@@ -19,7 +29,7 @@ from akash_ext_gpu_health.recovery import note_clock
 from akash_ext_gpu_health.recurrence import count_faults, note_hardware
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.storms import note_storm
-from akash_ext_gpu_health.wording import counted, lease_name, listed
+from akash_ext_gpu_health.wording import lease_name
 
 FROM_THE_AGENT = ("kubernetes", "agents")
 LEASES_NAMED = 2

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from akash_ext import Cluster, Memory, Node, Result, hookimpl
+from akash_ext import Cluster, Memory, Node, Result, hookimpl, recall
 from akash_ext_gpu_health.device_findings import device_findings
-from akash_ext_gpu_health.memory import recall, remember
+from akash_ext_gpu_health.memory import KEY, NodeMemory, remember
 from akash_ext_gpu_health.missing_agents import missing_agents
 from akash_ext_gpu_health.node_findings import common_cause, node_findings
 from akash_ext_gpu_health.node_state import assess
-from akash_ext_gpu_health.placement import pending_findings
 from akash_ext_gpu_health.saved_kills import saved_kills
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.tenants import tenant_findings
@@ -18,13 +17,13 @@ from akash_ext_gpu_health.withdrawn import withdrawn_findings
 
 
 class GpuHealth(Settings, frozen=True, kw_only=True):
-    """Contains failing GPUs, and explains pods that cannot be placed."""
+    """Contains failing GPUs."""
 
     @hookimpl
     def gpu_health(
         self, node: Node, cluster: Cluster, memory: Memory, now: datetime
     ) -> Iterator[Result]:
-        state = assess(node, cluster, self, recall(memory), now)
+        state = assess(node, cluster, self, recall(memory, KEY, NodeMemory), now)
         yield from device_findings(state)
         yield from node_findings(state)
         yield from tenant_findings(state)
@@ -37,6 +36,5 @@ class GpuHealth(Settings, frozen=True, kw_only=True):
     @hookimpl
     def cluster_health(self, cluster: Cluster) -> Iterator[Result]:
         yield from common_cause(cluster)
-        yield from pending_findings(cluster)
         yield from withdrawn_findings(cluster)
         yield from missing_agents(cluster)

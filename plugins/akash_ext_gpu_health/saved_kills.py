@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from akash_ext import Finding, Node, OomKill
+from akash_ext import Finding, Node, OomKill, format_time, sentences
 from akash_ext_gpu_health.node_state import FROM_THE_AGENT
-from akash_ext_gpu_health.wording import moment, sentences
 
 _WHY = {"limit": "at its memory limit", "node": "because the node ran out of memory"}
 _ADVICE = {
@@ -23,7 +22,7 @@ def saved_kills(node: Node) -> Iterator[Finding]:
 
 def _finding(kill: OomKill) -> Finding:
     whose = f" of the pod with UID {kill.pod_uid}" if kill.pod_uid else ""
-    when = f", last at {moment(kill.at)}" if kill.at else ""
+    when = f", last at {format_time(kill.at)}" if kill.at else ""
     if kill.pod_uid:
         columns = "NS:.metadata.namespace,POD:.metadata.name,UID:.metadata.uid"
         find = f"`kubectl get pods -A -o custom-columns={columns}` names the pod."

@@ -6,11 +6,10 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext import AgentReport, GpuCard, GpuEvent, Node
+from akash_ext import AgentReport, GpuCard, GpuEvent, Node, counted
 from akash_ext_gpu_health.meanings import event_meaning
 from akash_ext_gpu_health.nvml_errors import LOST, OF_A_CARD, UNKNOWN, is_about_a_card
 from akash_ext_gpu_health.settings import split_condition
-from akash_ext_gpu_health.wording import counted
 from akash_ext_gpu_health.xid_table import (
     ADVICE,
     RECOVERY_ACTIONS,

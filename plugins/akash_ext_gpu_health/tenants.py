@@ -6,10 +6,9 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from akash_ext import Diagnosis, Finding, Pod, PublishEvent, Result, Wake
+from akash_ext import Diagnosis, Finding, Pod, PublishEvent, Result, Wake, format_time, sentences
 from akash_ext_gpu_health.memory import WarnedService
 from akash_ext_gpu_health.node_state import FROM_THE_AGENT, NodeState
-from akash_ext_gpu_health.wording import moment, sentences
 
 PROVIDER_FAULT = Diagnosis(
     cause="A GPU in the provider's machine has failed.",
@@ -155,4 +154,4 @@ def _since(state: NodeState) -> str:
     storm = state.record.boot.storm
     times = [device.began for device in state.devices if device.is_grave]
     first = min(filter(None, (*times, storm.since if storm else None)), default=None)
-    return f"It was first seen at {moment(first)}." if first else ""
+    return f"It was first seen at {format_time(first)}." if first else ""

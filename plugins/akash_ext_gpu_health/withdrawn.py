@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from akash_ext import Cluster, Finding, Node
+from akash_ext import Cluster, Finding, Impact, Node
 
 # A device plugin that restarts, or a node that boots, is back well within this.
 _SETTLING = timedelta(minutes=2)
 
 
 def withdrawn_findings(cluster: Cluster) -> Iterator[Finding]:
-    short = (each for each in cluster.findings if each.code == "gpus-not-allocatable")
+    short = (each for each in cluster.findings if each.impact.gpus_missing)
     told = {*cluster.faulty_nodes, *(each.node for each in short if each.severity != "info")}
     for node in cluster.nodes.values():
         if node.name and node.name not in told:
@@ -21,7 +21,7 @@ def _withdrawn_gpus(node: Node) -> Iterator[Finding]:
     # A cordon can take the device plugin away.
     if not (node.capacity and node.allocatable and node.ready) or node.unschedulable:
         return
-    # None at all is a device plugin that is down, which inventory-gate reports.
+    # None at all is a device plugin that is down, which is not this plugin's subject.
     if 0 < (allocatable := node.allocatable.gpu) < (capacity := node.capacity.gpu):
         yield Finding(
             code="gpus-withdrawn",
@@ -31,5 +31,6 @@ def _withdrawn_gpus(node: Node) -> Iterator[Finding]:
             "application errors, and offers it again only when restarted.",
             node=node.name,
             details={"allocatable": allocatable, "capacity": capacity},
+            impact=Impact(gpus_missing=True),
             confirm_after=_SETTLING,
         )

@@ -1,21 +1,11 @@
 """Small pieces of English."""
 
 import math
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from akash_ext import LeaseId
+from akash_ext import LeaseId, counted
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(items: Sequence[str], most: int = 5) -> str:
-    shown = [*items[:most], f"{len(items) - most} more"] if len(items) > most else list(items)
-    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
 def ordinal(number: int) -> str:
@@ -29,14 +19,6 @@ def within(span: timedelta) -> str:
     """As in "in 3 days". It is rounded up, so that it stays true."""
     hours = max(1, math.ceil(span / timedelta(hours=1)))
     return f"in {counted(hours, 'hour') if hours <= 48 else counted(math.ceil(hours / 24), 'day')}"
-
-
-def moment(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def sentences(*parts: str) -> str:
-    return " ".join(filter(None, parts))
 
 
 def lease_name(namespace: str, id: LeaseId | None) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from akash_ext import Finding, Node, RestartInventory, Result
+from akash_ext import Finding, Impact, Node, RestartInventory, Result, format_resource
 from akash_ext_inventory_gate import hardware
 from akash_ext_inventory_gate.comparison import NodeComparison, matters, side_by_side
 from akash_ext_inventory_gate.context import CheckContext
 from akash_ext_inventory_gate.expected import lacks_all_gpus
-from akash_ext_inventory_gate.wording import amount
 
 _TOLERANCE = 0.01
 
@@ -44,10 +43,12 @@ def _stale(
         code="gpu-count-stale",
         severity="warning",
         node=compared.name,
-        message=f"The inventory operator counts {amount(resource, counted)} on {compared.title}, "
-        f"but Kubernetes has {amount(resource, actual)} allocatable. {effect}",
+        message=f"The inventory operator counts {format_resource(resource, counted)} "
+        f"on {compared.title}, "
+        f"but Kubernetes has {format_resource(resource, actual)} allocatable. {effect}",
         advice=instead
         or f"{context.restart_advice} From v0.6.5 it follows such changes by itself.",
+        impact=Impact(gpus_missing=of_gpus and counted < actual),
         details={
             "resource": resource,
             "kubernetes": actual,

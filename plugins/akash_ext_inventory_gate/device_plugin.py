@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from akash_ext import Finding, Node, Result
+from akash_ext import Finding, Impact, Node, Result, format_resource
 from akash_ext_inventory_gate import hardware
 from akash_ext_inventory_gate.comparison import NodeComparison
 from akash_ext_inventory_gate.context import CheckContext
 from akash_ext_inventory_gate.expected import evidence
-from akash_ext_inventory_gate.wording import amount
 
 
 class Cause(NamedTuple):
@@ -64,7 +63,7 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
         code="gpus-not-allocatable",
         severity="info" if booting else "warning",
         node=compared.name,
-        message=f"{compared.title} should have at least {amount('gpu', should_have)}, "
+        message=f"{compared.title} should have at least {format_resource('gpu', should_have)}, "
         f"and has {has} allocatable. {cause.text}",
         advice=cause.advice,
         details={
@@ -74,8 +73,8 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
             "evidence": list(vouched),
             "device_plugin": f"{plugin.namespace}/{plugin.name}" if plugin else None,
             "gpus_unsellable": not has,
-            "wait_gpus": "hold" if on_its_way else "wait",
         },
+        impact=Impact(gpus_missing=True, wait_gpus="hold" if on_its_way else "wait"),
         confirm_after=max(context.confirm, context.grace) if booting else context.confirm,
     )
 
@@ -90,6 +89,7 @@ def check_resource_names(compared: NodeComparison, context: CheckContext) -> Ite
             message=f"{compared.title} has GPUs as {', '.join(names)}, which Akash does not count.",
             advice="To sell them, have the device plugin advertise nvidia.com/gpu or amd.com/gpu: "
             "MIG's single strategy, and no renameByDefault.",
+            impact=Impact(gpus_missing=True),
             confirm_after=context.confirm,
         )
 

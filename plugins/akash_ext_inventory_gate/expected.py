@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from akash_ext import Finding, Node, Remember, Result
+from akash_ext import Finding, Impact, Node, Remember, Result
 from akash_ext_inventory_gate import hardware
 from akash_ext_inventory_gate.comparison import NodeComparison
 from akash_ext_inventory_gate.context import CheckContext
@@ -44,7 +44,7 @@ def check_configured_names(context: CheckContext) -> Iterator[Result]:
                 key=name,
                 message=f"expected_gpus names {name}, but the cluster has no such node.",
                 advice="Correct the name, unless the node has yet to join.",
-                details={"wait_gpus": "note"},
+                impact=Impact(wait_gpus="note"),
                 confirm_after=context.confirm,
             )
 

@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from akash_ext import Finding, InventoryNode, Node, Remember, RestartInventory, Result
+from akash_ext import (
+    Finding,
+    InventoryNode,
+    Node,
+    Remember,
+    RestartInventory,
+    Result,
+    format_resource,
+)
 from akash_ext_inventory_gate import hardware
 from akash_ext_inventory_gate.comparison import NodeComparison
 from akash_ext_inventory_gate.context import CheckContext
-from akash_ext_inventory_gate.wording import amount
 
 REGISTRY_ADVICE = (
     "Check that the operator can reach https://provider-configs.akash.network/devices/gpus and "
@@ -39,7 +46,7 @@ def _without_info(
     """The same symptom as an unknown model. Only a restart, ours or anyone's, tells them apart."""
     key, run = _first_without_info(compared), context.operator_run
     first_run = context.memory.get(key, run)
-    gpus = amount("gpu", counted.allocatable.gpu)
+    gpus = format_resource("gpu", counted.allocatable.gpu)
     proven = first_run == _PROVEN or (run and first_run != run and not context.operator_starting)
     if first_run and compared.node:
         yield Remember(key, _PROVEN if proven else first_run)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from akash_ext import Finding, OfferedNode, Remedy, Result
+from akash_ext import Finding, OfferedNode, Remedy, Result, format_resource
 from akash_ext_inventory_gate import hardware, usage
 from akash_ext_inventory_gate.comparison import RESOURCES, NodeComparison, side_by_side
 from akash_ext_inventory_gate.context import CheckContext
 from akash_ext_inventory_gate.counts import is_stale
 from akash_ext_inventory_gate.device_plugin import Cause, shortage_cause
-from akash_ext_inventory_gate.wording import amount, noun, pod_names
+from akash_ext_inventory_gate.wording import noun, pod_names
 
 _DEAD_PODS = Cause("dead-pods", "Pods that have ended are still counted.", usage.DEAD_PODS_ADVICE)
 _SHRUNK = Cause(
@@ -40,7 +40,8 @@ def check_clamped(compared: NodeComparison, context: CheckContext) -> Iterator[R
             severity="warning",
             node=compared.name,
             key=resource,
-            message=f"The inventory operator counts {amount(resource, allocatable - allocated)} "
+            message="The inventory operator counts "
+            f"{format_resource(resource, allocatable - allocated)} "
             f"free on {compared.title}. From v0.10.6 /status shows that as 0. {cause.text}",
             advice=cause.advice,
             details=_details(resource, allocatable - allocated, cause),
@@ -58,10 +59,14 @@ def _impossible(
     if signed is None:
         reading = f"{printed} for available {noun(resource)}: a negative count, wrapped and rounded"
     elif signed == printed:
-        limit = "" if allocatable is None else f", of {amount(resource, allocatable)} allocatable"
-        reading = f"{amount(resource, printed)} available{limit}"
+        limit = (
+            ""
+            if allocatable is None
+            else f", of {format_resource(resource, allocatable)} allocatable"
+        )
+        reading = f"{format_resource(resource, printed)} available{limit}"
     else:
-        reading = f"{amount(resource, signed)} available, wrapped to {printed}"
+        reading = f"{format_resource(resource, signed)} available, wrapped to {printed}"
     remedies: tuple[Remedy, ...] = ()
     if cause is _DEAD_PODS and compared.node:
         remedies = usage.removal_of_dead_pods(compared.node, context)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from akash_ext import Finding, InventoryNode, OfferedNode, RefreshInventory, Result
+from akash_ext import Finding, InventoryNode, OfferedNode, RefreshInventory, Result, format_resource
 from akash_ext_inventory_gate.comparison import NodeComparison, matters, side_by_side
 from akash_ext_inventory_gate.context import CheckContext
 from akash_ext_inventory_gate.counts import is_stale
-from akash_ext_inventory_gate.wording import amount
 
 _TOLERANCE = 0.01
 _SETTLE = timedelta(seconds=10)
@@ -78,13 +77,13 @@ def _difference(
     sides = side_by_side(counted.allocatable, total, free.floored(), offered.available)
     for resource, (allocatable, shown, room, available) in sides:
         if is_stale(resource, allocatable, shown):
-            text = f"/status has {amount(resource, shown)} allocatable"
-            text += f", and the operator {amount(resource, allocatable)}"
+            text = f"/status has {format_resource(resource, shown)} allocatable"
+            text += f", and the operator {format_resource(resource, allocatable)}"
             return text, resource == "gpu" and shown > allocatable
         # Above allocatable it has wrapped, which has a finding of its own.
         if available <= shown and matters(resource, available - room, allocatable, _TOLERANCE):
             return (
-                f"/status offers {amount(resource, available - room)} too much",
+                f"/status offers {format_resource(resource, available - room)} too much",
                 resource == "gpu",
             )
     return None

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from akash_ext import DeleteDeadPods, Finding, Node, Remedy, Result
+from akash_ext import DeleteDeadPods, Finding, Impact, Node, Remedy, Result, format_resource
 from akash_ext_inventory_gate import hardware
 from akash_ext_inventory_gate.comparison import NodeComparison, matters, side_by_side
 from akash_ext_inventory_gate.context import CheckContext
-from akash_ext_inventory_gate.wording import amount, pod_names
+from akash_ext_inventory_gate.wording import pod_names
 
 DEAD_PODS_ADVICE = (
     "The action delete-dead-pods saves the history of tenants' ended pods and then deletes "
@@ -35,7 +35,7 @@ def check_dead_pods(compared: NodeComparison, context: CheckContext) -> Iterator
         for resource, size in held.items()
     )
     if notable or (held and node.dead_pods):
-        amounts = ", ".join(amount(resource, size) for resource, size in held.items())
+        amounts = ", ".join(format_resource(resource, size) for resource, size in held.items())
         # From v0.6.7 the operator forgets rejected pods whenever it lists a node's pods again.
         keep = "keep" if compared.counted or not node.rejections else "may keep"
         yield Finding(
@@ -69,7 +69,7 @@ def check_foreign_workloads(compared: NodeComparison, context: CheckContext) -> 
             code="foreign-gpu-workload",
             severity="warning",
             node=compared.name,
-            message=f"A workload that is not Akash's holds {amount('gpu', gpus)} on "
+            message=f"A workload that is not Akash's holds {format_resource('gpu', gpus)} on "
             f"{compared.title}: {', '.join(names)}.",
             advice=FOREIGN_ADVICE,
             details={"pods": names, "gpus": gpus},
@@ -92,7 +92,7 @@ def check_allocated(compared: NodeComparison, context: CheckContext) -> Iterator
             severity="warning" if resource == "gpu" else "info",
             node=compared.name,
             key=resource,
-            message=f"The inventory operator counts {amount(resource, abs(error))} "
+            message=f"The inventory operator counts {format_resource(resource, abs(error))} "
             f"{'more' if error > 0 else 'less'} in use on {compared.title} than its pods ask for."
             + _namesakes(node),
             advice="It may pass with the next change of pods. "
@@ -102,6 +102,7 @@ def check_allocated(compared: NodeComparison, context: CheckContext) -> Iterator
                 "difference": error,
                 "gpus_unsellable": resource == "gpu" and error < 0,
             },
+            impact=Impact(only_miscounted=True),
             sources=("kubernetes", "inventory"),
             confirm_after=context.confirm,
         )

@@ -2,17 +2,9 @@
 
 from collections.abc import Iterable
 
-from akash_ext import Pod, format_amount
+from akash_ext import Pod
 
 _NAMED_PODS = 5
-
-
-def amount(resource: str, value: int) -> str:
-    """As in `1 GPU`, `0.5 CPUs` and `16Gi of memory`."""
-    figure = format_amount(resource, value)
-    if resource in ("gpu", "cpu"):
-        return f"{figure} {resource.upper()}{'' if figure in ('1', '-1') else 's'}"
-    return f"{figure} of {noun(resource)}"
 
 
 def noun(resource: str) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext import PublishEvent
+from akash_ext import PublishEvent, format_time, sentences
 from akash_ext_pod_status import notes
 from akash_ext_pod_status.diagnosis import is_containers_own
 from akash_ext_pod_status.published import (
@@ -20,7 +20,6 @@ from akash_ext_pod_status.published import (
     StuckPod,
 )
 from akash_ext_pod_status.services import Failure, Service
-from akash_ext_pod_status.wording import when
 
 # A tenant who follows the Events sees each new summary, so a storm renews it less often.
 _CALM_INTERVAL, _STORM_INTERVAL = timedelta(seconds=5), timedelta(minutes=1)
@@ -63,7 +62,7 @@ class EventPlan(Struct, frozen=True):
             return
         pod = blockage.pod if blockage else failures[-1].exit.pod
         url = self.service.history_url
-        note = notes.sentences(self._summary(), f"History: {url}" if url else "")
+        note = sentences(self._summary(), f"History: {url}" if url else "")
         event = self._event(f"summary/{self.service.name}", "ServiceSummary", note, pod)
         recent = (each.exit for each in failures if self.now - each.exit.at < HOUR)
         storm = sum(exit.rejected_pods or 1 for exit in recent) > _EXITS_IN_A_STORM
@@ -85,21 +84,19 @@ class EventPlan(Struct, frozen=True):
     def _summary(self) -> str:
         service = self.service
         if waiting := service.overdue(self.now):
-            return notes.sentences(
+            return sentences(
                 notes.explanation(waiting.diagnosis),
                 notes.cannot_start(service.name, waiting),
                 notes.lease_at_risk(service),
                 f"{notes.tally(service)}." if service.failures else "",
             )
         if not service.failures:
-            return notes.sentences(
-                f"{service.name} is no longer kept from starting.", self._state()
-            )
+            return sentences(f"{service.name} is no longer kept from starting.", self._state())
         latest = service.failures[-1]
         is_told = latest.exit.rejected_pods or self._is_shown_singly(latest)
         facts = "" if is_told else f": {notes.exit_facts(latest.exit)}"
         past = f"{notes.tally(service)}{facts}."
-        return notes.sentences(notes.explanation(latest.diagnosis), past, self._state())
+        return sentences(notes.explanation(latest.diagnosis), past, self._state())
 
     def _state(self) -> str:
         service = self.service
@@ -108,7 +105,7 @@ class EventPlan(Struct, frozen=True):
         if service.is_looping(self.now):
             return notes.unsteady(service)
         since = service.running_since
-        return f"It has been running since {when(since)}." if since else ""
+        return f"It has been running since {format_time(since)}." if since else ""
 
     def _event(self, key: str, reason: str, note: str, pod: str) -> PublishEvent:
         return PublishEvent(key=key, reason=reason, note=note, pod=pod, service=self.service.name)

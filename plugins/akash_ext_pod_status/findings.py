@@ -5,12 +5,12 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from akash_ext import Cluster, Diagnosis, Finding, Lease
+from akash_ext import Cluster, Diagnosis, Finding, Lease, format_time, sentences
 from akash_ext_pod_status import notes
 from akash_ext_pod_status.container_causes import is_not_shown
 from akash_ext_pod_status.events import EventPlan
 from akash_ext_pod_status.waiting_causes import node_fault
-from akash_ext_pod_status.wording import is_dated, when
+from akash_ext_pod_status.wording import is_dated
 
 _ADVICE = {
     "tenant": "The tenant can fix this: {step}",
@@ -53,7 +53,7 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
     return Finding(
         code="service-exited",
         severity="warning" if looping or service.is_down or may_be_recent else "info",
-        message=notes.sentences(
+        message=sentences(
             f"{tally}: {notes.outcome(exit)}."
             if exit.reason or exit.exit_code is not None
             else f"{tally}.",
@@ -68,7 +68,7 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
             "rejected_pods": service.rejection.rejected_pods if service.rejection else 0,
             "exit_code": exit.exit_code,
             "reason": exit.reason,
-            "at": when(exit.at) if is_dated(exit.at) else None,
+            "at": format_time(exit.at) if is_dated(exit.at) else None,
             "crash_loop": looping,
             "side": said.side,
         },

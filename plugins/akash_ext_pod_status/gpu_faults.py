@@ -1,16 +1,11 @@
 """Whether a GPU fault on the node explains an exit, or a pod that cannot start."""
 
-from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Annotated
 
-import msgspec
 from msgspec.structs import replace
 
 from akash_ext import Cluster, Diagnosis, Exit, Finding, Lease, Pod
 
-# A fault that is only suspected makes no node faulty, but may well explain an exit.
-_CARD_FAULT, _STORM = "gpu-fault", "pod-storm"
 # The driver logs a lost card after its own time-outs, by when a program on it may have died.
 _LOGGED_LATE = timedelta(seconds=6)
 # For a fault that does not say when it began: how old an exit may be when it is first diagnosed,
@@ -44,13 +39,8 @@ def fault_behind_waiting(pod: Pod, cluster: Cluster) -> Diagnosis | None:
 
 def _faults_on(node: str | None, cluster: Cluster) -> list[Finding]:
     """A card's fault comes before a storm, which is only a symptom."""
-    faults = (
-        finding
-        for finding in cluster.findings
-        if finding.code in (_CARD_FAULT, _STORM) and node and finding.node == node
-        if finding.severity != "info" or finding.details.get("common_cause")
-    )
-    return sorted(faults, key=lambda fault: (fault.code == _STORM, fault.id))
+    faults = (f for f in cluster.findings if f.impact.gpu_fault and node and f.node == node)
+    return sorted(faults, key=lambda fault: (fault.impact.only_symptom, fault.id))
 
 
 def _gpu_could_cause(exit: Exit) -> bool:
@@ -63,21 +53,13 @@ def _gpu_could_cause(exit: Exit) -> bool:
 
 
 def _came_first(fault: Finding, exit: Exit, now: datetime) -> bool:
-    if began := _began(fault):
+    if began := fault.impact.since:
         # The driver sends no SIGKILL, so a kill just before the log line had another sender.
-        may_lead = fault.code == _CARD_FAULT and exit.exit_code != 137
+        may_lead = not fault.impact.only_symptom and exit.exit_code != 137
         return exit.at >= (began - _LOGGED_LATE if may_lead else began)
     if not exit.diagnosis:
         return now - exit.at <= _UNDATED_EXPLAINS
     return now - exit.at <= _UNDATED_CORRECTS and exit.exit_code != 137
-
-
-def _began(fault: Finding) -> datetime | None:
-    with suppress(msgspec.ValidationError):
-        since = fault.details.get("since")
-        began: datetime = msgspec.convert(since, Annotated[datetime, msgspec.Meta(tz=True)])
-        return began
-    return None
 
 
 def _may_have_had_the_card(fault: Finding, exit: Exit, lease: Lease, cluster: Cluster) -> bool:
@@ -86,14 +68,14 @@ def _may_have_had_the_card(fault: Finding, exit: Exit, lease: Lease, cluster: Cl
     cards = node.agent.cards if node and node.agent else ()
     uids = {pod.uid for pod in lease.pods if pod.name == exit.pod and not pod.ended}
     had = {card.pci for card in cards if uids.intersection(card.pod_uids)}
-    if fault.code == _STORM:
+    if fault.impact.only_symptom:
         # A storm names no card. If this pod's had failed, the agent would report that.
         return not had and not (cards and exit.diagnosis)
-    failed = fault.details.get("pci")
+    failed = fault.impact.pci
     # A fault of a switch, or of no named card, may reach any of them.
     if all(card.pci != failed for card in cards) or failed in had:
         return True
-    if f"{lease.namespace}/{exit.pod}" in fault.details.get("pods_on_card", ()):
+    if f"{lease.namespace}/{exit.pod}" in fault.impact.pods_on_card:
         return True
     # The kubelet forgets a pod's cards when the pod ends. That is no reason to change a diagnosis.
     return not had and not (exit.diagnosis and not uids)

@@ -3,11 +3,22 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from akash_ext import Diagnosis, Explain, Finding, Lease, OomKill, Pod, PublishEvent, Result, Wake
+from akash_ext import (
+    Diagnosis,
+    Explain,
+    Finding,
+    Lease,
+    OomKill,
+    Pod,
+    PublishEvent,
+    Result,
+    Wake,
+    format_time,
+    sentences,
+)
 from akash_ext_pod_status import notes
 from akash_ext_pod_status.container_causes import sidecar_trouble, why_killed
 from akash_ext_pod_status.findings import advice_for
-from akash_ext_pod_status.wording import when
 
 # Most containers follow their process within moments, and their exit then says it all.
 _LIVES_ON = timedelta(seconds=5)
@@ -23,11 +34,11 @@ def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator
                 latest[pod.service] = pod, kill.at, said
     for service, (pod, at, said) in latest.items():
         # Not "is still running": the kubelet can take many seconds to report an exit.
-        told = f"{service} lost a process in pod {pod.name} at {when(at)}."
+        told = f"{service} lost a process in pod {pod.name} at {format_time(at)}."
         event = PublishEvent(
             key=f"killed/{service}",
             reason="ProcessKilled",
-            note=notes.sentences(notes.explanation(said), told),
+            note=sentences(notes.explanation(said), told),
             pod=pod.name,
             service=service,
             keep_current=True,

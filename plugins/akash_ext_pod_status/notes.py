@@ -1,9 +1,17 @@
 """The text of Events. The gateway drops their times, and may show each more than once."""
 
-from akash_ext import Diagnosis, Exit, format_amount, format_duration
+from akash_ext import (
+    Diagnosis,
+    Exit,
+    counted,
+    format_amount,
+    format_duration,
+    format_time,
+    sentences,
+)
 from akash_ext_pod_status.diagnosis import is_containers_own
 from akash_ext_pod_status.services import Failure, Service, WaitingPod
-from akash_ext_pod_status.wording import is_dated, times, when
+from akash_ext_pod_status.wording import is_dated, times
 
 
 def explanation(said: Diagnosis) -> str:
@@ -13,11 +21,11 @@ def explanation(said: Diagnosis) -> str:
 
 def exit_note(service: Service, failure: Failure, looping: bool) -> str:
     exit = failure.exit
+    at = f" at {format_time(exit.at)}" if is_dated(exit.at) else ""
     if exit.rejected_pods:
-        what = f"Pod {exit.pod} of {exit.service} was rejected at {when(exit.at)}, and never ran."
+        what = f"Pod {exit.pod} of {exit.service} was rejected{at}, and never ran."
     else:
         subject = f"The container {exit.container}" if exit.sidecar else exit.service
-        at = f" at {when(exit.at)}" if is_dated(exit.at) else ""
         what = f"{subject} stopped{at}: {exit_facts(exit)}; pod {exit.pod}."
     return sentences(explanation(failure.diagnosis), what, crash_loop(service) if looping else "")
 
@@ -25,7 +33,7 @@ def exit_note(service: Service, failure: Failure, looping: bool) -> str:
 def restart_note(exit: Exit) -> str:
     assert exit.restarted_at
     subject = f"The container {exit.container}" if exit.sidecar else exit.service
-    restarted = f"was restarted at {when(exit.restarted_at)}"
+    restarted = f"was restarted at {format_time(exit.restarted_at)}"
     return f"{subject} {restarted} in pod {exit.pod}; restart count {exit.restart_count}."
 
 
@@ -35,7 +43,7 @@ def exit_facts(exit: Exit) -> str:
         outcome(exit),
         _restart_count(exit),
         _ran_for(exit),
-        f"restarted {when(exit.restarted_at)}" if exit.restarted_at else "",
+        f"restarted {format_time(exit.restarted_at)}" if exit.restarted_at else "",
         "" if is_containers_own(exit) else "a new pod takes its place",
         f"memory limit {format_amount('memory', memory)}" if memory else "",
     ]
@@ -68,7 +76,7 @@ def tally(service: Service) -> str:
     if not (rejection := service.rejection):
         return stops
     count = rejection.rejected_pods
-    pods = "1 pod" if count == 1 else f"{count} pods"
+    pods = counted(count, "pod")
     rejected = f"{service.name} has had {pods} rejected{_latest_at(count, rejection)}"
     in_order = (stops, rejected) if service.failures[-1].exit is rejection else (rejected, stops)
     return ". ".join(filter(None, in_order))
@@ -87,7 +95,7 @@ def _stops(service: Service) -> str:
 def _latest_at(count: int, latest: Exit) -> str:
     if not is_dated(latest.at):
         return ""
-    return f", {'at' if count == 1 else 'most recently at'} {when(latest.at)}"
+    return f", {'at' if count == 1 else 'most recently at'} {format_time(latest.at)}"
 
 
 def lease_at_risk(service: Service) -> str:
@@ -103,14 +111,10 @@ def unsteady(service: Service) -> str:
     if not (since := service.running_since):
         return crash_loop(service)
     risk = f"If it keeps stopping, the provider may close the lease {service.lease_timeout}."
-    return f"It has been running again since {when(since)}. {risk}"
+    return f"It has been running again since {format_time(since)}. {risk}"
 
 
 def cannot_start(service: str, waiting: WaitingPod) -> str:
     pod = waiting.pod
-    created = f", created {when(pod.created_at)}" if pod.created_at else ""
+    created = f", created {format_time(pod.created_at)}" if pod.created_at else ""
     return f"{service} cannot start (pod {pod.name}{created})."
-
-
-def sentences(*parts: str) -> str:
-    return " ".join(filter(None, parts))

@@ -6,10 +6,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from akash_ext import Cluster, Lease, Memory, Result, Seconds, Wake, hookimpl
+from akash_ext import Cluster, Lease, Memory, Result, Seconds, Wake, hookimpl, recall
 from akash_ext_pod_status.events import EventPlan
 from akash_ext_pod_status.findings import findings_about
 from akash_ext_pod_status.killed_process import killed_processes
+from akash_ext_pod_status.placement import unplaceable_findings
 from akash_ext_pod_status.published import Published
 from akash_ext_pod_status.services import services_of
 
@@ -23,6 +24,10 @@ class PodStatus(Struct, frozen=True, kw_only=True):
     """How long a new pod may wait for a node, as it does while its volume is made."""
 
     @hookimpl
+    def cluster_health(self, cluster: Cluster) -> Iterator[Result]:
+        return unplaceable_findings(cluster)
+
+    @hookimpl
     def pod_status(
         self, lease: Lease, cluster: Cluster, memory: Memory, now: datetime
     ) -> Iterator[Result]:
@@ -34,7 +39,7 @@ class PodStatus(Struct, frozen=True, kw_only=True):
             yield from service.explanations(lease, cluster, now)
             if lease.ended_at:
                 continue
-            before = Published.recall(memory, service.name)
+            before = recall(memory, service.name, Published)
             plan = EventPlan.after(before, service, self.single_events_per_hour, now)
             yield from findings_about(plan, lease, cluster, recent)
             if plan.published != before and cluster.knows("kubernetes"):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from akash_ext import Diagnosis, Memory, Remember
+from akash_ext import Diagnosis, Remember
 
 HOUR = timedelta(hours=1)
 # Kubernetes refuses a repeat only while the first Event exists, which is for an hour.
@@ -47,13 +47,6 @@ class Published(Struct, frozen=True, kw_only=True, omit_defaults=True):
     blockage: StuckPod | None = None
     summarised: bool = False
     """A summary went out beside the single Events, and has to be kept true."""
-
-    @classmethod
-    def recall(cls, memory: Memory, service: str) -> "Published":
-        try:
-            return msgspec.convert(memory.get(service, {}), cls)
-        except msgspec.ValidationError:
-            return cls()
 
     def remember(self, service: str) -> Remember:
         return Remember(service, msgspec.to_builtins(self) or None)

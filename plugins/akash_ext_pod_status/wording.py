@@ -1,6 +1,6 @@
 """Times, counts and limits as a tenant reads them."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from akash_ext import Resources, format_amount
 
@@ -11,10 +11,6 @@ STORAGE_KEY = "resources.storage"
 def is_dated(time: datetime) -> bool:
     """Saved text may not say when a container ended."""
     return time.year > 1970
-
-
-def when(time: datetime) -> str:
-    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def times(count: int) -> str:

@@ -60,9 +60,10 @@ def _supply(
 
 def _surely_free(name: str, cluster: Cluster) -> int:
     """Two leases with one pod name skew the operator's count. That must not end a node's sales."""
-    codes = {finding.code for finding in cluster.faulty_nodes.get(name, ())}
+    findings = cluster.faulty_nodes.get(name, ())
+    only_miscounted = findings and all(finding.impact.only_miscounted for finding in findings)
     node = cluster.nodes.get(name)
-    if codes != {"usage-miscounted"} or node is None or node.allocatable is None:
+    if not only_miscounted or node is None or node.allocatable is None:
         return 0
     promised = sum(bid.order.total.gpu for bid in cluster.bids if bid.open)
     return node.allocatable.gpu - node.used.gpu - promised

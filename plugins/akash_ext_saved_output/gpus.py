@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from akash_ext import Cluster, Finding, LoggedError, Paste
 
-_TOLD = ("gpus-not-allocatable", "gpu-count-stale", "gpus-withdrawn", "gpus-not-counted")
 _ASK_KUBERNETES = "kubectl describe nodes | grep -E '^Name:|nvidia.com/gpu'"
 
 
@@ -41,7 +40,7 @@ def cards_not_on_offer(cluster: Cluster) -> Iterator[Finding]:
     )
     # All that was listed without an address is one card, and may be any of the others.
     cards = sum(bool(card.pci) for card in seen) or len(seen)
-    if not cards or any(finding.code in _TOLD for finding in cluster.findings):
+    if not cards or any(finding.impact.gpus_missing for finding in cluster.findings):
         return
     offered = cluster.status.nodes if cluster.status else ()
     counted = cluster.inventory.nodes if cluster.inventory else ()

@@ -44,7 +44,7 @@ def config_text(manifests):
     return the(manifests, "ConfigMap")["data"]["config.toml"]
 
 
-def rights(manifests, account):
+def permissions(manifests, account):
     """Each as (verb, group, resource, namespace, name)."""
     granted = set()
     for binding in (m for m in manifests if m["kind"].endswith("RoleBinding")):

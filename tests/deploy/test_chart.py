@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from akash_ext import Config, Host, load_config
+from akash_ext.api.findings import BUILT_IN_ACTIONS
 from akash_ext.config_reader import config_from
-from akash_ext.daemon import needed_rights
-from akash_ext.findings import BUILT_IN_ACTIONS
+from akash_ext.daemon import needed_permissions
 from tests.deploy.chart import (
     AGENT,
     ALL_ACTIONS,
@@ -54,7 +54,7 @@ def test_it_grants_exactly_the_rights_that_the_code_asks_for(config):
             right.namespace,
             right.name,
         )
-        for right in needed_rights(loaded)
+        for right in needed_permissions(loaded)
     }
 
 

@@ -8,14 +8,14 @@ from akash_ext import Config
 from akash_ext.cli.check import _sections
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES, judge_once
-from akash_ext.sources.files.blocks import Block
-from akash_ext.sources.files.formats import FORMATS, Excerpt
-from akash_ext.sources.files.loading import load
-from akash_ext.sources.files.merging import Saved
-from akash_ext.sources.files.reading import read_file
-from akash_ext.sources.files.splitting import split_parts
-from akash_ext.sources.files.text import clean
+from akash_ext.loop import SHAPES, evaluate_once
+from akash_ext.offline.blocks import Block
+from akash_ext.offline.formats import FORMATS, Excerpt
+from akash_ext.offline.loading import load
+from akash_ext.offline.merging import Saved
+from akash_ext.offline.reading import read_file
+from akash_ext.offline.splitting import split_parts
+from akash_ext.offline.text import clean
 from akash_ext.sources.gpus.events import read_kernel_report
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.sources.provider.saved_log import read_provider_log
@@ -42,7 +42,7 @@ def _loaded(data):
 
 def check(data):
     """All the way to the output."""
-    report = judge_once(Config(), _plugins(), *_loaded(data))
+    report = evaluate_once(Config(), _plugins(), *_loaded(data))
     assert not [finding for finding in report.findings if finding.code == "plugin-failed"]
     json.dumps(report.as_dict())
     return [list(section) for section in _sections(report)]

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from akash_ext import AgentReport, GpuCard, GpuEvent, Resources
 from akash_ext.actions.guard import Mode
-from akash_ext.findings import BUILT_IN_ACTIONS
-from akash_ext.incidents.memory import MEMORY
+from akash_ext.api.findings import BUILT_IN_ACTIONS
+from akash_ext.hooks.memory import MEMORY
 from akash_ext.kube.store import Store
 from akash_ext.loop import SHAPES
 from akash_ext.testing import START, Replay, make_node, make_pod

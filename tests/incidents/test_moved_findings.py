@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 
 from akash_ext import Resources, hookimpl
-from akash_ext.incidents.tracker import TRACKED, Origin
+from akash_ext.hooks.tracker import TRACKED, Origin
 from akash_ext.testing import Replay, make_node
 from tests.host.support import finding
-from tests.plugins.gpu_health.scene import Scene, waiting_pod
+from tests.plugins.gpu_health.scene import Placement, Scene, waiting_pod
 
 
 class Moved:
@@ -48,6 +48,24 @@ def test_gpu_healths_findings_stay_open_across_the_upgrade():
 
     assert (scene.codes(), scene.changes) == (["gpus-withdrawn", "pod-unplaceable"], [])
     assert set(stored_hooks(scene).values()) == {"cluster_health"}
+
+
+def test_pod_unplaceable_stays_open_when_it_moves_from_gpu_health_to_pod_status():
+    old = Replay({"gpu-health": Placement})
+    new = Replay({"pod-status": Placement})
+    for replay in (old, new):
+        replay.put(make_node(), waiting_pod(gpus=9))
+    old.advance(60)
+    [opened] = old.changes
+
+    new.now, new._store = old.now, old._store
+    new.restart()
+    new.advance(600)
+
+    [stored] = new._store.read(TRACKED).items()
+    assert stored[0] == "pod-status|pod-unplaceable||waiting|late"
+    assert (stored[1].opened_at, new.changes) == (opened.at, [])
+    assert [each.closed_at for each in new._loop.incidents.record.incidents] == [None]
 
 
 @pytest.mark.parametrize("still_there", [True, False])

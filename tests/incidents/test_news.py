@@ -3,8 +3,8 @@
 import pytest
 
 from akash_ext import Bidding, Order
-from akash_ext.incidents.record import STORY
-from akash_ext.incidents.tracker import TRACKED
+from akash_ext.alerts.record import STORY
+from akash_ext.hooks.tracker import TRACKED
 from akash_ext.testing import make_pod
 from tests.host.support import finding
 from tests.incidents.night import BYSTANDER, OWNER, PCI, VICTIM, WAITING, Night, saying

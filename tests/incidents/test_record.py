@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from akash_ext import Bidding, ConfigError, Resources
-from akash_ext.incidents import record
-from akash_ext.incidents.period_text import gpu_lines, order_lines
+from akash_ext.alerts import record
+from akash_ext.reporting.period_text import gpu_lines, order_lines
 from tests.incidents.night import PCI, Night
 
 

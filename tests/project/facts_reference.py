@@ -19,7 +19,9 @@ _FIRST = ("Cluster", "Node", "Lease", "Pod", "Exit", "Resources", "Finding")
 
 
 def reference():
-    files = (ROOT / "akash_ext" / name for name in ("facts.py", "agent_facts.py", "findings.py"))
+    files = (
+        ROOT / "akash_ext/api" / name for name in ("facts.py", "agent_facts.py", "findings.py")
+    )
     texts = [file.read_text() for file in files]
     body = [node for text in texts for node in ast.parse(text).body]
     classes = {n.name: n for n in body if isinstance(n, ast.ClassDef)}

@@ -7,7 +7,8 @@ import msgspec
 import pytest
 import tomli
 
-from akash_ext import Config, hookspecs, load_config
+from akash_ext import Config, load_config
+from akash_ext.api import hookspecs
 
 from . import facts_reference
 from .sources import ROOT, finding_codes, settings

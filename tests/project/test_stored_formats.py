@@ -18,7 +18,7 @@ import pytest
 from akash_ext import Hold
 from akash_ext.actions.budgets import Spending
 from akash_ext.agent.memory import MEMORY, Memory
-from akash_ext.incidents import incidents
+from akash_ext.alerts import incidents
 from akash_ext.kube.configmaps import FORMAT, Document
 from akash_ext.kube.control import Control
 from akash_ext.labels import HOLD

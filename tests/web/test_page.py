@@ -18,9 +18,9 @@ from akash_ext import (
     ProviderStatus,
     RestartInventory,
 )
-from akash_ext.incidents.hours import Gpus, start_of_hour
-from akash_ext.incidents.record import CardFault
+from akash_ext.alerts.record import CardFault
 from akash_ext.kube.control import Control, Maintenance, Pause
+from akash_ext.reporting.hours import Gpus, start_of_hour
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.testing import START, make_exit, make_lease_id, make_node, make_pod
 from akash_ext.threads import spawn

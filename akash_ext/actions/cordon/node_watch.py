@@ -7,10 +7,10 @@ from datetime import datetime
 from akash_ext.actions.cordon.rules import stranded_pods
 from akash_ext.actions.cordon.trials import Kind, Trials
 from akash_ext.actions.cordon.waiting_pods import WaitingPods
+from akash_ext.api.facts import Hold, Node, Pod
+from akash_ext.api.findings import Cordon
 from akash_ext.clock import earliest
-from akash_ext.facts import Hold, Node, Pod
-from akash_ext.findings import Cordon
-from akash_ext.incidents.tracker import Progress
+from akash_ext.hooks.tracker import Progress
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from akash_ext.actions.budgets import Budget, Budgets, Deferred, Slot
 from akash_ext.actions.cordon.rules import has_our_cordon
 from akash_ext.actions.job import Job, Target, digest
 from akash_ext.actions.publish_event import event_body
-from akash_ext.clock import whole_time
+from akash_ext.api.facts import Hold, Node
+from akash_ext.api.findings import Cordon, Outcome
+from akash_ext.api.helpers import format_time
 from akash_ext.config import Config
 from akash_ext.errors import Unavailable
-from akash_ext.facts import Hold, Node
-from akash_ext.findings import Cordon, Outcome
 from akash_ext.kube.api import EVENTS, NODES, tolerate
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.labels import FAULT_CONDITION, HOLD
 from akash_ext.log import log
 from akash_ext.sources.kubernetes.nodes import decode_node
@@ -53,10 +53,10 @@ class CordonJob(Job[Cordon]):
     """It closes the node again for a fault that was paid for when it first did."""
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        yield from (Right(verb, NODES) for verb in ("get", "patch"))
-        yield Right("create", EVENTS, NODE_EVENTS_NAMESPACE)
-        yield Right("patch", NODES, subresource="status")
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        yield from (Permission(verb, NODES) for verb in ("get", "patch"))
+        yield Permission("create", EVENTS, NODE_EVENTS_NAMESPACE)
+        yield Permission("patch", NODES, subresource="status")
 
     @property
     def summary(self) -> str:
@@ -170,7 +170,7 @@ def _announce(kube: "Kube", node: Node, change: HoldChange, now: datetime) -> No
     reason = change.reason
     word = "Lifted" if change.step == "lift" else f"{change.hold.kind.title()}ed"
     if change.step == "set" or (change.step == "amend" and node.held):
-        since = whole_time(change.hold.since)
+        since = format_time(change.hold.since)
         fields = {"status": "True", "reason": word, "message": reason, "lastTransitionTime": since}
         _write_condition(kube, node, fields)
     elif change.step == "lift" and FAULT_CONDITION in node.conditions:

@@ -10,8 +10,8 @@ from akash_ext.actions.budgets import Slot
 from akash_ext.actions.cordon.node_watch import Opening
 from akash_ext.actions.cordon.patch import HoldChange
 from akash_ext.actions.cordon.rules import Caps, hold_on
-from akash_ext.facts import Hold, Node
-from akash_ext.findings import Cordon
+from akash_ext.api.facts import Hold, Node
+from akash_ext.api.findings import Cordon
 
 _UNASKED = "no open finding asks for it any more"
 

@@ -13,10 +13,10 @@ from akash_ext.actions.cordon.rules import Caps
 from akash_ext.actions.cordon.waiting_pods import WaitingPods
 from akash_ext.actions.executor import Executor, Run, retry_at
 from akash_ext.actions.job import LOOK_AGAIN, Context
+from akash_ext.api.facts import Hold, Node
+from akash_ext.api.findings import Cordon, plugin_of
 from akash_ext.clock import earliest
-from akash_ext.facts import Hold, Node
-from akash_ext.findings import Cordon, plugin_of
-from akash_ext.incidents.tracker import Tracked, Tracker
+from akash_ext.hooks.tracker import Tracked, Tracker
 from akash_ext.labels import HOLD
 
 _UNTIL_SEEN = timedelta(seconds=2)

@@ -11,11 +11,11 @@ from datetime import datetime, timedelta
 
 from akash_ext.actions.executor import Executor, Run
 from akash_ext.actions.job import Context, Job, Target
+from akash_ext.api.findings import Cordon, Outcome
 from akash_ext.clock import earliest
 from akash_ext.config import Config
-from akash_ext.findings import Cordon, Outcome
 from akash_ext.kube.api import NODES, tolerate
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.labels import AKASH, TOUCH
 
 # They come to an end, since the node may have been put in the operator's exclude list.
@@ -29,8 +29,8 @@ class RelabelJob(Job[Cordon]):
     disruptive = waits_for_maintenance = is_screened = False
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        yield Right("patch", NODES)
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        yield Permission("patch", NODES)
 
     @property
     def summary(self) -> str:

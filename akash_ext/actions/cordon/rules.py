@@ -6,8 +6,8 @@ from datetime import datetime
 from itertools import islice
 from math import floor
 
-from akash_ext.facts import Cluster, Hold, Node, Pod
-from akash_ext.findings import Cordon
+from akash_ext.api.facts import Cluster, Hold, Node, Pod
+from akash_ext.api.findings import Cordon
 from akash_ext.labels import HOLD
 
 

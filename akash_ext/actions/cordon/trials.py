@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from akash_ext.actions.cordon.waiting_pods import AWAITED_PAUSE, TO_BE_PLACED, pause_after
-from akash_ext.facts import Node
+from akash_ext.api.facts import Node
 
 Kind = Literal["until-rejection", "short", "if-awaited"]
 """For a suspicion; for a taint; for any other hold, which is tried only for a pod that waits."""

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from akash_ext.facts import Node, Pod
+from akash_ext.api.facts import Node, Pod
 
 # The scheduler's longest back-off is 10 s.
 TO_BE_PLACED = timedelta(seconds=20)

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from importlib.metadata import distribution
 from typing import Literal, NamedTuple
 
+from akash_ext.api.findings import BUILT_IN_ACTIONS, ActionRecord, Change, Notice, PublishEvent
+from akash_ext.api.hookspecs import PROJECT, hookimpl
 from akash_ext.config import Config
-from akash_ext.findings import BUILT_IN_ACTIONS, ActionRecord, Change, Notice, PublishEvent
-from akash_ext.hookspecs import PROJECT, hookimpl
 from akash_ext.testing import START, Replay
 
 _NOT_DONE = ("held", "failed")

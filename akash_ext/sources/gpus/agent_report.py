@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import AgentReport
+from akash_ext.api.agent_facts import AgentReport
 from akash_ext.labels import PREFIX
 from akash_ext.sources.decoding import Shape, Time, decode_shape
 

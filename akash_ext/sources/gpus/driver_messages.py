@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import GpuCard, GpuEvent, GpuEventKind
+from akash_ext.api.agent_facts import GpuCard, GpuEvent, GpuEventKind
 from akash_ext.sources.gpus.fabric_manager import read_fabric
 from akash_ext.sources.gpus.identity import PCI, UUID, VERSION, pci_address, serial_number
 from akash_ext.sources.gpus.kernel_log import Record

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
-from akash_ext.agent_facts import GpuEvent
+from akash_ext.api.agent_facts import GpuEvent
 
 # As JSON they fit in the 256 KiB that Kubernetes allows for an object's annotations.
 MAX_EVENTS = 600

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent
 from akash_ext.sources.gpus.driver_messages import MessageReader
 from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.sources.gpus.fabric_manager import is_fabric_manager

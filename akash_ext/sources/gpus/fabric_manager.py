@@ -5,7 +5,7 @@ Any local process can write such a line, so none of these events is ground enoug
 
 import re
 
-from akash_ext.agent_facts import GpuEvent
+from akash_ext.api.agent_facts import GpuEvent
 from akash_ext.sources.gpus.identity import PCI, VERSION, pci_address
 from akash_ext.sources.gpus.kernel_log import Record
 from akash_ext.sources.gpus.sightings import Mended

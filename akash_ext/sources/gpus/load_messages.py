@@ -2,7 +2,7 @@
 
 import re
 
-from akash_ext.agent_facts import GpuEvent, GpuEventCause
+from akash_ext.api.agent_facts import GpuEvent, GpuEventCause
 from akash_ext.sources.gpus.identity import PCI, VERSION, pci_address
 
 _MISMATCH = "NVRM: API mismatch: "

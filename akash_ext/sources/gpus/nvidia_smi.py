@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent, GpuEventCause
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, GpuEventCause
 from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.sources.gpus.identity import PCI, UUID, VERSION, driver_version, pci_address
 from akash_ext.sources.gpus.smi_fields import card_facts, nvml_code

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.agent_facts import OomKill, OomScope
+from akash_ext.api.agent_facts import OomKill, OomScope
 from akash_ext.sources.gpus.kernel_log import Record
 
 # They travel with every heartbeat.

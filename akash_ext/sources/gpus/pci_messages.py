@@ -2,7 +2,7 @@
 
 import re
 
-from akash_ext.agent_facts import GpuEvent
+from akash_ext.api.agent_facts import GpuEvent
 from akash_ext.sources.gpus.identity import PCI, pci_address
 from akash_ext.sources.gpus.kernel_log import Record
 from akash_ext.sources.gpus.sightings import Mended

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from akash_ext.agent_facts import GpuCard, GpuEvent
+from akash_ext.api.agent_facts import GpuCard, GpuEvent
 
 
 class Driver(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from sys import intern
 
-from akash_ext.facts import NOTHING, Resources
+from akash_ext.api.facts import NOTHING, Resources
 from akash_ext.sources.decoding import parse_resources
 from akash_ext.sources.kubernetes.shapes import Container, ContainerStatus, PodSpec
 from akash_ext.text import clip, printable

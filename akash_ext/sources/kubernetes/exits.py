@@ -8,8 +8,8 @@ from sys import intern
 
 from msgspec.structs import replace
 
+from akash_ext.api.facts import Exit, Resources
 from akash_ext.clock import real_time
-from akash_ext.facts import Exit, Resources
 from akash_ext.sources.kubernetes.containers import image_of, is_sidecar, limits_of, spec_of
 from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObject
 from akash_ext.sources.kubernetes.signs import signs_in

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Raw, field
 from msgspec.structs import replace
 
+from akash_ext.api.facts import Hold, Node
 from akash_ext.clock import real_time
-from akash_ext.facts import Hold, Node
 from akash_ext.labels import FIELD_MANAGER, HOLD, RECOUNT
 from akash_ext.sources.decoding import (
     GPU_RESOURCES,

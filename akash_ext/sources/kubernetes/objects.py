@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from akash_ext.facts import LeaseId
+from akash_ext.api.facts import LeaseId
 from akash_ext.labels import AKASH, LEASE_ID
 from akash_ext.sources.decoding import Shape, decode_shape
 from akash_ext.sources.kubernetes.shapes import Metadata

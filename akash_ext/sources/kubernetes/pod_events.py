@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from akash_ext.facts import Exit, Pod
+from akash_ext.api.facts import Exit, Pod
 from akash_ext.sources.decoding import Shape, Time, decode_shape
 from akash_ext.sources.kubernetes.exits import UNDATED, kubelet_text
 

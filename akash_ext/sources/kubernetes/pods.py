@@ -4,8 +4,8 @@ from sys import intern
 
 from msgspec import Raw
 
+from akash_ext.api.facts import NOTHING, Pod
 from akash_ext.clock import real_time
-from akash_ext.facts import NOTHING, Pod
 from akash_ext.labels import SERVICE
 from akash_ext.sources.decoding import decode_shape, parse_resources
 from akash_ext.sources.kubernetes.containers import (

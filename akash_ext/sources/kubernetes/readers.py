@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from akash_ext.api.facts import Node, Pod
 from akash_ext.config import Config
 from akash_ext.errors import InputError, Unavailable
-from akash_ext.facts import Node, Pod
 from akash_ext.kube import api
 from akash_ext.kube.contact import Contact
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.kube.watch import list_all
 from akash_ext.sources.kubernetes.nodes import decode_node
 from akash_ext.sources.kubernetes.objects import Namespace, decode_namespace, decode_storage_class
@@ -95,8 +95,8 @@ class PodEventsReader(Reader):
         """When the Events were last listed, by the pod's uid and its latest exit."""
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
-        yield Right("list", api.CORE_EVENTS)
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        yield Permission("list", api.CORE_EVENTS)
 
     def read_once(self) -> None:
         """Which pods need their Events is known only in `read_rest`."""

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from akash_ext.facts import NodeRequirement
+from akash_ext.api.facts import NodeRequirement
 from akash_ext.labels import HOLD
 from akash_ext.sources.decoding import decode_shape
 from akash_ext.sources.kubernetes.shapes import PodSpec, Term, Toleration

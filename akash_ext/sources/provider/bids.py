@@ -11,7 +11,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from akash_ext.facts import (
+from akash_ext.api.facts import (
     Bid,
     Cluster,
     LeaseId,

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from akash_ext.api.facts import NOTHING, DeclineReason, Order, Resources
 from akash_ext.errors import InputError
-from akash_ext.facts import NOTHING, DeclineReason, Order, Resources
 from akash_ext.sources.provider.status import decode_status
 from akash_ext.text import clip, printable
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from akash_ext.api.facts import Pod
 from akash_ext.config import ProviderConfig
 from akash_ext.errors import Unavailable, Waiting
-from akash_ext.facts import Pod
 from akash_ext.kube.api import PODS, ApiError
 from akash_ext.kube.client import Kube
 from akash_ext.sources.provider.last_error import last_error

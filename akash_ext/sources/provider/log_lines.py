@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from akash_ext.api.facts import DeclineReason, OrderUnit, Resources
 from akash_ext.clock import real_time
 from akash_ext.errors import InputError
-from akash_ext.facts import DeclineReason, OrderUnit, Resources
 from akash_ext.sources.decoding import decode_shape
 from akash_ext.sources.provider.declines import SIGNS, fit_to_show, reason_for
 

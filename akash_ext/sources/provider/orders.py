@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from akash_ext.facts import NOTHING, Order, Resources
+from akash_ext.api.facts import NOTHING, Order, Resources
 from akash_ext.sources.provider.declines import shortage
 from akash_ext.sources.provider.log_lines import Line
 from akash_ext.sources.provider.tally import Tally

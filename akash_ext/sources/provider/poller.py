@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, TypeVar
 
+from akash_ext.api.facts import ProviderStatus
 from akash_ext.config import ProviderConfig
 from akash_ext.errors import InputError, Unavailable, Waiting
-from akash_ext.facts import ProviderStatus
 from akash_ext.kube.client import Kube
+from akash_ext.rates import backoff
 from akash_ext.sources.provider.bids import OpenBids
 from akash_ext.sources.provider.http import (
     Endpoint,
@@ -24,7 +25,6 @@ from akash_ext.sources.provider.http import (
 )
 from akash_ext.sources.provider.status import decode_inventory, decode_status
 from akash_ext.sources.world import World
-from akash_ext.threads import backoff
 
 T = TypeVar("T")
 _READS_TO_AGREE = 3
@@ -87,7 +87,12 @@ class Poller:
             error = self._status.error or _emptiness(status)
             self._status_failures = self._status_failures + 1 if error else 0
             if error:
-                retry = backoff(self._status_failures, longest=self._config.status_seconds)
+                retry = backoff(
+                    self._status_failures,
+                    first=0.25,
+                    longest=self._config.status_seconds,
+                    jitter=True,
+                )
                 self._status_due = min(self._status_due, time.monotonic() + retry)
             self._publish(error, began)
             return None if error else status
@@ -106,7 +111,10 @@ class Poller:
             else:
                 self.read_now()
             failures = failures + 1 if self._inventory.error else 0
-            pause = max(self._config.poll_seconds, backoff(failures, longest=5) if failures else 0)
+            pause = max(
+                self._config.poll_seconds,
+                backoff(failures, first=0.25, longest=5, jitter=True) if failures else 0,
+            )
             stop.wait(_SHORTEST_PAUSE_SECONDS)
             self._woken.wait(min(pause - _SHORTEST_PAUSE_SECONDS, self._seconds_to_status()))
         self.close()

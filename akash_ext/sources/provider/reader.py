@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from akash_ext.config import Config
 from akash_ext.kube.api import PODS
-from akash_ext.kube.rights import Right
+from akash_ext.kube.permissions import Permission
 from akash_ext.sources.reader import Reader
 from akash_ext.sources.world import World
 from akash_ext.threads import spawn_worker
@@ -28,9 +28,9 @@ class ProviderReader(Reader):
         self.log = LiveLog(config.provider, kube, world, self.poller)
 
     @classmethod
-    def rights(cls, config: Config) -> Iterator[Right]:
+    def permissions(cls, config: Config) -> Iterator[Permission]:
         if (provider := config.provider).follow_log:
-            yield Right("get", PODS, provider.namespace, f"{provider.name}-0", "log")
+            yield Permission("get", PODS, provider.namespace, f"{provider.name}-0", "log")
 
     def read_once(self) -> None:
         self.poller.read_now()

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from akash_ext.facts import Bidding, Order
+from akash_ext.api.facts import Bidding, Order
 from akash_ext.sources.provider.log_lines import (
     GIVEN_UP,
     ORDER_ID,

@@ -5,8 +5,7 @@ from math import floor
 
 from msgspec import Raw, Struct, field
 
-from akash_ext.errors import InputError
-from akash_ext.facts import (
+from akash_ext.api.facts import (
     Inventory,
     InventoryNode,
     InventoryStorage,
@@ -15,6 +14,7 @@ from akash_ext.facts import (
     Reservation,
     Resources,
 )
+from akash_ext.errors import InputError
 from akash_ext.sources.decoding import Quantity, decode_shape, exact_quantity
 
 # A float is what `jq` and browsers leave of a number near 2**64.

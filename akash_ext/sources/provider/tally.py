@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 
-from akash_ext.facts import Bidding, Order
+from akash_ext.api.facts import Bidding, Order
 from akash_ext.sources.provider.log_lines import Step
 
 _CLOSINGS_KEPT = 20

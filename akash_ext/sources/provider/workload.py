@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from msgspec import Raw, Struct, field
 
+from akash_ext.api.facts import LeaseTimeout
 from akash_ext.config import Config
-from akash_ext.facts import LeaseTimeout
 from akash_ext.kube.api import STATEFUL_SETS
 from akash_ext.sources.decoding import Shape, decode_shape
 from akash_ext.sources.kubernetes.shapes import Metadata

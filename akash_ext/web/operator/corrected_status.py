@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from akash_ext.facts import is_possible
+from akash_ext.api.facts import is_possible
 from akash_ext.web.backend import Backend
 
 _FIGURES = ("cpu", "gpu", "memory", "storage_ephemeral")

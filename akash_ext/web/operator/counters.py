@@ -6,7 +6,7 @@ from prometheus_client import Counter, Histogram
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from akash_ext.findings import ActionRecord, Change, Finding
+from akash_ext.api.findings import ActionRecord, Change, Finding
 from akash_ext.text import clip, printable
 
 MAX_CODES = 200

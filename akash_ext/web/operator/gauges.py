@@ -8,7 +8,7 @@ from importlib.metadata import version
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from akash_ext.facts import Cluster, Resources
+from akash_ext.api.facts import Cluster, Resources
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.operator.counters import Codes
 

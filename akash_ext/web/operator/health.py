@@ -5,8 +5,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from akash_ext.incidents.tracker import Tracked
-from akash_ext.report import FORMAT, Row, finding_row, source_row, time_or_null, worst_first
+from akash_ext.api.report import FORMAT, Row, finding_row, source_row, time_or_null, worst_first
+from akash_ext.hooks.tracker import Tracked
 from akash_ext.web.backend import Backend
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.core import Metric as Family
 
-from akash_ext.findings import Metric
+from akash_ext.api.findings import Metric
 
 MAX_SERIES = 2000
 """For each plugin: enough for one on every card of 250 nodes."""

@@ -2,7 +2,7 @@
 
 import time
 
-from akash_ext.report import LeaseView
+from akash_ext.api.report import LeaseView
 from akash_ext.sources.world import World
 
 # Picking the newest of thousands of dead pods holds the lock that the loop needs.

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from akash_ext.report import LeaseView
+from akash_ext.api.report import LeaseView
 from akash_ext.sources.world import World
 from akash_ext.web.listener import MAX_HEADER_BYTES
 from akash_ext.web.tenant.claims import Claims, Grant

@@ -4,16 +4,25 @@ import itertools
 
 from msgspec.structs import replace
 
-from akash_ext import AgentReport, GpuCard, GpuEvent, Resources
+from akash_ext import AgentReport, GpuCard, GpuEvent, Resources, hookimpl
 from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.testing import Replay, make_node, make_pod
 from akash_ext_gpu_health import GpuHealth
+from akash_ext_pod_status import PodStatus
 from tests.rig.pod_states import GPU_LOST, rejected
 
 A, B = "0000:a1:00", "0000:c1:00"
 CARDS = (GpuCard(pci=A, uuid="GPU-a"), GpuCard(pci=B, uuid="GPU-b"))
 ALL_ACTIONS = ("cordon", "delete-dead-pods", "publish-event")
 DAY = 86_400
+
+
+class Placement:
+    """The part of pod-status that explains unschedulable pods, without its Events."""
+
+    @hookimpl
+    def cluster_health(self, cluster):
+        return PodStatus().cluster_health(cluster)
 
 
 def waiting_pod(name="late-0", *, cpu=1, gpus=0, namespace="waiting", **fields):
@@ -25,7 +34,11 @@ def waiting_pod(name="late-0", *, cpu=1, gpus=0, namespace="waiting", **fields):
 class Scene(Replay):
     def __init__(self, nodes=3, *, agent=True, allow=ALL_ACTIONS, others=None, **settings):
         config = {"plugins": {"gpu-health": settings}}
-        super().__init__({"gpu-health": GpuHealth, **(others or {})}, allow=allow, config=config)
+        super().__init__(
+            {"gpu-health": GpuHealth, **(others or {"pod-status": Placement})},
+            allow=allow,
+            config=config,
+        )
         self._numbers = itertools.count(2)
         self.put(*(make_node(f"node{number + 1}") for number in range(nodes)))
         for name in self.cluster.nodes if agent else ():

@@ -11,11 +11,11 @@ import pytest
 import responses
 
 from akash_ext import Change, ConfigError, Diagnosis, Finding, Host, Notice, Unavailable, hookimpl
+from akash_ext.alerts.outbox import Outbox
 from akash_ext.config_reader import config_from
 from akash_ext.hooks import notify as notifier
 from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.plugin import Plugin
-from akash_ext.incidents.outbox import Outbox
 from akash_ext.kube.store import Store
 from akash_ext.loop import SHAPES
 from akash_ext.testing import START, Replay

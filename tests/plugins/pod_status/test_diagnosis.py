@@ -1,8 +1,8 @@
 import pytest
 
 from akash_ext import Diagnosis, Finding, hookimpl
-from akash_ext.incidents.hours import HOUR, LATEST
 from akash_ext.loop import SHAPES
+from akash_ext.reporting.hours import HOUR, LATEST
 from tests.plugins.pod_status.statuses import (
     SECRET,
     container,
@@ -223,21 +223,13 @@ class FaultOnLabel:
     def gpu_health(self, node):
         if "fault" in node.labels:
             yield Finding(
-                code="gpu-fault",
+                code="dead-card",
+                details={"gpus_unsellable": True},
                 severity="critical",
                 message="",
                 node=node.name,
                 for_tenant=self.said,
             )
-
-    @hookimpl
-    def inventory_gate(self, cluster):
-        said = Diagnosis(
-            cause="The free GPU's node is short of CPU.", side="provider", next_step=""
-        )
-        for pending in cluster.pending_pods:
-            where = {"namespace": pending.namespace, "key": pending.service, "for_tenant": said}
-            yield Finding(code="pod-unplaceable", severity="warning", message="", **where)
 
 
 @pytest.fixture
@@ -302,7 +294,8 @@ def test_a_fault_is_not_blamed_for_what_it_cannot_cause(replay, failed):
     assert "GPU" not in stored(replay).cause
 
 
-def test_a_closer_account_of_an_unschedulable_pod_is_passed_on(replay):
-    replay.put(unschedulable())
+def test_the_tenant_gets_the_closer_account_of_an_unschedulable_pod(replay):
+    replay.put(unschedulable(gpus=9))
+    replay.advance(15)
 
-    assert "The free GPU's node is short of CPU." in notes(replay)[-1]
+    assert "node1 has 8 of the 9 GPUs" in notes(replay)[-1]

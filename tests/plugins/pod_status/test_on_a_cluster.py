@@ -152,7 +152,7 @@ def test_a_plain_reboot_is_one_stop_and_blames_no_gpu(rig):
         assert notes(rig, lease, "PodEnded") == []
         assert "Ask for less" not in str(rig.lease_events(lease, "web"))
     assert [f["details"]["exits"] for f in product.findings("service-exited")] == [1] * 5
-    assert {f["code"] for f in product.findings(plugin="gpu-health")} <= {"pod-unplaceable"}
+    assert product.logs("finding opened", plugin="gpu-health") == []
 
 
 def test_the_api_server_takes_whatever_a_plugin_asks_to_publish(rig):

@@ -9,9 +9,9 @@ from datetime import datetime
 
 import pytest
 
-from akash_ext.sources.files.limits import DOCUMENTS, MIB
-from akash_ext.sources.files.merging import Saved
-from akash_ext.sources.files.reading import read_file
+from akash_ext.offline.limits import DOCUMENTS, MIB
+from akash_ext.offline.merging import Saved
+from akash_ext.offline.reading import read_file
 from tests.cli.command import akash_ext
 from tests.sources.files.inputs import (
     NOW,
@@ -71,7 +71,7 @@ def test_a_bomb_is_refused_in_one_line(save, bomb):
 
 
 def test_json_has_a_size_limit(check, monkeypatch):
-    monkeypatch.setattr("akash_ext.sources.files.reading.JSON_BYTES", 9 * MIB)
+    monkeypatch.setattr("akash_ext.offline.reading.JSON_BYTES", 9 * MIB)
     with pytest.raises(ValueError, match="larger than 9 MiB, the limit for JSON"):
         check(gzipped('{"items": [', " " * MIB, 10))
 

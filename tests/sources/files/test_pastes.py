@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from akash_ext import InputError, Resources
-from akash_ext.sources.files.limits import MIB, PASTE_BYTES
+from akash_ext.offline.limits import MIB, PASTE_BYTES
 from tests.sources.files import pastes
 from tests.sources.files.inputs import PODS, QUIET_LINE, SECRET, XID_79, kube, listed, pod
 from tests.sources.files.pastes import CASES, WRAPPED, described_node, offered, status

@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from akash_ext import InputError
-from akash_ext.sources.files.limits import BLOCK_BYTES
-from akash_ext.sources.files.yaml import split_yaml
+from akash_ext.offline.limits import BLOCK_BYTES
+from akash_ext.offline.yaml import split_yaml
 from tests.sources.files.inputs import (
     EVERY_KIND,
     INVENTORY,

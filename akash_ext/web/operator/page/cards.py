@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from akash_ext.facts import Cluster, Lease, Node
-from akash_ext.findings import SEVERITY_RANK, Finding, Severity
-from akash_ext.incidents import notices
-from akash_ext.incidents.incident import Incident, OpenIncident
-from akash_ext.incidents.incidents import Incidents
-from akash_ext.text import counted
+from akash_ext.alerts import notices
+from akash_ext.alerts.incident import Incident, OpenIncident
+from akash_ext.alerts.incidents import Incidents
+from akash_ext.api.facts import Cluster, Lease, Node
+from akash_ext.api.findings import SEVERITY_RANK, Finding, Severity
+from akash_ext.api.helpers import counted
 
 T = TypeVar("T")
 _MAX_KINDS, _MAX_OF_A_KIND = 12, 4

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from akash_ext.facts import Exit, Lease, Pod
-from akash_ext.findings import Diagnosis
-from akash_ext.incidents.tracker import Tracked
-from akash_ext.report import LeaseView, worst_first
+from akash_ext.api.facts import Exit, Lease, Pod
+from akash_ext.api.findings import Diagnosis
+from akash_ext.api.helpers import counted
+from akash_ext.api.report import LeaseView, worst_first
+from akash_ext.hooks.tracker import Tracked
 from akash_ext.sources.world import World
-from akash_ext.text import counted
 from akash_ext.web.operator.page.verdict import Sight
 
 # A dseq is chosen by its owner, so any number of leases may share one.

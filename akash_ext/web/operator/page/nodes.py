@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from akash_ext.agent_facts import AgentReport, GpuCard, GpuEvent
-from akash_ext.facts import NOTHING, Cluster, Node, OfferedNode, format_amount
-from akash_ext.findings import SEVERITY_RANK, Finding, Severity
-from akash_ext.incidents.record import CardFault
-from akash_ext.text import counted
+from akash_ext.alerts.record import CardFault
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent
+from akash_ext.api.facts import NOTHING, Cluster, Node, OfferedNode
+from akash_ext.api.findings import SEVERITY_RANK, Finding, Severity
+from akash_ext.api.helpers import counted, format_amount
 from akash_ext.web.operator.page.cards import IncidentCard
 
 _RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "storage": "Storage"}
@@ -105,7 +105,7 @@ class NodeCard:
 
     def _card_state(self, card: GpuCard) -> tuple[str, str]:
         """The plugins judge; without a finding a card is only described."""
-        about = [f for f in self.findings if f.details.get("pci") == card.pci]
+        about = [f for f in self.findings if f.impact.pci == card.pci]
         worst = max(about, key=lambda f: SEVERITY_RANK[f.severity], default=None)
         if worst and worst.severity != "info":
             return worst.severity, worst.code

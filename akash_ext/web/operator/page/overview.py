@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from akash_ext.findings import SEVERITY_RANK, ActionRecord, Finding
-from akash_ext.incidents.incidents import Incidents
-from akash_ext.incidents.notices import title
+from akash_ext.alerts.incidents import Incidents
+from akash_ext.alerts.notices import title
+from akash_ext.api.findings import SEVERITY_RANK, ActionRecord, Finding
 from akash_ext.web.backend import Backend
 from akash_ext.web.operator.page.cards import LeaseRow, cut, incident_cards
 from akash_ext.web.operator.page.nodes import node_cards

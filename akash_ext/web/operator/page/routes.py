@@ -12,9 +12,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from akash_ext.facts import format_amount
-from akash_ext.incidents.notices import cost, title
-from akash_ext.text import counted, listed
+from akash_ext.alerts.notices import cost, title
+from akash_ext.api.helpers import counted, format_amount, listed
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.operator.page import wording
 from akash_ext.web.operator.page.leases import deployment

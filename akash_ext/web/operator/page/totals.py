@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from akash_ext.incidents.hours import ONE_HOUR, Gpus, Orders, start_of_hour
-from akash_ext.incidents.incidents import Incidents
-from akash_ext.incidents.sale import OBSTACLES
+from akash_ext.alerts.availability import OBSTACLES
+from akash_ext.alerts.incidents import Incidents
+from akash_ext.reporting.hours import ONE_HOUR, Gpus, Orders, start_of_hour
 
 HOURS = 24
 _CAUSES = OBSTACLES | {

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from akash_ext.findings import HOST, Severity
-from akash_ext.incidents.tracker import Tracked
+from akash_ext.api.findings import HOST, Severity
+from akash_ext.api.helpers import counted
+from akash_ext.hooks.tracker import Tracked
 from akash_ext.sources.world import World
-from akash_ext.text import counted
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.operator.page.wording import span
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from markupsafe import Markup
 
-from akash_ext.clock import format_duration
-from akash_ext.facts import NOTHING, LeaseId, format_amount
-from akash_ext.findings import Finding
+from akash_ext.api.facts import NOTHING, LeaseId
+from akash_ext.api.findings import Finding
+from akash_ext.api.helpers import format_amount, format_duration
 from akash_ext.text import clip, printable
 
 MAX_TEXT_BYTES = 1000
@@ -61,7 +61,7 @@ class LeaseNames:
 
 def evidence(finding: Finding, names: LeaseNames) -> Iterator[tuple[str, str]]:
     """Its details. A number has the unit of its key, or of the `resource` beside it."""
-    unit = finding.details.get("resource")
+    unit = finding.impact.resource
     for key, value in islice(finding.details.items(), _MAX_DETAILS):
         if value is not None:
             spelt = _spelt(value, key if key in _RESOURCES else unit, names, _MAX_DEPTH)

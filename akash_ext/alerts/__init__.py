@@ -1,0 +1,1 @@
+"""Incidents, the text of their alerts, and the outbox that delivers them."""

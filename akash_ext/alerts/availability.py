@@ -1,0 +1,99 @@
+"""Where each GPU is: leased, on sale or off sale."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from akash_ext.api.facts import Cluster, Node
+
+
+class NodeGpus(NamedTuple):
+    """One node's GPUs."""
+
+    leased: int = 0
+    on_sale: int = 0
+    off_sale: int = 0
+    foreign: int = 0
+    """Used by pods that are no lease's."""
+    unknown: int = 0
+    """Free, while it is not known what the provider offers."""
+    why: str = ""
+    """What keeps any off sale, or the node from taking leases."""
+
+    @property
+    def total(self) -> int:
+        return self.leased + self.on_sale + self.off_sale + self.foreign + self.unknown
+
+
+OBSTACLES = {
+    "not-ready": "the node is not Ready",
+    "cordoned": "the node is cordoned",
+    "not-allocatable": "Kubernetes does not have them as allocatable",
+    "provider-not-running": "the provider is not running",
+    "not-offered": "the provider does not offer them",
+}
+
+
+class GpuAvailability:
+    """Worked out anew only for the nodes that have changed. Safe to read from any thread."""
+
+    def __init__(self) -> None:
+        self.by_node: Mapping[str, NodeGpus] = {}
+        self._basis: dict[str, tuple[Node, int | None, bool]] = {}
+        self._seen: tuple[object, ...] = (None,) * 6
+
+    def update(self, cluster: Cluster) -> set[str]:
+        """Gives the nodes of which anything has changed."""
+        pod = cluster.provider_pod
+        runs = not cluster.provider_stopped and (pod is None or pod.ready)
+        sources = map(cluster.sources.get, ("inventory", "provider"))
+        seen = (cluster.nodes, cluster.inventory, cluster.status, runs, *sources)
+        if all(now is before for now, before in zip(seen, self._seen, strict=True)):
+            return set()
+        self._seen, offers, unlisted = seen, *_offers(cluster)
+        changed = self._basis.keys() - cluster.nodes.keys()
+        sales = {name: sale for name, sale in self.by_node.items() if name not in changed}
+        for name in changed:
+            del self._basis[name]
+        for name, node in cluster.nodes.items():
+            offered, before = offers.get(name, unlisted), self._basis.get(name)
+            if not before or before[0] is not node or before[1:] != (offered, runs):
+                self._basis[name], sales[name] = (node, offered, runs), _sale(node, offered, runs)
+                changed.add(name)
+        self.by_node = sales
+        return changed
+
+
+_ANY_NUMBER = 2**31
+
+
+def _offers(cluster: Cluster) -> tuple[dict[str, int], int | None]:
+    """Free GPUs as Akash counts them, by node and for a node that it does not list.
+
+    The operator's figures come first: a GPU that is reserved for a bid is still on sale.
+    """
+    if cluster.inventory and cluster.knows("inventory"):
+        return {n.name: n.allocatable.gpu - n.allocated.gpu for n in cluster.inventory.nodes}, 0
+    if (status := cluster.status) and cluster.knows("provider"):
+        reserved = sum(each.resources.gpu for each in status.pending)
+        return {n.name or "": (n.signed_available("gpu") or 0) + reserved for n in status.nodes}, 0
+    sources = (cluster.sources.get(name) for name in ("inventory", "provider"))
+    return {}, None if any(each and each.is_unknown() for each in sources) else _ANY_NUMBER
+
+
+def _sale(node: Node, offered: int | None, provider_runs: bool) -> NodeGpus:
+    total = node.expected_gpus - sum(node.other_gpus.values())
+    leased = min(total, sum(pod.requests.gpu for pod in node.lease_pods))
+    foreign = min(total - leased, sum(pod.requests.gpu for pod in node.other_pods))
+    rest = total - leased - foreign
+    if not node.ready or node.unschedulable:
+        return NodeGpus(leased, 0, rest, foreign, why="cordoned" if node.ready else "not-ready")
+    if rest and not provider_runs:
+        return NodeGpus(leased, 0, rest, foreign, why="provider-not-running")
+    free = min(rest, max(0, node.free.gpu if node.free is not None else 0))
+    why = "not-allocatable" if free < rest else ""
+    if offered is None:
+        return NodeGpus(leased, 0, rest - free, foreign, unknown=free, why=why)
+    on_sale = min(free, max(0, offered))
+    return NodeGpus(
+        leased, on_sale, rest - on_sale, foreign, why=why or "not-offered" * (on_sale < free)
+    )

@@ -1,0 +1,200 @@
+"""Putting each open finding into an incident, and keeping it in the right one."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from akash_ext.alerts import causes
+from akash_ext.alerts.causes import Subject
+from akash_ext.alerts.deeds import Deed
+from akash_ext.alerts.incident import Incident, node_cause
+from akash_ext.api.facts import Cluster
+from akash_ext.api.findings import Finding
+from akash_ext.hooks.tracker import Tracked
+
+# A storm reaches leases one after another; a node's cards or our sources fail at one stroke.
+_LEASES_JOIN_FOR, _OTHERS_JOIN_FOR = timedelta(minutes=10), timedelta(minutes=1)
+# A consequence can be confirmed sooner than its cause.
+_BEFORE_ITS_CAUSE = timedelta(minutes=2)
+_TITLES_KEPT = 10
+
+
+@dataclass(eq=False)
+class Group:
+    """An open incident, with what is known of it only in RAM."""
+
+    incident: Incident
+    members: dict[str, Tracked] = field(default_factory=dict)
+    claims: set[Subject] = field(default_factory=set)
+    """Findings about these are its consequences."""
+    lead: Finding | None = None
+    """The nearest to the cause that it has had."""
+    last_member: Tracked | None = None
+    latest_deeds: dict[str, Deed] = field(default_factory=dict)
+    """By action."""
+    namespaces: set[str] = field(default_factory=set)
+    news_since: datetime | None = None
+    """Since when there has been something to tell."""
+
+
+class Membership:
+    def __init__(self, stored: Iterable[Incident], save: Callable[[Tracked], None]) -> None:
+        self.groups: dict[str, Group] = {}
+        self.changed: set[Group] = set()
+        self.merged: list[Group] = []
+        """Those whose findings have all turned out to be consequences of another's."""
+        self._save = save
+        self._homes: dict[str, Group] = {}
+        self._by_cause: dict[str, list[Group]] = defaultdict(list)
+        self._claimed: dict[Subject, Group] = {}
+        self._about: dict[Subject, set[str]] = defaultdict(set)
+        self._subjects: dict[str, list[Subject]] = {}
+        for incident in stored:
+            self._add(incident)
+
+    def home_of(self, finding_id: str) -> Group | None:
+        return self._homes.get(finding_id)
+
+    def of_node(self, node: str) -> Group | None:
+        return self._claimed.get(("node", node))
+
+    def place(self, tracked: Tracked, cluster: Cluster) -> Group:
+        """For a finding that has opened or changed."""
+        finding, home = tracked.finding, self._homes.get(tracked.finding.id)
+        self._index(finding.id, causes.subjects(finding))
+        earlier = home or self.groups.get(tracked.incident)
+        # What was wrong before its node went down keeps its own story.
+        is_new = not earlier or earlier.incident.severity == "info"
+        if causes.is_node_fault(finding, cluster) and (is_new or causes.takes_gpus(finding)):
+            name = finding.node or ""
+            group = self.of_node(name) or self._open(node_cause(name), tracked, cluster)
+        elif earlier and earlier.claims:
+            group = earlier
+        else:
+            group = self._claimant(tracked) or earlier or self._alike(tracked, cluster)
+        self._move(tracked, group)
+        for subject in causes.explained_sources(finding, cluster):
+            self._claim(subject, group)
+        return group
+
+    def remove(self, finding_id: str) -> None:
+        """For a finding that has closed."""
+        self._index(finding_id, [])
+        if home := self._homes.pop(finding_id, None):
+            home.last_member = home.members.pop(finding_id)
+            self.changed.add(home)
+
+    def dissolve(self, group: Group) -> list[Tracked]:
+        """Gives the findings that it still had, which now have no incident."""
+        del self.groups[group.incident.id]
+        self._by_cause[cause := group.incident.cause].remove(group)
+        if not self._by_cause[cause]:
+            del self._by_cause[cause]
+        self.changed.discard(group)
+        for subject in group.claims:
+            del self._claimed[subject]
+        for id in group.members:
+            del self._homes[id]
+        return list(group.members.values())
+
+    def _claimant(self, tracked: Tracked) -> Group | None:
+        claimants = filter(None, map(self._claimed.get, self._subjects.get(tracked.finding.id, ())))
+        late_enough = _opened_at(tracked) + _BEFORE_ITS_CAUSE
+        return next((each for each in claimants if each.incident.opened_at <= late_enough), None)
+
+    def _alike(self, tracked: Tracked, cluster: Cluster) -> Group:
+        finding = tracked.finding
+        if sibling := self._about_the_same_service(tracked):
+            return sibling
+        if finding.namespace:
+            # A tenant's crash must not hide one that is the provider's doing.
+            cause = f"{finding.plugin}|{finding.code}|leases/{causes.side_of(finding)}"
+        else:
+            cause = f"{finding.plugin}|{'' if finding.node else finding.code}|{finding.node or ''}"
+        window = _LEASES_JOIN_FOR if finding.namespace else _OTHERS_JOIN_FOR
+        for group in self._by_cause.get(cause, ()):
+            if abs(_opened_at(tracked) - group.incident.opened_at) < window:
+                return group
+        return self._open(cause, tracked, cluster)
+
+    def _about_the_same_service(self, tracked: Tracked) -> Group | None:
+        finding, about = (
+            tracked.finding,
+            self._about.get(("lease", tracked.finding.namespace or "")),
+        )
+        for id in sorted(about) if about and finding.id in about and finding.key else ():
+            if (home := self._homes.get(id)) and home.members[id].finding.key == finding.key:
+                apart = abs(_opened_at(tracked) - _opened_at(home.members[id]))
+                return home if apart < _OTHERS_JOIN_FOR else None
+        return None
+
+    def _open(self, cause: str, tracked: Tracked, cluster: Cluster) -> Group:
+        finding, at = tracked.finding, _opened_at(tracked)
+        node = cluster.nodes.get(finding.node or "")
+        incident = Incident(
+            id=f"{at:%Y%m%dT%H%M%S}-{blake2b(f'{cause}{at}'.encode(), digest_size=4).hexdigest()}",
+            cause=cause,
+            code=finding.code,
+            severity=tracked.peak,
+            message=finding.message,
+            node=finding.node,
+            namespace=finding.namespace,
+            side=causes.side_of(finding),
+            opened_at=at,
+            boot_id=node.boot_id if node else None,
+        )
+        return self._add(incident)
+
+    def _add(self, incident: Incident) -> Group:
+        self.groups[incident.id] = group = Group(incident)
+        self._by_cause[incident.cause].append(group)
+        self.changed.add(group)
+        if incident.is_of_a_node:
+            self._claim(("node", incident.node or ""), group)
+        return group
+
+    def _claim(self, subject: Subject, group: Group) -> None:
+        if subject in self._claimed:
+            return
+        self._claimed[subject] = group
+        group.claims.add(subject)
+        for id in list(self._about.get(subject, ())):
+            home = self._homes.get(id)
+            if home and not home.claims and self._claimant(home.members[id]) is group:
+                self._move(home.members[id], group)
+
+    def _move(self, tracked: Tracked, group: Group) -> None:
+        id, namespace = tracked.finding.id, tracked.finding.namespace
+        home, self._homes[id], group.members[id] = self._homes.get(id), group, tracked
+        self.changed.add(group)
+        if tracked.incident != group.incident.id:
+            tracked.incident = group.incident.id
+            self._save(tracked)
+        if home and home is not group:
+            del home.members[id]
+            self.changed.add(home)
+            if not home.members and not home.incident.is_of_a_node:
+                self.dissolve(home)
+                self.merged.append(home)
+                titles = (*home.incident.told_as, *group.incident.told_as)
+                group.incident = replace(group.incident, told_as=titles[-_TITLES_KEPT:])
+        if namespace and group.incident.is_of_a_node:
+            self._claim(("lease", namespace), group)
+
+    def _index(self, id: str, subjects: list[Subject]) -> None:
+        for subject in self._subjects.pop(id, ()):
+            self._about[subject].discard(id)
+            if not self._about[subject]:
+                del self._about[subject]
+        if subjects:
+            self._subjects[id] = subjects
+        for subject in subjects:
+            self._about[subject].add(id)
+
+
+def _opened_at(tracked: Tracked) -> datetime:
+    return tracked.opened_at or tracked.first_seen

@@ -1,0 +1,1 @@
+"""What a plugin sees: facts, findings, hook specifications and helpers."""

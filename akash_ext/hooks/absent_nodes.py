@@ -1,0 +1,39 @@
+"""A node that is down drops out of every count. That mends nothing that was wrong with them."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from akash_ext.api.facts import Cluster, Node
+from akash_ext.clock import earliest
+from akash_ext.hooks.tracker import Tracked
+
+# For the inventory operator to list and label a node that is Ready again.
+_TO_BE_LISTED = timedelta(minutes=2)
+
+
+class AbsentNodes:
+    def __init__(self) -> None:
+        self.next_due: datetime | None = None
+        self._kept: set[str] = set()
+
+    def hidden(self, findings: Iterable[Tracked], cluster: Cluster, now: datetime) -> set[str]:
+        """Of the cluster hooks' open findings, the ids of those that cannot be seen to end."""
+        kept, self.next_due = set(), None
+        for tracked in findings:
+            id, node = tracked.finding.id, cluster.nodes.get(tracked.finding.node or "")
+            if node is None or tracked.opened_at is None:
+                continue
+            since = node.ready_since or now
+            # Kubernetes gives whole seconds. What opened later is about the absence itself.
+            if not node.ready and (id in self._kept or tracked.opened_at < since + timedelta(0, 1)):
+                kept.add(id)
+            elif id in self._kept and now < since + _TO_BE_LISTED and not _is_listed(node, cluster):
+                kept.add(id)
+                self.next_due = earliest(self.next_due, since + _TO_BE_LISTED)
+        self._kept = kept
+        return kept
+
+
+def _is_listed(node: Node, cluster: Cluster) -> bool:
+    listing = cluster.inventory or cluster.status
+    return listing is None or any(each.name == node.name for each in listing.nodes)

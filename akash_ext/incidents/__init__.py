@@ -1,1 +1,0 @@
-"""Findings through time, and what plugins remember."""

@@ -1,0 +1,149 @@
+"""What saved files held, as the facts of one cluster. A source that none speaks for is absent."""
+
+from msgspec.structs import replace
+
+from akash_ext.api.facts import NOTHING, Inventory, Node, OfferedNode, Paste, Pod, ProviderStatus
+from akash_ext.errors import InputError
+from akash_ext.kube.store import Store
+from akash_ext.offline.kubectl.words import UNNAMED_NODE
+from akash_ext.offline.merging import Saved, Snapshot, filled
+from akash_ext.offline.pod_sightings import all_pods, is_system, other_warnings
+from akash_ext.sources.kubernetes.objects import Namespace
+from akash_ext.sources.oom import with_oom_kills
+from akash_ext.sources.world import World
+
+
+def load(saved: Saved, world: World, store: Store) -> None:
+    if saved.bundle:
+        from akash_ext.offline.bundle import restore
+
+        if len(saved.kinds) > 1:
+            raise InputError("a bundle is a whole cluster; check it without other input")
+        return restore(saved.bundle, world, store)
+    status, inventory = _status(saved), _inventory(saved)
+    whole, from_text = all_pods(saved, world.cluster.provider_namespace)
+    pods = [with_oom_kills(pod, saved.report, saved.now) for pod in (*whole, *from_text)]
+    leases = _leases(saved, pods, world.cluster.provider_namespace)
+    world.replace_leases(leases)
+    for node in _nodes(saved, pods, status):
+        world.put_node(node)
+    for pod in (*pods, *_rest_of_allocated(saved, pods)):
+        world.put_pod(pod)
+    for beat in saved.heartbeats:
+        world.put_heartbeat(beat)
+    if saved.report:
+        world.put_node(Node(name=None))
+        world.put_report("", saved.report)
+    for warning in other_warnings(saved):
+        saved.add_error(warning)
+    tenants = {lease.name for lease in leases}
+    world.update(
+        status=status,
+        inventory=inventory,
+        storage_classes=saved.storage_classes,
+        orders=tuple(saved.orders.values()),
+        bidding=saved.bidding,
+        paste=Paste(
+            partial=tuple(sorted(saved.partial)),
+            errors=tuple(saved.errors.values()),
+            versions=saved.versions,
+            replicas=saved.replicas,
+            system_pods=tuple(
+                p for p in (from_text if leases else pods) if p.namespace not in tenants
+            ),
+        ),
+    )
+    for source in saved.sources:
+        world.set_source(source, "ok")
+
+
+def _status(saved: Saved) -> ProviderStatus | None:
+    """Pieces are put together. A thread shows `/status` before and after the cure."""
+    seen = [
+        (each.facts, each) for each in saved.snapshots if isinstance(each.facts, ProviderStatus)
+    ]
+    pieces = [status for status, each in seen if not each.whole]
+    candidates = [status for status, each in seen if each.whole]
+    joined = _joined(pieces) if pieces else None
+    best = max([*reversed(candidates), *filter(None, [joined])], key=_has_wrapped, default=None)
+    if best and best is joined:
+        saved.partial.add("provider")
+        if not (seen[-1][1].has_reservations and best == seen[-1][0]):
+            saved.partial.add("reservations")
+    kept = set(best.nodes if best else ())
+    _name_outdone(
+        saved, [e for s, e in seen if s != best and (e.whole or not kept >= set(s.nodes))]
+    )
+    return best
+
+
+def _joined(pieces: list[ProviderStatus]) -> ProviderStatus:
+    nodes: dict[object, OfferedNode] = {}
+    for node in (node for piece in pieces for node in piece.nodes):
+        known = nodes.get(key := node.name or node)
+        nodes[key] = known if known and _is_wrapped(known) and not _is_wrapped(node) else node
+    return replace(pieces[-1], nodes=tuple(nodes.values()))
+
+
+def _has_wrapped(status: ProviderStatus) -> bool:
+    return any(map(_is_wrapped, status.nodes))
+
+
+def _is_wrapped(node: OfferedNode) -> bool:
+    return any(map(node.is_impossible, NOTHING.as_dict()))
+
+
+def _inventory(saved: Saved) -> Inventory | None:
+    seen = [(each.facts, each) for each in saved.snapshots if isinstance(each.facts, Inventory)]
+    best = max((facts for facts, _ in reversed(seen)), key=_is_overdrawn, default=None)
+    _name_outdone(saved, [each for facts, each in seen if facts != best])
+    return best
+
+
+def _is_overdrawn(inventory: Inventory) -> bool:
+    return not all(node.allocated.fits_in(node.allocatable) for node in inventory.nodes)
+
+
+def _name_outdone(saved: Saved, snapshots: list[Snapshot]) -> None:
+    saved.unread += (each.if_outdone for each in snapshots)
+
+
+def _leases(saved: Saved, pods: list[Pod], provider_namespace: str) -> list[Namespace]:
+    """Without its namespace a pod goes by its labels. If none has any, by not being a system's."""
+    meant = [pod for pod in pods if pod.service] or [
+        pod
+        for pod in pods
+        if pod.namespace != provider_namespace and not is_system(pod.namespace, pod.name)
+    ]
+    missing = {pod.namespace for pod in meant} - saved.namespaces.keys()
+    known = [namespace for namespace in saved.namespaces.values() if namespace.lease]
+    return [*known, *(Namespace(name=name) for name in sorted(missing))]
+
+
+def _nodes(saved: Saved, pods: list[Pod], status: ProviderStatus | None) -> list[Node]:
+    """With those that there is something to judge about, even if no file holds the node itself."""
+    rejecting = (pod.node for pod in pods if pod.reason == "UnexpectedAdmissionError")
+    nodes = {
+        name: Node(name=name) for name in (*rejecting, *(b.node for b in saved.heartbeats)) if name
+    }
+    only = status.nodes[0].name if status and len(status.nodes) == 1 else None
+    # Of two descriptions the one with fewer GPUs counts, so it comes last.
+    for node in sorted(saved.described_nodes, key=lambda n: -(n.allocatable or NOTHING).gpu):
+        name = only if only and node.name == UNNAMED_NODE else node.name or ""
+        nodes[name] = filled(replace(node, name=name), nodes.get(name))
+    for node in saved.nodes:
+        # One that is cut off above its conditions is not known to be down.
+        nodes[node.name or ""] = replace(node, ready=node.ready or "Ready" not in node.conditions)
+    return list(nodes.values())
+
+
+def _rest_of_allocated(saved: Saved, pods: list[Pod]) -> list[Pod]:
+    """A description sums up its node's pods. One stand-in holds what no known pod does."""
+    rest = dict(saved.allocated)
+    for pod in pods:
+        if pod.node in rest and not pod.ended:
+            rest[pod.node] -= pod.requests
+    return [
+        Pod(namespace="", name="others", uid=node, service="?", node=node, requests=left.floored())
+        for node, left in rest.items()
+    ]

@@ -1,0 +1,1 @@
+"""GPU-hours, failed cards and the daily digest."""
