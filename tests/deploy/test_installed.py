@@ -40,6 +40,11 @@ def test_the_five_incidents_are_mended_with_the_charts_rights(rig, webhook):
     rig.kubelet.exit_container(rig.pod(lease), 137, "Error")
     eventually(lambda: any("137" in event["note"] for event in rig.lease_events(lease, "vllm")))
 
+    # Only the kubelet's Event says that a liveness probe stopped a container.
+    probed = rig.add_lease("api", liveness_probe=True)
+    rig.kubelet.fail_liveness_probe(rig.pod(probed))
+    eventually(lambda: "its liveness probe failed" in str(rig.lease_events(probed, "api")))
+
     # Ghost capacity comes back, by a new refresh pod and then by touching it.
     def released_by_a_touch():
         provider.order(gpu=8).close()
