@@ -2,15 +2,46 @@
 
 import heapq
 from collections.abc import Callable, Hashable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
+from time import monotonic
 from typing import Generic, TypeVar
 
 Clock = Callable[[], datetime]
+_SMALLEST_STEP = timedelta(seconds=2)
 
 
 def system_time() -> datetime:
     return datetime.now(UTC)
+
+
+class SteadyClock:
+    """The wall clock, except that a step does not show until `follow` is called.
+
+    So no thread sees the time jump before the stored times have been moved with it.
+    """
+
+    def __init__(self, wall: Clock) -> None:
+        self._wall = wall
+        self.follow()
+
+    def __call__(self) -> datetime:
+        wall, expected = self._read()
+        return wall if abs(wall - expected) < _SMALLEST_STEP else expected
+
+    def pending_step(self) -> timedelta | None:
+        """How far the wall clock has been stepped, if it has. Slow drift is followed at once."""
+        wall, expected = self._read()
+        if abs(wall - expected) >= _SMALLEST_STEP:
+            return wall - expected
+        self._origin += wall - expected
+        return None
+
+    def follow(self) -> None:
+        self._origin = self._wall() - timedelta(seconds=monotonic())
+
+    def _read(self) -> tuple[datetime, datetime]:
+        return self._wall(), self._origin + timedelta(seconds=monotonic())
 
 
 def real_time(time: datetime | None) -> datetime | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 from akash_ext import host_findings
@@ -16,11 +17,9 @@ from akash_ext.alerts.outbox import Outbox
 from akash_ext.alerts.silence import MaintenanceSilence
 from akash_ext.api.facts import Order
 from akash_ext.api.findings import Change, Finding
-from akash_ext.clock import Clock
+from akash_ext.clock import Clock, SteadyClock
 from akash_ext.config import Config
 from akash_ext.errors import ConfigError, Unavailable
-from akash_ext.hooks.announce import Announcer
-from akash_ext.hooks.notify import Notifier
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.journal import Journal
@@ -31,11 +30,12 @@ from akash_ext.kube.configmaps import ConfigMaps, Damaged, NewerFormat
 from akash_ext.kube.permissions import Permission, PermissionCheck
 from akash_ext.kube.store import StateWriter, Store
 from akash_ext.log import log
-from akash_ext.loop import SHAPES, Loop
+from akash_ext.loop import Loop
 from akash_ext.sources.provider.reader import ProviderReader
 from akash_ext.sources.readers import READERS, SourceLog, reader_of
 from akash_ext.sources.state import ControlReader
 from akash_ext.sources.world import World
+from akash_ext.stored import SHAPES
 from akash_ext.threads import Worker, spawn, spawn_worker
 from akash_ext.web.backend import Backend, PluginState, Status
 from akash_ext.web.listener import Listener
@@ -66,7 +66,8 @@ class Daemon:
     def __init__(
         self, config: Config, plugins: Sequence[Plugin], clock: Clock, *, dry_run: bool
     ) -> None:
-        self.world = world = World(config, clock, source_names(plugins))
+        self._clock = SteadyClock(clock)
+        self.world = world = World(config, self._clock, source_names(plugins))
         self.journal = Journal()
         self.loop: Loop | None = None
         """Absent until the first answers are in. A copy that stands by has one too."""
@@ -83,11 +84,9 @@ class Daemon:
         self._election = election.Election(kube, config.state, world.changed.set, self._store_again)
         self._writer = StateWriter(lambda: self.loop.store if self.loop and self._leading else None)
         self._permissions = PermissionCheck(kube, needed_permissions(config), world.changed.set)
-        self._notifiers = [Notifier(plugin) for plugin in plugins if plugin.implements("notify")]
         self._silence = MaintenanceSilence(lambda: world.cluster, self._notify)
         self.journal.change_listeners.append(self._silence.note_change)
-        self._outbox = Outbox(self._is_ours_to_tell)
-        self._announcer = Announcer(plugins, self._outbox, clock)
+        self._outbox = Outbox(plugins, self._is_ours_to_tell)
         self._term: int | None = None
         self._load_error: str | None = None
         self._next_load = 0.0
@@ -102,6 +101,7 @@ class Daemon:
             has_started=lambda: self.loop is not None,
             status=self._status,
             incidents=lambda: self.loop.incidents if self.loop else None,
+            reporting=lambda: self.loop.reporting if self.loop else None,
             plugin_metrics=lambda: self.loop.hooks.metrics if self.loop else {},
             screen=self._screen,
             status_document=lambda: self._provider.poller.status_document,
@@ -125,9 +125,8 @@ class Daemon:
                 self._election.run,
                 self._writer.run,
                 self._permissions.run,
-                self._announcer.run,
             ]
-            workers += [notifier.run for notifier in self._notifiers]
+            workers += self._outbox.workers()
         for worker in workers:
             spawn_worker("background", worker, self._stop)
         self._thread = spawn_worker("loop", self._run_loops, self._stop)
@@ -160,6 +159,9 @@ class Daemon:
 
     def renew_loop(self) -> bool:
         """Make the first loop, or a new term's, if its time has come. Gives whether it had."""
+        if step := self._clock.pending_step():
+            self._follow_clock_step(step)
+            return True
         term = self._election.term if self._election.held() else None
         if self.loop is None:
             waiting = any(map(self.world.is_waiting, ("kubernetes", "agents", "state")))
@@ -180,6 +182,14 @@ class Daemon:
             self.loop.pass_on(self._told, store)
         self.loop, self._term = self._new_loop(store, term), term
         return True
+
+    def _follow_clock_step(self, step: timedelta) -> None:
+        """Deadlines in memory go with the old loop. The new one starts from the stored times."""
+        if self.loop:
+            self.loop.end_for_clock_step(step)
+        self._clock.follow()
+        if self.loop:
+            self.loop = self._new_loop(self.loop.store, self._term)
 
     def _run_loops(self, stop: threading.Event) -> None:
         def is_over() -> bool:
@@ -234,9 +244,10 @@ class Daemon:
     def _hand_over(self) -> None:
         """Store what is left and let the next copy lead."""
         if self.loop and self._leading:
-            self.world.save_history(self.loop.store)
-            if not (self._thread and self._thread.is_alive()):
-                self.loop.incidents.hand_over(self.world.cluster, self.world.clock())
+            if self._thread and self._thread.is_alive():
+                self.world.save_history(self.loop.store)
+            else:
+                self.loop.hand_over()
             with suppress(Unavailable):
                 self.loop.store.flush()
         self._election.resign()
@@ -263,15 +274,10 @@ class Daemon:
         mode, namespace = self._mode(store), self._config.state.namespace
         yield from host_findings.state_findings(mode.damaged, mode.newer_format, namespace)
         yield from host_findings.permission_findings(self._permissions.missing)
-        yield from host_findings.failed_plugin_findings(self._notify_failures)
+        yield from host_findings.failed_plugin_findings(self._outbox.failures)
         cause = self._election.error or self._load_error or self._writer.error
         if cause and not self._dry_run and not mode.newer_format:
             yield host_findings.unstored_finding(cause)
-
-    @property
-    def _notify_failures(self) -> dict[str, str]:
-        failures = {each.plugin.name: cause for each in self._notifiers if (cause := each.failure)}
-        return failures | self._announcer.failures
 
     def _is_ours_to_tell(self) -> bool:
         """Cut off from Kubernetes we cannot lead, and that is the very thing to tell of."""
@@ -283,18 +289,17 @@ class Daemon:
         if self._is_ours_to_tell():
             if change.kind == "opened":
                 self._told.add(change.finding.id)
-            for notifier in self._notifiers:
-                notifier.tell(change)
+            self._outbox.post_change(change)
 
     def _screen(self, order: Order) -> str | None:
-        """A dry run or a pause refuses nothing."""
-        if not self.loop or self._dry_run or self.world.control.paused:
+        """A dry run refuses nothing."""
+        if not self.loop or self._dry_run:
             return None
         return self.loop.bids.refusal(order)
 
     def _status(self) -> Status:
         loop = self.loop
-        failures = self._notify_failures | (loop.plugin_failures if loop else {})
+        failures = self._outbox.failures | (loop.plugin_failures if loop else {})
         idle = time.monotonic() - (loop.last_turn if loop else self._waited_at)
         timeouts = _STUCK_TIMEOUTS * self._config.kubernetes.timeout_seconds
         return Status(

@@ -20,13 +20,14 @@ from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps, Damaged, NewerFormat
 from akash_ext.kube.store import Store
 from akash_ext.labels import SERVICE
-from akash_ext.loop import SHAPES, evaluate_once
+from akash_ext.loop import evaluate_once
 from akash_ext.sources.gpus.reader import AgentReader
 from akash_ext.sources.kubernetes.readers import NodeReader, PodReader
 from akash_ext.sources.reader import Reader
 from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.state import ControlReader, StoreReader
 from akash_ext.sources.world import World
+from akash_ext.stored import SHAPES
 from akash_ext.threads import spawn_worker
 
 _BETWEEN_LOOKS = 0.1

@@ -19,11 +19,12 @@ from akash_ext.hooks.memory import MEMORY
 from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES, evaluate_once
+from akash_ext.loop import evaluate_once
 from akash_ext.sources.history import HISTORY
 from akash_ext.sources.readers import READERS
 from akash_ext.sources.state import StoreReader
 from akash_ext.sources.world import World
+from akash_ext.stored import SHAPES
 from akash_ext.threads import side_by_side
 
 if TYPE_CHECKING:

@@ -12,19 +12,18 @@ the world, where the store is kept, and the performer on which actions land.
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
+from itertools import dropwhile
 
-from akash_ext.actions.all_clear import AllClears
 from akash_ext.actions.budgets import Budgets
 from akash_ext.actions.cordon.reconciler import CordonReconciler
-from akash_ext.actions.cordon.relabel import Relabels
 from akash_ext.actions.executor import Executor
+from akash_ext.actions.follow_ups import FollowUps
 from akash_ext.actions.guard import Guard, Performer
 from akash_ext.actions.job import Context
 from akash_ext.actions.planner import Planner
-from akash_ext.actions.recount import Recounts
-from akash_ext.alerts import incidents
+from akash_ext.alerts.incident import STORY
+from akash_ext.alerts.incidents import Incidents
 from akash_ext.alerts.outbox import Outbox
-from akash_ext.alerts.record import STORY
 from akash_ext.api.facts import unknown_sources
 from akash_ext.api.findings import HOST, Change, Finding
 from akash_ext.api.hookspecs import LOOP_HOOKS, hooks_about
@@ -32,13 +31,13 @@ from akash_ext.api.report import Report, worst_first
 from akash_ext.clock import earliest
 from akash_ext.config import Config
 from akash_ext.hooks.absent_nodes import AbsentNodes
-from akash_ext.hooks.memory import MEMORY, Memories, Remembered
+from akash_ext.hooks.memory import Memories
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.results import Answer
 from akash_ext.hooks.runner import HookRunner
 from akash_ext.hooks.screen_action import ActionScreen
 from akash_ext.hooks.screen_bid import BidScreen
-from akash_ext.hooks.tracker import TRACKED, Origin, Tracked, Tracker
+from akash_ext.hooks.tracker import TRACKED, Origin, Tracker
 from akash_ext.host_findings import (
     failed_plugin_findings,
     maintenance_findings,
@@ -47,21 +46,13 @@ from akash_ext.host_findings import (
 from akash_ext.journal import Journal
 from akash_ext.kube.store import Store
 from akash_ext.log import log
-from akash_ext.migrations import migrate
-from akash_ext.sources.history import HISTORY, LeaseHistory
+from akash_ext.reporting.collector import Reporting
 from akash_ext.sources.world import World
+from akash_ext.stored import SHAPES, prepare, shift_times
 
-SHAPES = {
-    HISTORY: LeaseHistory,
-    MEMORY: dict[str, Remembered],
-    TRACKED: Tracked,
-    **incidents.SHAPES,
-}
-"""All that a loop keeps in its store, and goes on from."""
 # Hung plugins and silent agents announce themselves to nobody.
 _LONGEST_SLEEP_SECONDS = 1
 _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.05
-_CLOCK_STEP_SECONDS = 2
 _FROZEN_SECONDS = 30
 
 
@@ -82,9 +73,10 @@ class Loop:
         self.last_turn, self.has_turned = time.monotonic(), False
         world.restore_history(store)
         if not world.cluster.one_pass:
-            migrate(store)
-        self.memories, self._journal = Memories(store), journal
+            prepare(store, world.clock())
+        self._journal = journal
         self.tracker = Tracker(store, self._note_change, one_pass=world.cluster.one_pass)
+        self.memories = Memories(store, self.tracker)
         timeout = config.hooks.timeout_seconds
         self.hooks = HookRunner(plugins, world, self.tracker, self.memories, timeout)
         self.bids = BidScreen(plugins, world, self.tracker, self.memories)
@@ -97,19 +89,16 @@ class Loop:
         self._planner = Planner(context, self.tracker, self._executor)
         has_judged = self.hooks.has_judged_nodes
         self._cordons = CordonReconciler(context, self.tracker, self._executor, has_judged)
-        self._relabels = Relabels(context, self._executor)
-        self._recounts = Recounts(context, self._executor, self._planner.finish)
         in_use = {plugin.name for plugin in plugins if plugin.enabled}
-        self._all_clears = AllClears(
-            context, self.tracker, self._executor, in_use, self._planner.finish
+        # A single pass continues no incident and no follow-up, and need not read them.
+        kept, outbox = Store(SHAPES) if world.cluster.one_pass else store, outbox or Outbox()
+        self._follow_ups = FollowUps(
+            context, kept, self.tracker, self._executor, in_use, self._planner.finish
         )
-        # A single pass has no story to go on with, and need not read the record.
-        kept = Store(SHAPES) if world.cluster.one_pass else store
-        self.incidents = incidents.Incidents(
-            kept, self.tracker, outbox or Outbox(), in_use, config.report.digest_at, world.cluster
-        )
+        self.incidents = Incidents(kept, self.tracker, outbox, in_use, world.cluster)
+        self.reporting = Reporting(kept, self.incidents, outbox, config.report.digest_at)
         self._absent_nodes = AbsentNodes()
-        self._order = [plugin.name for plugin in plugins]
+        self._ranked = [plugin.name for plugin in plugins if not plugin.is_default]
         self._more_findings = more_findings
         self._confirm_ours_at: datetime | None = None
 
@@ -129,10 +118,8 @@ class Loop:
         changed = self.tracker.take_changed()
         self._screen.begin_turn(now, wait=wait)
         self._cordons.reconcile(changed, now)
-        self._relabels.reconcile(now)
         self._planner.plan(changed, now)
-        self._recounts.reconcile(now)
-        self._all_clears.reconcile(now)
+        self._follow_ups.reconcile(now)
         self._report_our_troubles(now)
         self._follow_incidents(changed, now)
         self.world.save_history(self.store)
@@ -143,14 +130,10 @@ class Loop:
     def run(self, until: Callable[[], bool]) -> None:
         """Turn on every change and whenever something falls due, with bursts merged."""
         self.hooks.mark_all_due()
-        offset = self._clock_offset()
         while True:
             self.world.changed.clear()
             if until():
                 return
-            before, offset = offset, self._clock_offset()
-            if abs(offset - before) > _CLOCK_STEP_SECONDS:
-                self.follow_clock_step(timedelta(seconds=offset - before))
             began = time.process_time()
             self.turn(wait=False)
             # Resting for as long as the turn computed leaves the watches their share of a storm.
@@ -160,14 +143,19 @@ class Loop:
             wake = earliest(self.next_due, now + timedelta(seconds=_LONGEST_SLEEP_SECONDS)) or now
             self.world.changed.wait((wake - now).total_seconds())
 
-    def follow_clock_step(self, step: timedelta) -> None:
-        """No wait has become longer or shorter for it."""
+    def hand_over(self) -> None:
+        """Stage all that is kept only in memory, for the next loop. Not during a turn."""
+        cluster, now = self.world.cluster, self.world.clock()
+        self.world.save_history(self.store)
+        self.incidents.hand_over(cluster, now)
+        self.reporting.hand_over(cluster, now)
+
+    def end_for_clock_step(self, step: timedelta) -> None:
+        """Call this before the clock shows the step. Then start a new loop on the same store."""
         log().warning("the clock was stepped", seconds=round(step.total_seconds()))
-        self.tracker.shift(step)
-        self.world.shift(step)
-        self._cordons.forget_times()
-        self.incidents.shift(step, self.world.clock())
-        self.hooks.mark_all_due()
+        self.hand_over()
+        shift_times(self.store, step)
+        self.world.note_clock_step(self.world.clock() + step)
 
     def pass_on(self, told: set[str], store: Store) -> None:
         """An alert of our own troubles that went out while we could not store needs its end."""
@@ -182,12 +170,13 @@ class Loop:
     @property
     def next_due(self) -> datetime | None:
         """When a turn is needed although nothing changes."""
-        actions = (self._planner.timers.next, self._cordons.next_due, self._relabels.next_due)
+        actions = (self._planner.timers.next, self._cordons.next_due, self._follow_ups.next_due)
         nodes = self.world.cluster.nodes
         worked_on = filter(None, map(nodes.get, self.world.control.maintenance))
-        ours = (self._confirm_ours_at, self.incidents.next_due, self._absent_nodes.next_due)
+        ours = (self._confirm_ours_at, self._absent_nodes.next_due)
+        records = (self.incidents.next_due, self.reporting.next_due)
         ends = (node.maintenance_until for node in worked_on)
-        return earliest(self.hooks.next_due, *actions, *ours, *ends)
+        return earliest(self.hooks.next_due, *actions, *ours, *records, *ends)
 
     @property
     def plugin_failures(self) -> dict[str, str]:
@@ -198,7 +187,7 @@ class Loop:
         origin = answer.origin
         self.memories.keep(origin, answer.memories, now)
         if LOOP_HOOKS[origin.hook] == "lease":
-            ranked = self._order[self._order.index(origin.plugin) :]
+            ranked = list(dropwhile(lambda name: name != origin.plugin, self._ranked))
             self.world.attach_diagnoses(origin.subject, ranked, origin.hook, answer.explained)
         update = self.tracker.report(origin, answer.findings, answer.unknown, now)
         self.hooks.follow_up(answer, update, now)
@@ -214,11 +203,18 @@ class Loop:
         self.incidents.touch([change.finding.id])
 
     def _follow_incidents(self, changed: set[str], now: datetime) -> None:
+        cluster = self.world.cluster
+        if cluster.one_pass:
+            return
         if time.monotonic() - self.last_turn > _FROZEN_SECONDS:
             self.incidents.skip_time()
-        if not self.world.cluster.one_pass:
-            self.incidents.touch(changed)
-            self.incidents.update(self.world.cluster, self._executor.take_deeds(), now)
+            self.reporting.hours.skip()
+        self.incidents.touch(changed)
+        nodes_changed = self.incidents.update(cluster, *self._executor.take_results(), now)
+        self.reporting.note_findings(filter(None, map(self.tracker.tracked.get, changed)), cluster)
+        self.reporting.update(cluster, now, nodes_changed=nodes_changed)
+        if self.world.trusts_clock(now):
+            self.reporting.drop_old(now)
 
     def _report_our_troubles(self, now: datetime) -> None:
         cluster = self.world.cluster
@@ -232,9 +228,6 @@ class Loop:
             Origin(HOST, HOST, ""), findings, unknown_sources(cluster), now
         )
         self._confirm_ours_at = update.confirm_at
-
-    def _clock_offset(self) -> float:
-        return self.world.clock().timestamp() - time.monotonic()
 
 
 def evaluate_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:

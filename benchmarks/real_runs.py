@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 
-from akash_ext.actions.recount import mark, unmark
+from akash_ext.actions.delete_dead_pods import mark_for_recount, unmark_for_recount
 from akash_ext.config import KubernetesConfig, ProviderConfig
 from akash_ext.kube.client import Kube
 from akash_ext.sources.provider.http import ProviderHttp, inventory_endpoint, status_endpoint
@@ -69,9 +69,9 @@ def leaks(rig, start, reads):
         return resident_mb(provider.operator.process.pid) * 1e6
 
     def recount():
-        mark(kube, "node1")
+        mark_for_recount(kube, "node1")
         time.sleep(0.1)
-        unmark(kube, "node1")
+        unmark_for_recount(kube, "node1")
         time.sleep(0.1)
 
     def kept(do, times, size):

@@ -17,8 +17,8 @@ from akash_ext.config import KubernetesConfig
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES
 from akash_ext.sources.history import HISTORY, LeaseHistory
+from akash_ext.stored import SHAPES
 from akash_ext.testing import make_exit, make_pod
 from benchmarks.exit_to_event import add_running_lease
 from benchmarks.figures import Figure

@@ -11,11 +11,11 @@ from functools import partial
 from akash_ext.actions.budgets import Deferred
 from akash_ext.actions.guard import Guard
 from akash_ext.actions.job import AnyJob, Refusal, digest
-from akash_ext.alerts.deeds import Deed
 from akash_ext.api.findings import ActionRecord, ActionResult, Outcome
 from akash_ext.errors import Unavailable
 from akash_ext.hooks.tracker import Progress, Tracked
 from akash_ext.journal import Journal
+from akash_ext.rates import backoff
 from akash_ext.sources.world import World
 from akash_ext.text import describe_crash
 from akash_ext.threads import spawn
@@ -60,27 +60,31 @@ class Executor:
         self._pool_threads = 0
         self._lock = threading.Lock()
         self._told: dict[str, dict[str, str]] = {}
-        self._deeds: list[Deed] = []
+        self._results: list[ActionRecord] = []
+        self._blocked: dict[str, ActionRecord] = {}
+        self._unblocked: list[ActionRecord] = []
 
-    def take_deeds(self) -> list[Deed]:
-        deeds, self._deeds = self._deeds, []
-        return deeds
+    def take_results(self) -> tuple[list[ActionRecord], list[ActionRecord]]:
+        """For alerts: the new results with repeats, and the earlier refusals that have ended."""
+        results, self._results = self._results, []
+        unblocked, self._unblocked = self._unblocked, []
+        return results, unblocked
 
     def refusal(self, job: AnyJob, findings: list[str], now: datetime) -> Refusal | None:
         """The guard's, put on record."""
         refusal = self.guard.refusal(job) or self.guard.screened(job, findings)
         if refusal and not refusal.quiet:
             self.held_back(job, findings, refusal.reason, now)
-        elif not refusal:
-            self._note_deed(job, findings, None)
+        elif not refusal and (blocked := self._blocked.pop(job.key, None)):
+            self._unblocked.append(blocked)
         return refusal
 
     def held_back(self, job: AnyJob, findings: list[str], reason: str, now: datetime) -> None:
-        self._note_deed(job, findings, "held", reason)
-        self._record_once(Run(job, findings, frozenset(), now), "held", reason, now)
+        self._record(Run(job, findings, frozenset(), now), "held", now, reason)
 
     def forget(self, finding: str) -> None:
-        self._told.pop(finding, None)
+        for key in self._told.pop(finding, ()):
+            self._blocked.pop(key, None)
 
     def in_lane(self, lane: str) -> Run | None:
         return self._running.get(lane)
@@ -138,57 +142,61 @@ class Executor:
     def _record_result(self, run: Run) -> None:
         result, at = run.result, run.finished_at
         if isinstance(result, Deferred):
-            until = at + result.wait if result.wait >= _WORTH_A_TIME else None
-            self._note_deed(run.job, run.findings, "held", str(result), until)
-            self._record_once(run, "held", str(result), at)
+            retry_at = at + result.wait if result.wait >= _WORTH_A_TIME else None
+            self._record(run, "held", at, str(result), retry_at)
         elif isinstance(result, BaseException):
             cause = str(result) if isinstance(result, Unavailable) else describe_crash(result)
-            self._note_deed(run.job, run.findings, "failed", cause)
-            self._record_once(run, "failed", cause, at)
+            self._record(run, "failed", at, cause)
         else:
-            for finding in run.findings:
-                self._told.get(finding, {}).pop(run.job.key, None)
-            self._note_deed(run.job, run.findings, result)
-            self._record(run, result, None, at)
+            self._record(run, result, at)
 
-    def _record_once(self, run: Run, result: ActionResult, detail: str, at: datetime) -> None:
-        """The same refusal or error, retry after retry, is news only the first time."""
-        told = self._told.setdefault(run.findings[0] if run.findings else "", {})
-        if told.get(run.job.key) != detail:
-            told[run.job.key] = detail
-            self._record(run, result, detail, at)
-            if len(told) > _TOLD_PER_FINDING:
-                del told[next(iter(told))]
-
-    def _note_deed(
+    def _record(
         self,
-        job: AnyJob,
-        findings: list[str],
-        result: ActionResult | None,
+        run: Run,
+        result: ActionResult,
+        at: datetime,
         detail: str | None = None,
-        until: datetime | None = None,
+        retry_at: datetime | None = None,
     ) -> None:
-        if (words := job.words)[0]:
-            deed = Deed(job.action, tuple(findings), job.node_name, *words, result, detail, until)
-            self._deeds.append(deed)
-
-    def _record(self, run: Run, result: ActionResult, detail: str | None, at: datetime) -> None:
+        job = run.job
+        title, done = job.words
         record = ActionRecord(
-            action=run.job.action,
-            summary=run.job.summary,
+            action=job.action,
+            summary=job.summary,
             result=result,
             started_at=run.started_at,
             finished_at=at,
-            request=run.job.request,
+            request=job.request,
             findings=tuple(run.findings),
             detail=detail,
-            follow_up=run.job.follow_up,
+            follow_up=job.follow_up,
+            node=job.node_name or None,
+            title=title,
+            done=done,
+            retry_at=retry_at,
         )
-        self._journal.note_action(record)
+        if title:
+            self._results.append(record)
+            if result == "held":
+                self._blocked[job.key] = record
+        if not self._is_repeat(run, detail):
+            self._journal.note_action(record)
+
+    def _is_repeat(self, run: Run, detail: str | None) -> bool:
+        """The same refusal or error, retry after retry, is logged only the first time."""
+        if detail is None:
+            for finding in run.findings:
+                self._told.get(finding, {}).pop(run.job.key, None)
+            return False
+        told = self._told.setdefault(run.findings[0] if run.findings else "", {})
+        is_repeat, told[run.job.key] = told.get(run.job.key) == detail, detail
+        if len(told) > _TOLD_PER_FINDING:
+            del told[next(iter(told))]
+        return is_repeat
 
 
 def retry_at(progress: Progress) -> datetime:
     """For a job that was held or has failed."""
     if progress.result == "held":
         return progress.at
-    return progress.at + timedelta(seconds=min(30, 2 ** min(progress.failures, 10) / 4))
+    return progress.at + timedelta(seconds=backoff(progress.failures, first=0.5, longest=30))

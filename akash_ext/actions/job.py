@@ -78,9 +78,9 @@ class Job(ABC, Generic[R]):
     """Nobody asked for it. Its request only names the action whose last step it is."""
 
     @classmethod
-    @abstractmethod
     def permissions(cls, config: Config) -> Iterator[Permission]:
-        """What it must be allowed on the API server."""
+        """What the action, with its follow-ups, must be allowed on the API server."""
+        return iter(())
 
     @property
     @abstractmethod

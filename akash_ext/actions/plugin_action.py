@@ -1,23 +1,15 @@
 """Running an action that a plugin has declared."""
 
-from collections.abc import Iterator
 from datetime import timedelta
 from typing import get_args
 
 from akash_ext.actions.budgets import Budget, Budgets
 from akash_ext.actions.job import DAY, Job, Target, digest
 from akash_ext.api.findings import Outcome, PluginAction
-from akash_ext.config import Config
-from akash_ext.kube.permissions import Permission
 
 
 class PluginActionJob(Job[PluginAction]):
     at_most_once = needs_state_stored = True
-
-    @classmethod
-    def permissions(cls, config: Config) -> Iterator[Permission]:
-        """It gets no client of ours."""
-        return iter(())
 
     @property
     def words(self) -> tuple[str, str]:

@@ -4,7 +4,7 @@ A finding that takes a node's GPUs out of use is a fault of that node. Whatever 
 about the node, or about a lease that it has hit, is its consequence, unless a tenant is to blame.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from akash_ext.api.facts import Cluster
@@ -78,21 +78,3 @@ def nearness_to_cause(finding: Finding) -> tuple[object, ...]:
         not finding.impact.gpus_unsellable,
         finding.id,
     )
-
-
-def by_cause(findings: Iterable[Finding], cluster: Cluster) -> list[list[Finding]]:
-    """For a single pass. Each group begins with its lead, and the order is kept otherwise."""
-    findings = list(findings)
-    homes: dict[Subject, object] = {}
-    for finding in findings:
-        if is_node_fault(finding, cluster):
-            homes["node", finding.node or ""] = finding.node
-        homes |= dict.fromkeys(explained_sources(finding, cluster), finding.id)
-    for about in map(subjects, findings):
-        if about and about[0] in homes:
-            homes.setdefault(about[-1], homes[about[0]])
-    groups: dict[object, list[Finding]] = {}
-    for finding in findings:
-        home = next((homes[each] for each in subjects(finding) if each in homes), finding.id)
-        groups.setdefault(home, []).append(finding)
-    return [sorted(group, key=nearness_to_cause) for group in groups.values()]

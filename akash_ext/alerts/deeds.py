@@ -1,48 +1,27 @@
 """The line that says what was done about an incident, and what was not."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime
-from typing import NamedTuple
+from datetime import UTC
 
 from akash_ext.alerts.availability import OBSTACLES, NodeGpus
 from akash_ext.api.facts import Cluster, Node
-from akash_ext.api.findings import ActionResult, Cordon, Finding, action_name
+from akash_ext.api.findings import ActionRecord, Cordon, Finding, action_name
 from akash_ext.api.helpers import counted
 
 NOTHING_DONE = "akash-ext has changed nothing."
 CORDON = action_name(Cordon(reason=""), "")
 
 
-class Deed(NamedTuple):
-    """How an action stands, with the words for it."""
-
-    action: str
-    findings: tuple[str, ...]
-    node: str
-    name: str
-    """As in "Restart"."""
-    past: str
-    """As in "Restarted the inventory operator". Empty if it is not worth telling."""
-    result: ActionResult | None
-    """`None` once nothing holds it back any more."""
-    detail: str | None = None
-    held_until: datetime | None = None
-
-    @property
-    def happened(self) -> bool:
-        return self.result not in ("held", "failed", None)
-
-
-def held_back(findings: Iterable[Finding], latest: Mapping[str, Deed]) -> Iterator[str]:
+def held_back(findings: Iterable[Finding], latest: Mapping[str, ActionRecord]) -> Iterator[str]:
     """Of the latest deed of each action, those that a finding still waits for. Not the cordon."""
     asked = {action for finding in findings for action in finding.actions} - {CORDON}
     for action, deed in latest.items():
-        if action in asked and not deed.happened:
-            until = f" until {deed.held_until.astimezone(UTC):%H:%M} UTC" if deed.held_until else ""
-            yield f"{deed.name} {deed.result}{until}: {deed.detail}."
+        if action in asked and not deed.has_run:
+            until = f" until {deed.retry_at.astimezone(UTC):%H:%M} UTC" if deed.retry_at else ""
+            yield f"{deed.title} {deed.result}{until}: {deed.detail}."
 
 
-def cordon_line(node: Node, sale: NodeGpus, cluster: Cluster, latest: Deed | None) -> str:
+def cordon_line(node: Node, sale: NodeGpus, cluster: Cluster, latest: ActionRecord | None) -> str:
     """For a node that a finding wants closed."""
     command = f"run `kubectl cordon {node.name}`"
     if node.unschedulable:
@@ -50,8 +29,8 @@ def cordon_line(node: Node, sale: NodeGpus, cluster: Cluster, latest: Deed | Non
         return f"{who}; {_are(sale.off_sale, 'free GPU')} off sale."
     if node.held:
         return f"Tainted {node.name}, but NOT cordoned, so its GPUs can still be sold: {command}."
-    why = latest.detail if latest and not latest.happened else None
-    if latest and latest.happened and not node.hold:
+    why = latest.detail if latest and not latest.has_run else None
+    if latest and latest.has_run and not node.hold:
         return f"NOT cordoned for now: {node.name} is open so that no lease is kept waiting."
     if any(not pod.requests.gpu for pod in cluster.pods_waiting_for(node)):
         return f"NOT cordoned: a lease's pod is waiting for {node.name}, and a cordon could end it."

@@ -1,11 +1,12 @@
-"""An incident: all the findings with one cause, from the first until the GPUs are on sale again."""
+"""An incident is all the findings with one cause. This is its stored form, and their record."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
 
 from akash_ext.api.findings import Finding, Severity
+from akash_ext.kube.store import Store
 
 
 class Told(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -84,3 +85,38 @@ class OpenIncident(Struct, frozen=True, kw_only=True):
     """Once its fault is over, what still keeps it open."""
     is_overdue: bool = False
     """It has waited for that for so long that someone has to look."""
+
+
+STORY = "story"
+"""The prefix in the store, where `incident` has been the tracker's since format 1."""
+KEEP_INCIDENTS = timedelta(days=90)
+_MOST_INCIDENTS = 1000
+
+
+class Record:
+    """Written on the loop, and safe to read from any thread."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._incidents: dict[str, Incident] = store.read(STORY)
+
+    @property
+    def incidents(self) -> list[Incident]:
+        """Open and closed, the oldest first."""
+        return sorted(self._incidents.copy().values(), key=lambda each: each.opened_at)
+
+    def put(self, incident: Incident) -> None:
+        self._incidents[incident.id] = incident
+        self._store.put(STORY, incident.id, incident)
+
+    def remove(self, id: str) -> None:
+        if self._incidents.pop(id, None):
+            self._store.put(STORY, id, None)
+
+    def forget_old(self, now: datetime) -> None:
+        """Where there are too many incidents, the critical ones are the last to go."""
+        closed = {id: each.closed_at for id, each in self._incidents.items() if each.closed_at}
+        kept = [id for id, at in closed.items() if now - at <= KEEP_INCIDENTS]
+        kept.sort(key=lambda id: (self._incidents[id].severity == "critical", closed[id]))
+        for id in closed.keys() - set(kept[-_MOST_INCIDENTS:]):
+            self.remove(id)

@@ -7,44 +7,22 @@ from msgspec.structs import replace
 
 from akash_ext.alerts import news, notices, story
 from akash_ext.alerts.availability import GpuAvailability, NodeGpus
-from akash_ext.alerts.deeds import Deed
-from akash_ext.alerts.incident import Incident, OpenIncident, Told
+from akash_ext.alerts.incident import Incident, OpenIncident, Record, Told
 from akash_ext.alerts.membership import Group, Membership
-from akash_ext.alerts.outbox import NOTICE, Outbox
-from akash_ext.alerts.record import FAULT, STORY, CardFault, Record
+from akash_ext.alerts.outbox import Outbox
 from akash_ext.api.facts import Cluster
-from akash_ext.api.findings import SEVERITY_RANK, Notice
+from akash_ext.api.findings import SEVERITY_RANK, ActionRecord, Notice
 from akash_ext.clock import Timers, earliest
 from akash_ext.hooks.tracker import Tracker
 from akash_ext.kube.store import Store
-from akash_ext.reporting.digest import DIGEST, Digest
-from akash_ext.reporting.hours import (
-    HOUR,
-    LATEST,
-    STORED_EVERY,
-    Gpus,
-    Hour,
-    Hours,
-    Latest,
-    count_gpus,
-)
-from akash_ext.reporting.period import Period, period_of
 
-SHAPES = {
-    STORY: Incident,
-    FAULT: CardFault,
-    HOUR: Hour,
-    LATEST: Latest,
-    NOTICE: Notice,
-    DIGEST: datetime,
-}
-_CLOCK_IN_DOUBT = timedelta(days=1)
+_COST_EVERY = timedelta(minutes=15)
 _DEEDS_KEPT = 6
 _MAY_LAG = ("message", "advice", "gpu_hours")
 
 
 class Incidents:
-    """Turned on the loop. `open`, `gpus`, `sales`, `record` and `hours` may be read anywhere."""
+    """Turned on the loop. `open`, `sales` and `record` may be read anywhere."""
 
     def __init__(
         self,
@@ -52,27 +30,22 @@ class Incidents:
         tracker: Tracker,
         outbox: Outbox,
         plugins: Container[str],
-        digest_at: str,
         cluster: Cluster,
     ) -> None:
         """`plugins` are those in use."""
-        self.record, self.hours = Record(store), Hours(store)
-        self.gpus: Gpus | None = None
-        """The cluster's, now; `None` while it cannot be seen."""
+        self.record = Record(store)
         self._tracker, self._outbox, self._plugins = tracker, outbox, plugins
         self._recorded = {each.id: each for each in self.record.incidents if not each.closed_at}
-        self._membership = Membership(self._recorded.values(), tracker.save)
-        self._digest = Digest(digest_at, store, self.record, self.hours, outbox)
+        self._membership = Membership(self._recorded.values(), tracker.save, join_alike=True)
         self._sales = GpuAvailability()
         self._timers: Timers[str] = Timers()
         self._open: dict[str, OpenIncident] = {}
-        self._node_codes: dict[str, str] = {}
+        self.node_codes: dict[str, str] = {}
         """Of each node's incident."""
         self._touched = {each.finding.id for each in tracker.opened}
         self._costed_until: dict[Group, tuple[datetime, int]] = {}
-        self._counted: object = None
-        self._tidy_at: datetime | None = None
-        outbox.go_on_from(store)
+        self._knew_cluster = False
+        outbox.restore(store)
         self._place_findings(cluster)
         self._inherited = self._membership.groups.keys() - self._recorded.keys()
         """Those of an earlier process that are in no record. It has told of them."""
@@ -88,10 +61,7 @@ class Incidents:
 
     @property
     def next_due(self) -> datetime | None:
-        return earliest(self._timers.next, self._digest.next_due)
-
-    def period(self, since: datetime, now: datetime) -> Period:
-        return period_of(self.record, self.hours, since, now)
+        return self._timers.next
 
     def touch(self, finding_ids: Iterable[str]) -> None:
         """These have opened, changed or closed."""
@@ -99,74 +69,65 @@ class Incidents:
 
     def skip_time(self) -> None:
         """What the clock has advanced by since the last turn was not seen."""
-        self.hours.skip()
         self._costed_until.clear()
         self._membership.changed.update(self._membership.groups.values())
 
-    def shift(self, step: timedelta, now: datetime) -> None:
-        """The clock was stepped. It may be wrong now, so for a while nothing ages out by it."""
-        for group in self._membership.groups.values():
-            opened_at, ended_at = group.incident.opened_at, group.incident.fault_ended_at
-            group.incident = replace(
-                group.incident,
-                opened_at=opened_at + step,
-                fault_ended_at=ended_at and ended_at + step,
-            )
-            group.news_since = None
-        self._tidy_at = now + _CLOCK_IN_DOUBT
-        self.skip_time()
-
-    def update(self, cluster: Cluster, deeds: Iterable[Deed], now: datetime) -> None:
+    def update(
+        self,
+        cluster: Cluster,
+        results: Iterable[ActionRecord],
+        unblocked: Iterable[ActionRecord],
+        now: datetime,
+    ) -> bool:
+        """Returns whether `availability` or `node_codes` may have changed."""
         membership, nodes = self._membership, self._sales.update(cluster)
-        # A deed belongs to a finding that may have opened or closed in this very turn.
+        # A result belongs to a finding that may have opened or closed in this very turn.
         closed = self._place_findings(cluster)
-        for deed in deeds:
-            self._note_deed(deed)
+        for record in results:
+            self._note_result(record)
+        for record in unblocked:
+            self._note_unblocked(record)
         for id in closed:
             membership.remove(id)
         due = map(membership.groups.get, self._timers.take_due(now))
         membership.changed.update(filter(None, (*due, *map(membership.of_node, nodes))))
-        if (known := cluster.knows("kubernetes")) != (self.gpus is not None):
+        if (known := cluster.knows("kubernetes")) != self._knew_cluster:
+            self._knew_cluster = known
             membership.changed.update(membership.groups.values())
         has_changed = bool(nodes or membership.changed)
         while membership.changed:
             self._review(membership.changed.pop(), cluster, now)
-        if has_changed or self._counted != (known, cluster.dropped):
-            self._counted = known, cluster.dropped
-            self.gpus = count_gpus(self.sales, self._node_codes, cluster) if known else None
-        self.hours.note(self.gpus, cluster, now)
-        self._digest.send_if_due(now)
-        if not self._tidy_at or now >= self._tidy_at:
-            self._tidy_at = now + STORED_EVERY
-            self.record.forget_old(now)
-            self.hours.forget_old(now)
+        return has_changed
 
     def hand_over(self, cluster: Cluster, now: datetime) -> None:
-        """Stage all that is kept only in RAM, for whoever goes on."""
+        """Stage all that is kept only in memory, for the next loop."""
         for group in list(self._membership.groups.values()):
             open = self._open.get(group.incident.id)
             if open and not group.incident.is_for_the_record:
                 self._tell_news(group, open, cluster, now, wait=False)
             self._add_cost(group, None, now)
             self._store(group.incident, at_once=True)
-        self.hours.note(None, cluster, now)
-        self.hours.save()
         self._outbox.store_all()
 
-    def _note_deed(self, deed: Deed) -> None:
-        membership = self._membership
-        homes = {*map(membership.home_of, deed.findings), membership.of_node(deed.node)}
-        for group in filter(None, homes):
-            before = group.latest_deeds.get(deed.action)
-            if deed == before or not (deed.result or (before and before.result == "held")):
-                continue
-            group.latest_deeds[deed.action] = deed
-            if not deed.result:
-                del group.latest_deeds[deed.action]
-            if deed.happened and deed.past:
-                done = dict.fromkeys((*group.incident.deeds, deed.past))
+    def _groups_of(self, record: ActionRecord) -> set[Group]:
+        homes = map(self._membership.home_of, record.findings)
+        return set(filter(None, (*homes, self._membership.of_node(record.node or ""))))
+
+    def _note_result(self, record: ActionRecord) -> None:
+        for group in self._groups_of(record):
+            before = group.latest_actions.get(record.action)
+            group.latest_actions[record.action] = record
+            if record.has_run and record.done:
+                done = dict.fromkeys((*group.incident.deeds, record.done))
                 group.incident = replace(group.incident, deeds=tuple(done)[:_DEEDS_KEPT])
-            membership.changed.add(group)
+            if not before or _as_alerts_show(before) != _as_alerts_show(record):
+                self._membership.changed.add(group)
+
+    def _note_unblocked(self, record: ActionRecord) -> None:
+        for group in self._groups_of(record):
+            if group.latest_actions.get(record.action) is record:
+                del group.latest_actions[record.action]
+                self._membership.changed.add(group)
 
     def _place_findings(self, cluster: Cluster) -> list[str]:
         """Gives the ids of those that have closed."""
@@ -179,10 +140,6 @@ class Incidents:
                 closed.append(id)
         for tracked in sorted(opened, key=lambda each: (each.opened_at, each.finding.id)):
             self._membership.place(tracked, cluster)
-            finding = tracked.finding
-            node = cluster.nodes.get(finding.node or "")
-            if node and (pci := finding.impact.failed_card):
-                self.record.put_fault(tracked, pci, node)
         while self._membership.merged:
             self._forget(merged := self._membership.merged.pop())
             self.record.remove(merged.incident.id)
@@ -203,9 +160,9 @@ class Incidents:
         self._open[id] = replace(open, incident=group.incident)
         self._store(group.incident)
         if group.incident.is_of_a_node:
-            self._node_codes[group.incident.node or ""] = group.incident.code
+            self.node_codes[group.incident.node or ""] = group.incident.code
             turns += [since + story.BACK_ON_SALE for since in news.down_since(group, cluster)]
-            turns += [now + STORED_EVERY] * bool(sale and sale.off_sale)
+            turns += [now + _COST_EVERY] * bool(sale and sale.off_sale)
         if ended_at := group.incident.fault_ended_at:
             turns += [ended_at + story.patience(group.incident, group, cluster)]
             turns += [ended_at + story.GIVE_UP]
@@ -294,7 +251,11 @@ class Incidents:
             kept.pop(id, None)
         self._costed_until.pop(group, None)
         if group.incident.is_of_a_node:
-            self._node_codes.pop(group.incident.node or "", None)
+            self.node_codes.pop(group.incident.node or "", None)
+
+
+def _as_alerts_show(record: ActionRecord) -> object:
+    return record.result, record.detail, record.retry_at, record.done
 
 
 def _urgency(open: OpenIncident) -> tuple[int, datetime]:

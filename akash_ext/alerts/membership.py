@@ -1,7 +1,7 @@
 """Putting each open finding into an incident, and keeping it in the right one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import blake2b
@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from akash_ext.alerts import causes
 from akash_ext.alerts.causes import Subject
-from akash_ext.alerts.deeds import Deed
 from akash_ext.alerts.incident import Incident, node_cause
 from akash_ext.api.facts import Cluster
-from akash_ext.api.findings import Finding
-from akash_ext.hooks.tracker import Tracked
+from akash_ext.api.findings import ActionRecord, Finding
+from akash_ext.hooks.tracker import Origin, Tracked
 
 # A storm reaches leases one after another; a node's cards or our sources fail at one stroke.
 _LEASES_JOIN_FOR, _OTHERS_JOIN_FOR = timedelta(minutes=10), timedelta(minutes=1)
@@ -34,7 +33,7 @@ class Group:
     lead: Finding | None = None
     """The nearest to the cause that it has had."""
     last_member: Tracked | None = None
-    latest_deeds: dict[str, Deed] = field(default_factory=dict)
+    latest_actions: dict[str, ActionRecord] = field(default_factory=dict)
     """By action."""
     namespaces: set[str] = field(default_factory=set)
     news_since: datetime | None = None
@@ -42,7 +41,11 @@ class Group:
 
 
 class Membership:
-    def __init__(self, stored: Iterable[Incident], save: Callable[[Tracked], None]) -> None:
+    def __init__(
+        self, stored: Iterable[Incident], save: Callable[[Tracked], None], *, join_alike: bool
+    ) -> None:
+        """With `join_alike`, similar findings that open together share an incident and an alert."""
+        self._join_alike = join_alike
         self.groups: dict[str, Group] = {}
         self.changed: set[Group] = set()
         self.merged: list[Group] = []
@@ -108,6 +111,8 @@ class Membership:
 
     def _alike(self, tracked: Tracked, cluster: Cluster) -> Group:
         finding = tracked.finding
+        if not self._join_alike:
+            return self._open(finding.id, tracked, cluster)
         if sibling := self._about_the_same_service(tracked):
             return sibling
         if finding.namespace:
@@ -194,6 +199,19 @@ class Membership:
             self._subjects[id] = subjects
         for subject in subjects:
             self._about[subject].add(id)
+
+
+def by_cause(findings: Sequence[Finding], cluster: Cluster, now: datetime) -> list[list[Finding]]:
+    """Group the findings of a single pass. Each group begins with the one nearest its cause."""
+    membership = Membership((), lambda tracked: None, join_alike=False)
+    for finding in findings:
+        origin = Origin(finding.plugin, "", "")
+        tracked = Tracked(finding=finding, origin=origin, first_seen=now, peak=finding.severity)
+        membership.place(tracked, cluster)
+    groups: dict[Group | None, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(membership.home_of(finding.id), []).append(finding)
+    return [sorted(group, key=causes.nearness_to_cause) for group in groups.values()]
 
 
 def _opened_at(tracked: Tracked) -> datetime:

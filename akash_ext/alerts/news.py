@@ -70,5 +70,5 @@ def settling(group: Group, cluster: Cluster) -> timedelta:
     """How long news waits, so that it can say what was done about it."""
     node = cluster.nodes.get(group.incident.node or "")
     asks = any(causes.asks_for_cordon(each.finding) for each in group.members.values())
-    pending = node and not (node.unschedulable or node.held or CORDON in group.latest_deeds)
+    pending = node and not (node.unschedulable or node.held or CORDON in group.latest_actions)
     return _LONGEST_SETTLE if asks and pending else _SETTLE

@@ -1,93 +1,184 @@
-"""Notices that have yet to reach every destination. They outlast a restart."""
+"""Everything that goes out to plugins for delivery, with one queue for each destination.
+
+Notices go to each `Destination` and `announce` hook, and are stored until all have them.
+Changes of findings go to each `notify` hook, and are kept only in memory.
+"""
 
 import threading
-from collections.abc import Callable
-from datetime import datetime, timedelta
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import count
 
 from msgspec.structs import replace
 
-from akash_ext.api.findings import SEVERITY_RANK, Notice
+from akash_ext.alerts.delivery import DeliveryQueue, Message, RetryPolicy
+from akash_ext.api.findings import SEVERITY_RANK, Change, Destination, Notice
+from akash_ext.hooks.plugin import Plugin, awaited
 from akash_ext.kube.store import Store
 from akash_ext.log import log
 
 NOTICE = "notice"
-_MOST, _KEEP = 200, timedelta(days=1)
+"""The prefix in the store."""
+_MOST_STORED = 200
 _IDS_REMEMBERED = 5000
+_HOUR, _DAY = 3600, 86_400
+# A message that a service will never accept must not block those behind it for ever.
+_DESTINATION = RetryPolicy(give_up_after=_DAY, blocks_for=_HOUR)
+# One `announce` hook may serve several services, so one that fails must block nothing.
+_ANNOUNCE = RetryPolicy(give_up_after=_DAY)
+_NOTIFY = RetryPolicy(give_up_after=_HOUR / 4, is_superseded=True)
 
 
 class Outbox:
-    """It outlives a term as leader: cut off from Kubernetes, we still have that to tell."""
+    """It outlives a term as leader, because losing Kubernetes is itself something to report."""
 
-    def __init__(self, is_ours_to_tell: Callable[[], bool] = lambda: False) -> None:
-        self.posted = threading.Event()
-        self._is_ours_to_tell = is_ours_to_tell
+    def __init__(
+        self,
+        plugins: Sequence[Plugin] = (),
+        may_send: Callable[[], bool] = lambda: False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`may_send` is false in a dry run, and while another replica is the leader."""
+        self._may_send = may_send
+        self._destinations: dict[str, Destination] = {}
+        self._notice_queues: dict[str, DeliveryQueue] = {}
+        """By the name that `Notice.reached` gets: `plugin/destination`, or a plugin's own."""
+        self._change_queues: list[DeliveryQueue] = []
+        for plugin in plugins:
+            if plugin.implements("declare_destinations"):
+                self._destinations |= plugin.destinations
+                for name in plugin.destinations:
+                    self._notice_queues[name] = DeliveryQueue(plugin, name, _DESTINATION, clock)
+            if plugin.implements("announce"):
+                queue = DeliveryQueue(plugin, "announce", _ANNOUNCE, clock)
+                self._notice_queues[plugin.name] = queue
+            if plugin.implements("notify"):
+                self._change_queues.append(DeliveryQueue(plugin, "notify", _NOTIFY, clock))
         self._store = Store({})
         self._waiting: dict[str, Notice] = {}
         self._stored: set[str] = set()
         self._handled: dict[str, None] = {}
-        """What this process has posted or sent."""
+        """Ids of the latest notices that this process has queued."""
+        self._change_numbers = count()
         self._lock = threading.RLock()
 
-    def go_on_from(self, store: Store) -> None:
+    @property
+    def failures(self) -> dict[str, str]:
+        """By plugin. Safe to read from any thread."""
+        causes: dict[str, dict[str, None]] = {}
+        for queue in self._queues:
+            if cause := queue.failure:
+                causes.setdefault(queue.plugin.name, {})[cause] = None
+        return {plugin: "; ".join(each) for plugin, each in causes.items()}
+
+    def workers(self) -> Iterator[Callable[[threading.Event], None]]:
+        return (partial(queue.run, may_send=self._may_send) for queue in self._queues)
+
+    def deliver(self) -> None:
+        """Do on this thread what the workers would do now."""
+        for queue in self._queues:
+            queue.deliver(self._may_send)
+
+    def restore(self, store: Store) -> None:
+        """Take over the notices that an earlier leader left, and store our own there."""
         with self._lock:
             stored: dict[str, Notice] = store.read(NOTICE)
-            ours = {id: each for id, each in self._waiting.items() if id in self._handled}
-            # A copy that stands by reads them again when it takes over; by then they may be sent.
-            unhandled = stored.keys() - self._handled.keys() if self._is_ours_to_tell() else ()
-            theirs = {id: each for id, each in stored.items() if id in unhandled}
-            self._store, self._stored = store, set(theirs)
-            self._waiting = dict(sorted((theirs | ours).items(), key=lambda item: item[1].at))
-            for id in (stored.keys() & self._handled.keys()) | ours.keys():
+            self._store, self._stored = store, set()
+            for id in (stored.keys() & self._handled.keys()) | self._waiting.keys():
                 self._save(id)
-        self.posted.set()
+            # A standby reads them again when it takes over. By then they may have been sent.
+            for notice in sorted(stored.values(), key=lambda each: each.at):
+                self.post(notice, store=True)
 
     def post(self, notice: Notice, *, store: bool) -> None:
         """Without `store` it is stored only once a delivery has failed, which spares etcd."""
         with self._lock:
-            if notice.id in self._handled or not self._is_ours_to_tell():
+            if notice.id in self._handled or not self._may_send():
                 return
-            self._remember(notice.id)
-            self._waiting[notice.id] = notice
+            self._handled[notice.id] = None
+            if len(self._handled) > _IDS_REMEMBERED:
+                del self._handled[next(iter(self._handled))]
+            if unreached := self._unreached(notice):
+                self._waiting[notice.id] = notice
             if store:
                 self._save(notice.id)
-        self.posted.set()
+            for name in unreached:
+                send = partial(self._send, notice.id, name)
+                message = Message(send, self.store_all, partial(self._give_up, notice.id, name))
+                lane = "" if name in self._destinations else notice.id
+                self._notice_queues[name].put(lane, notice.id, message)
 
-    def waiting(self, now: datetime) -> list[Notice]:
-        """Oldest first."""
-        with self._lock:
-            for notice in [each for each in self._waiting.values() if now - each.at > _KEEP]:
-                self._drop(notice, "no destination took it for a day")
-            return list(self._waiting.values()) if self._is_ours_to_tell() else []
-
-    def note_attempt(self, notice: Notice, reached: list[str], *, complete: bool) -> None:
-        with self._lock:
-            self._remember(notice.id)
-            if complete:
-                self._waiting.pop(notice.id, None)
-            elif notice.id in self._waiting:
-                self._waiting[notice.id] = replace(notice, reached=(*notice.reached, *reached))
-            self._save(notice.id)
-            while not complete and len(self._stored) > _MOST:
-                stored = (each for each in self._waiting.values() if each.id in self._stored)
-                least = min(stored, key=lambda each: SEVERITY_RANK[each.severity or "info"])
-                self._drop(least, "too many are waiting")
+    def post_change(self, change: Change) -> None:
+        for queue in self._change_queues if self._may_send() else ():
+            plugin, id = queue.plugin, change.finding.id
+            send = partial(plugin.call, "notify", change=change)
+            message = Message(send, lambda: None, partial(_log_drop, plugin.name, id))
+            queue.put(id, next(self._change_numbers), message)
 
     def store_all(self) -> None:
+        """Store the waiting notices. Of too many, the oldest of the least severe are dropped."""
         with self._lock:
-            for id in list(self._waiting)[-_MOST:]:
+            ranked = sorted(self._waiting.values(), key=_severity_rank)
+            for notice in ranked[:-_MOST_STORED]:
+                _log_drop("", notice.title, "too many are waiting")
+                del self._waiting[notice.id]
+                self._save(notice.id)
+            for id in self._waiting.keys() - self._stored:
                 self._save(id)
 
-    def _drop(self, notice: Notice, cause: str) -> None:
-        log().error("notification dropped", title=notice.title, error=cause)
-        del self._waiting[notice.id]
-        self._save(notice.id)
+    @property
+    def _queues(self) -> list[DeliveryQueue]:
+        return [*self._notice_queues.values(), *self._change_queues]
+
+    def _unreached(self, notice: Notice) -> list[str]:
+        return [
+            name
+            for name, queue in self._notice_queues.items()
+            if name not in notice.reached and queue.plugin.name not in notice.reached
+            if name not in self._destinations or self._destinations[name].takes(notice)
+        ]
+
+    def _send(self, id: str, name: str) -> None:
+        if (notice := self._waiting.get(id)) is None:
+            return
+        if destination := self._destinations.get(name):
+            awaited(destination.send(replace(notice, reached=())))
+        else:
+            self._announce(self._notice_queues[name].plugin, notice)
+        self._mark_reached(id, name)
+
+    def _announce(self, plugin: Plugin, notice: Notice) -> None:
+        """The plugin sees only the names that it has yielded itself."""
+        prefix = f"{plugin.name}/"
+        own = tuple(name.removeprefix(prefix) for name in notice.reached if name.startswith(prefix))
+        for names in plugin.call("announce", notice=replace(notice, reached=own)):
+            for name in names:
+                self._mark_reached(notice.id, f"{prefix}{name}")
+
+    def _give_up(self, id: str, name: str, cause: str) -> None:
+        if notice := self._waiting.get(id):
+            _log_drop(name, notice.title, cause)
+            self._mark_reached(id, name)
+
+    def _mark_reached(self, id: str, name: str) -> None:
+        with self._lock:
+            if notice := self._waiting.get(id):
+                self._waiting[id] = notice = replace(notice, reached=(*notice.reached, name))
+                if not self._unreached(notice):
+                    del self._waiting[id]
+                if id in self._stored:
+                    self._save(id)
 
     def _save(self, id: str) -> None:
         notice = self._waiting.get(id)
         self._store.put(NOTICE, id, notice)
         (self._stored.add if notice else self._stored.discard)(id)
 
-    def _remember(self, id: str) -> None:
-        self._handled[id] = None
-        if len(self._handled) > _IDS_REMEMBERED:
-            del self._handled[next(iter(self._handled))]
+
+def _severity_rank(notice: Notice) -> int:
+    return SEVERITY_RANK[notice.severity or "info"]
+
+
+def _log_drop(destination: str, title: str, cause: str) -> None:
+    log().error("notification dropped", destination=destination or "all", title=title, error=cause)

@@ -43,10 +43,10 @@ def present(group: Group, sale: NodeGpus | None, cluster: Cluster, now: datetime
                 needs_person = overdue = f"the {over} is over, but the node is not back"
     elif any(finding.node != incident.node for finding in findings):
         incident = replace(incident, node=None)
-    held = list(deeds.held_back(findings, group.latest_deeds))
+    held = list(deeds.held_back(findings, group.latest_actions))
     node, cordon = cluster.nodes.get(incident.node or ""), ""
     if node and sale and any(map(causes.asks_for_cordon, findings)):
-        cordon = deeds.cordon_line(node, sale, cluster, group.latest_deeds.get(deeds.CORDON))
+        cordon = deeds.cordon_line(node, sale, cluster, group.latest_actions.get(deeds.CORDON))
     done = [cordon] if cordon else [waiting_for, *(f"{d}." for d in incident.deeds), *held]
     if cordon and node and not node.unschedulable:
         held.insert(0, cordon)
@@ -75,7 +75,7 @@ def patience(incident: Incident, group: Group, cluster: Cluster) -> timedelta:
     if not _follows_maintenance(incident):
         return BACK_ON_SALE
     node = cluster.nodes.get(incident.node or "")
-    was_held = (node and node.held) or deeds.CORDON in group.latest_deeds
+    was_held = (node and node.held) or deeds.CORDON in group.latest_actions
     return _AFTER_OUR_CORDON if was_held else timedelta(0)
 
 

@@ -137,6 +137,17 @@ class ActionRecord(Struct, frozen=True, kw_only=True):
     """Why it failed or was held back."""
     follow_up: bool = False
     """A step that the host added after an action of this kind. No plugin made the request."""
+    node: str | None = None
+    title: str = ""
+    """The action's name in alerts, such as "Restart". Empty if alerts do not mention it."""
+    done: str = ""
+    """What alerts say once it has run, such as "Restarted the inventory operator"."""
+    retry_at: datetime | None = None
+    """When a spent budget allows it again, if that is at least a minute away."""
+
+    @property
+    def has_run(self) -> bool:
+        return self.result not in ("held", "failed")
 
 
 HOST = "host"
@@ -250,7 +261,8 @@ class Remember(Struct, frozen=True):
 
     key: str
     value: Any
-    keep_for: timedelta = timedelta(days=30)
+    keep_for: timedelta | None = None
+    """By default 30 days, and for as long as the plugin has an open finding about the subject."""
 
 
 class Wake(Struct, frozen=True):
@@ -267,8 +279,6 @@ class Explain(Struct, frozen=True):
 
     subject: str
     diagnosis: Diagnosis
-    fallback: bool = False
-    """It gives way to any that is not, and to `diagnose`."""
 
 
 class Metric(Struct, frozen=True):
@@ -312,3 +322,22 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tenants_fault: bool = False
     reached: tuple[str, ...] = ()
     """The names that this plugin has yielded for it before."""
+
+
+class Destination(Struct, frozen=True, kw_only=True):
+    """A place to which a plugin sends alerts. The host gives each its own queue and retries."""
+
+    name: str
+    """It is stored with undelivered alerts, so keep it stable and free of secrets."""
+    send: Callable[[Notice], object]
+    """Runs off the loop, may be `async`, and raises if the alert was not delivered."""
+    min_severity: Severity = "info"
+    tenant_faults: bool = True
+    """Whether it also gets incidents that are a tenant's own fault."""
+
+    def takes(self, notice: Notice) -> bool:
+        """The daily report passes any `min_severity`."""
+        if notice.tenants_fault and not self.tenant_faults:
+            return False
+        severity = notice.severity or self.min_severity
+        return SEVERITY_RANK[severity] >= SEVERITY_RANK[self.min_severity]

@@ -15,7 +15,17 @@ from typing import Any, Literal
 import pluggy
 
 from akash_ext.api.facts import Cluster, Exit, Lease, Node, Order
-from akash_ext.api.findings import Action, Change, Diagnosis, Finding, Notice, Poll, Request, Result
+from akash_ext.api.findings import (
+    Action,
+    Change,
+    Destination,
+    Diagnosis,
+    Finding,
+    Notice,
+    Poll,
+    Request,
+    Result,
+)
 
 PROJECT = "akash_ext"
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -34,7 +44,7 @@ LOOP_HOOKS: Mapping[str, Subject] = {
     "pod_status": "lease",
 }
 """What one turn of the loop calls, in order. Each sees the open findings of those before it."""
-DECLARATIONS = ("declare_actions", "declare_sources")
+DECLARATIONS = ("declare_actions", "declare_sources", "declare_destinations")
 HOOKS = (*DECLARATIONS, *LOOP_HOOKS, "screen_action", "screen_bid", "notify", "announce")
 
 
@@ -51,6 +61,12 @@ def declare_actions() -> Iterable[Action]:
 @hookspec
 def declare_sources() -> Iterable[Poll]:
     """Name what the host is to read for the plugin. Called once, on loading."""
+    raise NotImplementedError
+
+
+@hookspec
+def declare_destinations() -> Iterable[Destination]:
+    """Name the places to which the plugin sends alerts. Called once, on loading."""
     raise NotImplementedError
 
 
@@ -91,8 +107,8 @@ def cluster_health(
 
 
 @hookspec
-def diagnose(exit: Exit, lease: Lease) -> Diagnosis | None:
-    """Say why a container ended, in place of the built-in diagnosis everywhere; or give `None`."""
+def diagnose(exit: Exit, lease: Lease, cluster: Cluster, now: datetime) -> Diagnosis | None:
+    """Say why a container ended, or return `None`. The first answer wins; built-ins come last."""
     raise NotImplementedError
 
 

@@ -10,7 +10,7 @@ import click
 from akash_ext.actions.budgets import Deferred
 from akash_ext.actions.cordon.patch import HoldChange, change_hold
 from akash_ext.actions.cordon.rules import hold_on
-from akash_ext.actions.recount import unmark
+from akash_ext.actions.delete_dead_pods import unmark_for_recount
 from akash_ext.api.facts import Hold, Node
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.clock import system_time
@@ -69,7 +69,7 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
         for node, hold in holds:
             _lift(kube, node, hold)
         for name in marked:
-            unmark(kube, name)
+            unmark_for_recount(kube, name)
         # Listed anew, since lifting makes an Event.
         for leftover in _leftovers(kube, namespace):
             with tolerate(404):

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from akash_ext.alerts.availability import GpuAvailability
-from akash_ext.alerts.causes import asks_for_cordon, by_cause
+from akash_ext.alerts.causes import asks_for_cordon
 from akash_ext.alerts.deeds import cordon_line
+from akash_ext.alerts.membership import by_cause
 from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import Finding
 from akash_ext.api.report import Report
@@ -19,7 +20,7 @@ def sections(report: Report) -> Iterator[list[str]]:
     """One section each."""
     seen: Counter[str] = Counter()
     sales = GpuAvailability()
-    for lead, *rest in by_cause(report.findings, report.cluster):
+    for lead, *rest in by_cause(report.findings, report.cluster, report.now):
         seen[lead.code] += 1
         if seen[lead.code] <= _SHOWN_PER_CODE:
             done = _done([lead, *rest], report.cluster, sales)

@@ -9,9 +9,7 @@ from datetime import datetime, timedelta
 import click
 
 from akash_ext.alerts import notices
-from akash_ext.alerts.incident import Incident
-from akash_ext.alerts.incidents import SHAPES
-from akash_ext.alerts.record import KEEP_FAULTS, CardFault, Record
+from akash_ext.alerts.incident import Incident, Record
 from akash_ext.api.helpers import counted, listed
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.durations import parse_duration
@@ -24,9 +22,10 @@ from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.election import running_leader
 from akash_ext.kube.store import Store
+from akash_ext.reporting.cards import KEEP_FAULTS, CardFault, FailedCards
 from akash_ext.reporting.hours import STORED_EVERY, Hours
-from akash_ext.reporting.period import Period, card_row, period_of
-from akash_ext.reporting.period_text import gpu_lines, order_lines
+from akash_ext.reporting.period import Period, card_row, gpu_lines, order_lines, period_of
+from akash_ext.stored import SHAPES
 
 
 @click.command()
@@ -57,7 +56,7 @@ def report(config: Config, since: timedelta, as_json: bool) -> None:
     # A leader stores a change within 5 minutes, so the last that it stored is near enough.
     if is_running and hours.latest and now - hours.latest.at < STORED_EVERY * 1.1:
         hours.carry_on(now)
-    period = period_of(Record(store), hours, now - since, now)
+    period = period_of(Record(store), FailedCards(store), hours, now - since, now)
     if as_json:
         click.echo(json.dumps(period.as_dict(), indent=2))
     else:

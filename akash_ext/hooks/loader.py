@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
-from importlib.metadata import EntryPoint, entry_points
+from functools import cache
+from importlib.metadata import EntryPoint, distribution, entry_points
 
 from msgspec.structs import replace
 
@@ -20,6 +21,8 @@ from akash_ext.text import suggestion
 _DISTRIBUTION = "akash-ext"
 # A first import on a small, busy node can take far longer than a hook may.
 _IMPORT_TIMEOUTS = 3
+# A built-in does not hang, and must not be left out because its node is busy after a boot.
+_BUILT_IN_SECONDS = 3600
 # One slip of the hand. `gpu-heat` is not that close to a name like it.
 _MISSPELT = 0.9
 
@@ -46,6 +49,8 @@ def load_plugins(
             plugins += _load_installed(config, name, installed[name])
         else:
             plugins.append(_load_from_file(config, name))
+    for plugin in plugins:
+        plugin.is_default = plugin.name in _built_in_names()
     _check_allowed_actions(config, plugins)
     return plugins
 
@@ -72,6 +77,11 @@ def _installed() -> dict[str, list[EntryPoint]]:
     for point in entry_points(group=PROJECT):
         installed.setdefault(point.name, []).append(point)
     return installed
+
+
+@cache
+def _built_in_names() -> set[str]:
+    return distribution(_DISTRIBUTION).entry_points.select(group=PROJECT).names
 
 
 def _nowhere(config: Config, names: Iterable[str], known: Collection[str]) -> list[str]:
@@ -134,7 +144,9 @@ def _build(config: Config, plugin: Plugin, make: Callable[[], object]) -> None:
     if plugin.name == HOST or "/" in plugin.name or "|" in plugin.name:
         _fail(plugin, f"a plugin's name must not be {HOST!r} or contain '/' or '|'")
         return
-    seconds = _IMPORT_TIMEOUTS * max(config.hooks.timeout_seconds, 5 if plugin.built_in else 0)
+    seconds = (
+        _BUILT_IN_SECONDS if plugin.built_in else _IMPORT_TIMEOUTS * config.hooks.timeout_seconds
+    )
     error = TimedCalls(plugin.name, [lambda: plugin.register(make())], seconds).reply()
     if isinstance(error, ConfigError):
         raise error

@@ -1,30 +1,36 @@
 """What each plugin has remembered about each subject."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from akash_ext.api.findings import Remember
 from akash_ext.api.hookspecs import LOOP_HOOKS
 from akash_ext.clock import Timers
-from akash_ext.hooks.tracker import Origin
+from akash_ext.hooks.tracker import Origin, Tracker
 from akash_ext.kube.store import Store
 
 MEMORY = "memory"
 """The prefix in the store."""
 
 
-class Remembered(Struct, frozen=True):
+_DEFAULT_LIFETIME = timedelta(days=30)
+
+
+class Remembered(Struct, frozen=True, omit_defaults=True):
     value: Raw
     until: datetime
+    while_open: bool = False
+    """It is renewed for as long as its plugin has an open finding about the subject."""
 
 
 class Memories:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, tracker: Tracker) -> None:
+        self._store, self._tracker = store, tracker
         self._kept: dict[str, dict[str, Remembered]] = store.read(MEMORY)
         self._expiries: Timers[str] = Timers()
         for key, kept in self._kept.items():
@@ -42,25 +48,38 @@ class Memories:
         key = _key(origin)
         kept = dict(self._kept.get(key, {}))
         for memory in memories:
-            new = Remembered(Raw(msgspec.json.encode(memory.value)), now + memory.keep_for)
+            lifetime = _DEFAULT_LIFETIME if memory.keep_for is None else memory.keep_for
+            value = Raw(msgspec.json.encode(memory.value))
+            new = Remembered(value, now + lifetime, while_open=memory.keep_for is None)
             old = kept.get(memory.key)
-            if memory.value is None or not memory.keep_for:
+            if memory.value is None or not lifetime:
                 kept.pop(memory.key, None)
             # A hook says the same on every call; only renewing it now and then saves the writes.
             elif (
                 not old
-                or old.value != new.value
-                or abs(new.until - old.until) > memory.keep_for / 10
+                or (old.value, old.while_open) != (new.value, new.while_open)
+                or abs(new.until - old.until) > lifetime / 10
             ):
                 kept[memory.key] = new
         self._set(key, kept)
 
     def expire(self, now: datetime) -> None:
         for key in self._expiries.take_due(now):
-            self._set(key, {name: m for name, m in self._kept[key].items() if m.until > now})
+            kept, is_in_use = {}, self._has_open_finding(key)
+            for name, memory in self._kept[key].items():
+                if memory.until > now:
+                    kept[name] = memory
+                elif memory.while_open and is_in_use:
+                    kept[name] = replace(memory, until=now + _DEFAULT_LIFETIME)
+            self._set(key, kept)
 
     def forget(self, origin: Origin) -> None:
         self._set(_key(origin), {})
+
+    def _has_open_finding(self, key: str) -> bool:
+        return any(
+            _key(each) == key and self._tracker.has_open(each) for each in self._tracker.origins()
+        )
 
     def _set(self, key: str, kept: dict[str, Remembered]) -> None:
         if kept == self._kept.get(key, {}):

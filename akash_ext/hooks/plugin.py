@@ -12,12 +12,12 @@ import pluggy
 from msgspec.structs import replace
 
 from akash_ext.api import hookspecs
-from akash_ext.api.findings import Action, Poll
+from akash_ext.api.findings import Action, Destination, Poll
 from akash_ext.errors import Unavailable
 from akash_ext.hooks.failures import describe_failure
 from akash_ext.sources.readers import SOURCES
 
-D = TypeVar("D", Action, Poll)
+D = TypeVar("D", Action, Poll, Destination)
 _SHORTEST_POLL = timedelta(seconds=0.05)
 
 
@@ -28,6 +28,8 @@ class Plugin:
     name: str
     version: str | None = None
     built_in: bool = False
+    is_default: bool = False
+    """It is a built-in or has a built-in's name. Any other plugin's diagnosis outranks its own."""
     enabled: bool = True
     error: str | None = None
     """Why it could not be loaded."""
@@ -36,6 +38,8 @@ class Plugin:
     actions: Mapping[str, Action] = field(default_factory=dict)
     polls: Mapping[str, Poll] = field(default_factory=dict)
     """By the name of their source, `plugin/name`."""
+    destinations: Mapping[str, Destination] = field(default_factory=dict)
+    """By `plugin/name`."""
     secrets: list[str] = field(default_factory=list, repr=False)
     """The values of its settings that came from the environment."""
     _manager: pluggy.PluginManager = field(
@@ -62,6 +66,8 @@ class Plugin:
         polls = self._declared("declare_sources", Poll, "read")
         self.actions = {a.name: replace(a, run=partial(self._run, a.run)) for a in actions}
         self.polls = {f"{self.name}/{poll.name}": _checked(poll) for poll in polls}
+        destinations = self._declared("declare_destinations", Destination, "send")
+        self.destinations = {f"{self.name}/{each.name}": each for each in destinations}
         self.implementation, self.hooks = implementation, hooks
 
     def call(self, hook: str, **arguments: object) -> list[Any]:

@@ -64,7 +64,9 @@ def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster:
             )
         elif isinstance(result, Remember):
             memory = _checked(result, Remember, MAX_MEMORY_BYTES)
-            answer.memories.append(replace(memory, keep_for=_bounded(memory.keep_for)))
+            answer.memories.append(
+                replace(memory, keep_for=memory.keep_for and _bounded(memory.keep_for))
+            )
         elif isinstance(result, Explain):
             explained = _checked(result, Explain, 4096)
             answer.explained[explained.subject] = explained

@@ -1,7 +1,7 @@
 """Calling each hook for the subjects that have changed, without waiting for a slow plugin."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import zip_longest
@@ -42,7 +42,8 @@ class HookRunner:
     ) -> None:
         self._wakes: Timers[Origin] = Timers()
         self._queues = {plugin.name: PluginQueue(plugin) for plugin in plugins if plugin.enabled}
-        self._diagnosing = [q for q in self._queues.values() if q.plugin.implements("diagnose")]
+        diagnosing = (q for q in self._queues.values() if q.plugin.implements("diagnose"))
+        self._diagnosing = sorted(diagnosing, key=lambda queue: queue.plugin.is_default)
         self._asked_exits = AskedExits()
         self._world = world
         self._tracker = tracker
@@ -121,8 +122,17 @@ class HookRunner:
         for queue in self._queues.values():
             yield from self._collect(queue, now)
         self._catch_up_on_the_cluster(hook, now)
+        if hook == "diagnose":
+            for queue in self._diagnosing:
+                yield from self._call_at_once([queue], hook, now, wait)
+        else:
+            yield from self._call_at_once(self._queues.values(), hook, now, wait)
+
+    def _call_at_once(
+        self, queues: Iterable[PluginQueue], hook: str, now: datetime, wait: bool
+    ) -> Iterator[Answer]:
         started = []
-        for queue in self._queues.values():
+        for queue in queues:
             if not queue.batch and queue.due[hook]:
                 yield from self._start(queue, hook, now)
                 started.append(queue)
@@ -228,6 +238,9 @@ class HookRunner:
         for name in sorted(queue.due.pop(hook)):
             origin = Origin(plugin.name, hook, name)
             if (about := self._subject(origin, cluster)) is not None:
+                if hook == "diagnose" and not about["lease"].history:
+                    queue.succeed(Answer(origin))
+                    continue
                 node = name if LOOP_HOOKS[hook] == "node" else None
                 readings = self._world.readings.of(plugin.name, node)
                 own = {"memory": self._memories.recall(origin, now), "readings": readings}
@@ -245,16 +258,24 @@ class HookRunner:
             timed = TimedCalls(plugin.name, calls, self._timeout, self._world.changed.set)
             queue.batch = Batch(hook, asked, unknown, timed)
 
-    def _subject(self, origin: Origin, cluster: Cluster) -> dict[str, object] | None:
+    def _subject(self, origin: Origin, cluster: Cluster) -> dict[str, Any] | None:
         """The argument that says what the call is about; `None` if that is gone."""
         if (subject := LOOP_HOOKS[origin.hook]) == "cluster":
             return {}
         if subject == "node":
             return {"node": node} if (node := cluster.nodes.get(origin.subject)) else None
-        if (lease := self._world.lease(origin.subject)) and origin.hook != "diagnose":
-            heard = [each.plugin.name for each in self._diagnosing if not each.hung]
-            lease = self._asked_exits.without_unasked(lease, heard)
-        return {"lease": lease} if lease else None
+        if (lease := self._world.lease(origin.subject)) is None:
+            return None
+        earlier = self._diagnosing
+        if origin.hook == "diagnose":
+            earlier = earlier[: earlier.index(self._queues[origin.plugin])]
+        working = [queue.plugin.name for queue in earlier if not queue.hung]
+        return {"lease": self._asked_exits.passed_on_by(working, lease)}
+
+    def _mark_after_diagnosis(self, queue: PluginQueue, leases: Collection[str]) -> None:
+        for later in self._diagnosing[self._diagnosing.index(queue) + 1 :]:
+            later.due["diagnose"].update(leases)
+        self._mark_hook("pod_status", leases)
 
     def _collect(self, queue: PluginQueue, now: datetime) -> Iterator[Answer]:
         if (batch := queue.batch) is None:
@@ -267,7 +288,7 @@ class HookRunner:
         for origin, reply in zip_longest(batch.arguments, batch.calls.replies):
             if batch.hook == "diagnose":
                 self._asked_exits.note(origin.plugin, batch.arguments[origin]["lease"])
-                self._mark_hook("pod_status", [origin.subject])
+                self._mark_after_diagnosis(queue, [origin.subject])
             if isinstance(reply, Answer):
                 queue.succeed(reply)
                 reply.unknown = unknown
@@ -285,7 +306,7 @@ class HookRunner:
         queue.hung = str(batch.calls.lateness)
         queue.log_failure(batch.hook, queue.hung)
         if queue in self._diagnosing:
-            self._mark_hook("pod_status", self._world.lease_ids())
+            self._mark_after_diagnosis(queue, self._world.lease_ids())
         for origin in self._tracker.origins():
             if origin.plugin == queue.plugin.name and origin not in self._orphans:
                 self._tracker.suspend(origin)
@@ -294,7 +315,7 @@ class HookRunner:
 
 def _ask(plugin: Plugin, origin: Origin, arguments: dict[str, Any]) -> Answer:
     if origin.hook == "diagnose":
-        replies: list[object] = [explanations(plugin, arguments["lease"])]
+        replies: list[object] = [explanations(plugin, arguments)]
     else:
         replies = plugin.call(origin.hook, **arguments)
     return read_results(replies, origin, plugin, arguments["cluster"])

@@ -36,6 +36,8 @@ class BidScreen:
 
     def refusal(self, order: Order) -> str | None:
         """A reason not to bid, or `None`. The answer is kept as a fact. Safe on any thread."""
+        if self._world.control.paused:
+            return None
         # One at a time, so that a cap on open bids counts the one before.
         if not self._turn.acquire(timeout=_QUEUE_SECONDS):
             self._world.add_bid(order, None)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -187,14 +187,8 @@ class Tracker:
         finding = replace(tracked.finding, requests=lasting, remedies=())
         self._store.put(TRACKED, finding.id, replace(tracked, finding=finding))
 
-    def shift(self, step: timedelta) -> None:
-        """The clock was stepped; no wait has become longer or shorter for that."""
-        for id, tracked in self.tracked.items():
-            tracked.first_seen += step
-            tracked.progress = {k: replace(p, at=p.at + step) for k, p in tracked.progress.items()}
-            if tracked.opened_at:
-                self.save(tracked)
-                self._changed.add(id)
+    def has_open(self, origin: Origin) -> bool:
+        return any(self.tracked[id].opened_at for id in self._by_origin.get(origin, ()))
 
     def _tracked_for(self, finding: Finding, origin: Origin, now: datetime) -> Tracked:
         tracked = self.tracked.get(finding.id)

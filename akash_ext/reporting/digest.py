@@ -1,17 +1,15 @@
 """The last day's report, once a day, to where the alerts go."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, time, timedelta
 
 from akash_ext.alerts import notices
 from akash_ext.alerts.outbox import Outbox
-from akash_ext.alerts.record import Record
 from akash_ext.api.findings import Notice
 from akash_ext.api.helpers import counted
 from akash_ext.clock import minute_time
 from akash_ext.kube.store import Store
-from akash_ext.reporting.hours import Hours
-from akash_ext.reporting.period import Period, period_of
-from akash_ext.reporting.period_text import gpu_lines, order_lines
+from akash_ext.reporting.period import Period, gpu_lines, order_lines
 
 DIGEST = "digest"
 _DAY = timedelta(days=1)
@@ -19,11 +17,13 @@ _INCIDENTS_NAMED = 8
 
 
 class Digest:
-    def __init__(self, at: str, store: Store, record: Record, hours: Hours, outbox: Outbox) -> None:
+    def __init__(
+        self, at: str, store: Store, period: Callable[[datetime, datetime], Period], outbox: Outbox
+    ) -> None:
         """`at` is a time of day in UTC, or empty for no digest."""
         self.next_due: datetime | None = None
         self._at = time.fromisoformat(at) if at else None
-        self._store, self._record, self._hours, self._outbox = store, record, hours, outbox
+        self._store, self._period, self._outbox = store, period, outbox
         self._last: datetime | None = store.read(DIGEST).get("")
 
     def send_if_due(self, now: datetime) -> None:
@@ -31,11 +31,11 @@ class Digest:
         if self._at is None:
             return
         due = datetime.combine(now.astimezone(UTC).date(), self._at, UTC)
-        due -= _DAY * (due > now)
+        if due > now:
+            due -= _DAY
         self.next_due = due + _DAY
         if self._last and self._last < due:
-            period = period_of(self._record, self._hours, now - _DAY, now)
-            self._outbox.post(_notice(period, due), store=True)
+            self._outbox.post(_notice(self._period(now - _DAY, now), due), store=True)
         if self._last != due:
             self._last = due
             self._store.put(DIGEST, "", due)

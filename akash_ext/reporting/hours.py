@@ -8,9 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.alerts.availability import NodeGpus
-from akash_ext.alerts.record import KEEP_INCIDENTS
+from akash_ext.alerts.incident import KEEP_INCIDENTS
 from akash_ext.api.facts import Bidding, Cluster
 from akash_ext.kube.store import Store
+from akash_ext.rates import TokenBucket
 
 HOUR, LATEST = "hour", "hours-latest"
 ONE_HOUR = timedelta(hours=1)
@@ -110,7 +111,7 @@ class Hours:
         self._is_unbroken = False
         self._has_news = False
         self._bidding: Bidding | None = None
-        self._paid_until = datetime.min.replace(tzinfo=UTC)
+        self._writes = TokenBucket(1 / _PACE.total_seconds(), _BURST, self._latest_timestamp)
 
     def since(self, start: datetime) -> dict[datetime, Hour]:
         """By their beginnings, in order."""
@@ -129,8 +130,7 @@ class Hours:
         saved = self._saved
         self._has_news |= not saved or (saved.gpus, saved.has_log) != (gpus, has_log)
         overdue = saved and not saved.at <= now < saved.at + STORED_EVERY
-        if overdue or (self._has_news and self._paid_until <= now + _BURST * _PACE):
-            self._paid_until = min(max(self._paid_until, now), now + _BURST * _PACE) + _PACE
+        if overdue or (self._has_news and self._writes.take()):
             self.save()
 
     def carry_on(self, until: datetime) -> None:
@@ -170,6 +170,9 @@ class Hours:
             hour = self._hours.get(start := start_of_hour(now), Hour())
             self._put(start, replace(hour, orders=hour.orders.plus(new)))
             self._has_news = True
+
+    def _latest_timestamp(self) -> float:
+        return self.latest.at.timestamp() if self.latest else 0
 
     def _put(self, start: datetime, hour: Hour) -> None:
         self._hours[start] = hour

@@ -1,12 +1,14 @@
-"""What a stretch of time held and cost, for `report`, the daily digest and the page."""
+"""What happened in a period and what it cost, as JSON and as text, for `report` and the digest."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import reduce
 
-from akash_ext.alerts.incident import Incident
-from akash_ext.alerts.record import CardFault, Record
+from akash_ext.alerts.incident import Incident, Record
+from akash_ext.api.helpers import format_duration
 from akash_ext.api.report import FORMAT, Row, time_or_null
+from akash_ext.reporting.cards import CardFault, FailedCards
 from akash_ext.reporting.hours import Gpus, Hours, Orders, start_of_hour
 
 
@@ -56,7 +58,9 @@ class Period:
         }
 
 
-def period_of(record: Record, hours: Hours, since: datetime, until: datetime) -> Period:
+def period_of(
+    record: Record, cards: FailedCards, hours: Hours, since: datetime, until: datetime
+) -> Period:
     counted = list(hours.since(start := start_of_hour(since)).values())
     span = (until - start).total_seconds()
     unseen = max(0, span - sum(hour.seconds for hour in counted))
@@ -75,7 +79,7 @@ def period_of(record: Record, hours: Hours, since: datetime, until: datetime) ->
         unseen_hours=unseen / 3600,
         orders=reduce(Orders.plus, (hour.orders for hour in counted), Orders()),
         hours_without_log=max(0, span - sum(hour.log_seconds for hour in counted)) / 3600,
-        cards=record.cards,
+        cards=cards.by_card,
     )
 
 
@@ -115,3 +119,41 @@ def _incident_row(incident: Incident, now: datetime) -> Row:
         "leases_hit": incident.leases_hit,
         "gpu_hours_off_sale": round(incident.gpu_hours, 4),
     }
+
+
+# Less is the time between two turns, or a restart.
+_NOTABLE_HOURS = 1 / 60
+
+
+def gpu_lines(period: Period) -> Iterator[str]:
+    gpus = period.gpu_hours
+    off = sorted(gpus.off_sale.items(), key=lambda item: -item[1])
+    yield (
+        f"GPU-hours: {_figure(gpus.leased)} leased, {_figure(gpus.on_sale)} on sale, "
+        f"{_figure(sum(gpus.off_sale.values()))} off sale, {_figure(gpus.unknown)} unknown."
+    )
+    if off:
+        yield f"Off sale: {', '.join(f'{_figure(hours)} {cause}' for cause, hours in off)}."
+    if period.unseen_hours >= _NOTABLE_HOURS:
+        yield f"akash-ext did not see {_span(period.unseen_hours)} of this time."
+
+
+def order_lines(period: Period) -> Iterator[str]:
+    orders, unseen = period.orders, period.hours_without_log
+    read_for = period.until - period.counted_since - timedelta(hours=unseen)
+    if not orders.seen and read_for < timedelta(milliseconds=1):
+        yield "Orders: unknown, since the provider's log was not read."
+        return
+    yield f"Orders: {orders.seen:,} seen, {orders.bid:,} bid on, {orders.won:,} won."
+    if declined := sorted(orders.declined.items(), key=lambda item: -item[1]):
+        yield f"Declined: {', '.join(f'{count:,} {reason}' for reason, count in declined)}."
+    if unseen >= _NOTABLE_HOURS:
+        yield f"The provider's log was not read for {_span(unseen)} of this time."
+
+
+def _figure(hours: float) -> str:
+    return "under 0.1" if 0 < hours < 0.05 else f"{hours:,.1f}".removesuffix(".0")
+
+
+def _span(hours: float) -> str:
+    return format_duration(timedelta(hours=hours))

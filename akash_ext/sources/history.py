@@ -72,7 +72,7 @@ class History:
                 self._trim(namespace, lease, self._config.exits_per_lease)
 
     def explain(self, namespace: str, plugins: Sequence[str], said: Mapping[str, Explain]) -> bool:
-        """`plugins`: who speaks, then those that it outranks. Gives whether it took any over."""
+        """Store diagnoses, and return whether one replaced another plugin's."""
         if not said or not (lease := self.leases.get(namespace)):
             return False
         before = lease.exits
@@ -98,10 +98,10 @@ class History:
             self._ended.update({namespace: at} if at else {})
             self.unsaved.add(namespace)
 
-    def tidy(self, now: datetime) -> set[str]:
+    def tidy(self, now: datetime, *, by_age: bool) -> set[str]:
         """Drop what is too old or too much. Gives the leases that changed."""
         horizon = now - timedelta(days=self._config.keep_days)
-        changed = {name for name, ended_at in self._ended.items() if ended_at <= horizon}
+        changed = {name for name, ended_at in self._ended.items() if by_age and ended_at <= horizon}
         if len(self._ended) > MOST_ENDED_WITHOUT_EXITS:
             quiet = [name for name in self._ended if not self.leases[name].exits]
             changed.update(sorted(quiet, key=self._ended.__getitem__)[:-MOST_ENDED_WITHOUT_EXITS])
@@ -208,11 +208,9 @@ def _completed(kept: Exit, exit: Exit) -> Exit:
 
 
 def _explained(exit: Exit, plugins: Sequence[str], said: Explain | None) -> Exit:
-    if said is None or (exit.diagnosed_by and (said.fallback or exit.diagnosed_by not in plugins)):
+    if said is None or (exit.diagnosed_by and exit.diagnosed_by not in plugins):
         return exit
-    return replace(
-        exit, diagnosis=said.diagnosis, diagnosed_by=None if said.fallback else plugins[0]
-    )
+    return replace(exit, diagnosis=said.diagnosis, diagnosed_by=plugins[0] if plugins else None)
 
 
 def _news(lease: LeaseHistory, exit: Exit) -> int:

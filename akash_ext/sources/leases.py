@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from itertools import chain
 
 from akash_ext.api.facts import Lease, LeaseId, Pod
 from akash_ext.api.findings import Diagnosis, Explain
@@ -21,7 +20,7 @@ class Leases:
         self.listed = False
         """Whether `ids` is complete, so that a lease that is not in it has ended."""
         self._ending: dict[str, datetime] = {}
-        self._pod_diagnoses: dict[str, dict[object, list[Explain]]] = {}
+        self._pod_diagnoses: dict[str, dict[tuple[str, str], list[Explain]]] = {}
         self._config = config
         self._pods = pods
         self._clock = clock
@@ -86,7 +85,10 @@ class Leases:
         for name in list(self.history.leases):
             self._note_end(name)
 
-    def explain_pods(self, namespace: str, speaker: object, said: Mapping[str, Explain]) -> None:
+    def explain_pods(
+        self, namespace: str, speaker: tuple[str, str], said: Mapping[str, Explain]
+    ) -> None:
+        """`speaker` is the plugin, or "" for a built-in, and the hook."""
         if of_pods := [each for uid, each in said.items() if uid in self._pods.by_uid]:
             self._pod_diagnoses.setdefault(namespace, {})[speaker] = of_pods
         else:
@@ -94,9 +96,11 @@ class Leases:
 
     def pod_diagnoses(self, namespace: str) -> dict[str, Diagnosis]:
         """What the plugins last said of the lease's pods, by uid. The first to speak counts."""
-        said = chain.from_iterable(self._pod_diagnoses.get(namespace, {}).values())
-        best_first = sorted(said, key=lambda each: each.fallback)
-        return {each.subject: each.diagnosis for each in reversed(best_first)}
+        by_speaker = self._pod_diagnoses.get(namespace, {})
+        built_in_last = sorted(by_speaker, key=lambda speaker: not speaker[0])
+        return {
+            e.subject: e.diagnosis for each in reversed(built_in_last) for e in by_speaker[each]
+        }
 
     def lease(self, namespace: str) -> Lease | None:
         kept = self.history.leases.get(namespace)

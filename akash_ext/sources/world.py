@@ -77,6 +77,7 @@ class World:
         self._provider_pod = f"{config.provider.name}-0"
         self._bare_nodes: dict[str, Node] = {}
         self._pod_events: dict[str, PodEvents] = {}
+        self._clock_trusted_from: datetime | None = None
         self._stale_nodes: set[str] = set()
         self._changes = Changes(cluster=True)
 
@@ -285,10 +286,11 @@ class World:
     def attach_diagnoses(
         self, lease: str, plugins: Sequence[str], hook: str, said: Mapping[str, Explain]
     ) -> None:
+        """`plugins`: the one that gives them, then those it outranks. Empty for a built-in."""
         with self.lock:
-            self.leases.explain_pods(lease, (plugins[0], hook), said)
+            self.leases.explain_pods(lease, (plugins[0] if plugins else "", hook), said)
             if self.leases.history.explain(lease, plugins, said):
-                # Whoever gave the fallback may have to put its words right.
+                # Events with the diagnosis that was replaced may have to be corrected.
                 with self._changing() as changes:
                     changes.leases.add(lease)
 
@@ -303,10 +305,12 @@ class World:
                 store.put(HISTORY, namespace, history.leases.get(namespace))
             history.unsaved.clear()
 
-    def shift(self, step: timedelta) -> None:
-        """The clock has been stepped by this much."""
-        with self.lock:
-            self.agents.shift(step)
+    def note_clock_step(self, now: datetime) -> None:
+        """The clock may be wrong now, so for a day nothing is dropped for its age."""
+        self._clock_trusted_from = now + timedelta(days=1)
+
+    def trusts_clock(self, now: datetime) -> bool:
+        return self._clock_trusted_from is None or now >= self._clock_trusted_from
 
     def take_changes(self) -> Changes:
         """Bring `cluster` up to date, and give what has changed since the last call."""
@@ -316,8 +320,8 @@ class World:
                 self._put_source(source, cause)
             changes, self._changes = self._changes, Changes()
             now = self.clock()
-            changes.nodes.update(self.agents.expire(now), self._back_from_maintenance(now))
-            changes.leases |= self.leases.history.tidy(now)
+            changes.nodes.update(self.agents.expire(), self._back_from_maintenance(now))
+            changes.leases |= self.leases.history.tidy(now, by_age=self.trusts_clock(now))
             fresh: dict[str, Any] = {"sources": MappingProxyType(self.sources)}
             if stale := self._stale_nodes | changes.nodes:
                 fresh["nodes"] = MappingProxyType(self._nodes_with(stale))

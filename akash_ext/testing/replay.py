@@ -10,21 +10,22 @@ from akash_ext.actions.budgets import Budgets
 from akash_ext.actions.guard import Mode, Performer
 from akash_ext.actions.job import AnyJob
 from akash_ext.alerts.outbox import Outbox
+from akash_ext.alerts.silence import MaintenanceSilence
 from akash_ext.api.facts import Cluster, Lease, LeaseId, Node, Order, Pod
 from akash_ext.api.findings import ActionRecord, Change, Finding, Metric, Outcome, Request
 from akash_ext.api.report import worst_first
 from akash_ext.config_reader import config_from
 from akash_ext.errors import Unavailable
-from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.hooks.polls import encode_reading, pollers, source_names
 from akash_ext.journal import Journal
 from akash_ext.kube.control import Maintenance, Pause
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES, Loop
+from akash_ext.loop import Loop
 from akash_ext.sources.history import History
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.world import World
+from akash_ext.stored import SHAPES
 from akash_ext.testing.builders import START, make_exit, make_lease_id, make_pod
 from akash_ext.text import suggestion
 
@@ -96,7 +97,7 @@ class Replay:
 
     def done(self, kind: type[R]) -> list[R]:
         """The requests of one kind that were carried out. Lifting a cordon is a `Cordon` too."""
-        ran = (a for a in self.actions if a.result not in ("held", "failed") and not a.follow_up)
+        ran = (a for a in self.actions if a.has_run and not a.follow_up)
         return [action.request for action in ran if isinstance(action.request, kind)]
 
     def lease(self, namespace: str = "lease1") -> Lease | None:
@@ -213,18 +214,26 @@ class Replay:
 
     def restart(self) -> None:
         """Start again with nothing but what was stored."""
-        journal = Journal(logged=False)
-        journal.change_listeners += [self.changes.append, self._notify]
-        journal.action_listeners.append(self.actions.append)
-        world, config = self._world, self._config
-        world.leases.history = History(config.history, {})
+        world = self._world
+        world.leases.history = History(self._config.history, {})
         world.update(bids=())
         world.readings.forget()
-        outbox = Outbox(lambda: True)
-        self._announcer = Announcer(self._plugins, outbox, world.clock)
-        self._loop = Loop(
-            config, self._plugins, world, self._store, self._performer, journal, outbox=outbox
-        )
+        self._outbox = Outbox(self._plugins, lambda: True, lambda: self.now.timestamp())
+        silence = MaintenanceSilence(lambda: world.cluster, self._outbox.post_change)
+        self._journal = Journal(logged=False)
+        self._journal.change_listeners += [self.changes.append, silence.note_change]
+        self._journal.action_listeners.append(self.actions.append)
+        self._start_loop()
+
+    def step_clock(self, seconds: float) -> None:
+        """Set the clock forward or back, as NTP or an admin might. No time passes."""
+        self._loop.end_for_clock_step(step := timedelta(seconds=seconds))
+        self.now += step
+        self._start_loop()
+
+    def _start_loop(self) -> None:
+        parts = (self._config, self._plugins, self._world, self._store, self._performer)
+        self._loop = Loop(*parts, self._journal, outbox=self._outbox)
         self._settle()
 
     def _perform(self, job: AnyJob, _recheck: Callable[[], None]) -> Outcome:
@@ -233,11 +242,6 @@ class Replay:
         if react and not job.follow_up:
             return react(job.request) or outcome
         return outcome
-
-    def _notify(self, change: Change) -> None:
-        for plugin in self._plugins:
-            if plugin.implements("notify"):
-                plugin.call("notify", change=change)
 
     def _settle(self) -> None:
         # A reaction puts facts from within a turn; the turns that follow will see them.
@@ -253,8 +257,8 @@ class Replay:
         for _ in range(_TURNS_TO_SETTLE):
             self._world.changed.clear()
             self._loop.turn()
-            self._announcer.deliver()
-            for name, cause in (self._loop.plugin_failures | self._announcer.failures).items():
+            self._outbox.deliver()
+            for name, cause in (self._loop.plugin_failures | self._outbox.failures).items():
                 raise RuntimeError(f"the plugin {name} failed: {cause}")
             due = self._loop.next_due
             if not self._world.changed.is_set() and not (due and due <= self.now):

@@ -9,6 +9,7 @@ from akash_ext.api.findings import Metric
 from akash_ext.config import Config
 from akash_ext.hooks.tracker import Tracked
 from akash_ext.journal import Journal
+from akash_ext.reporting.collector import Reporting
 from akash_ext.sources.world import World
 
 
@@ -50,6 +51,7 @@ class Backend:
     status: Callable[[], Status]
     incidents: Callable[[], Incidents | None]
     """With the record, and the GPUs on sale. `None` until it has started."""
+    reporting: Callable[[], Reporting | None]
     plugin_metrics: Callable[[], Mapping[str, list[Metric]]]
     screen: Callable[[Order], str | None]
     """Gives a reason not to bid."""

@@ -29,7 +29,7 @@ def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator
     for pod in lease.pods:
         if (kill := pod.oom_kill) and not pod.deleting:
             said = _why(pod, kill)
-            yield Explain(pod.uid, said, fallback=True)
+            yield Explain(pod.uid, said)
             if kill.at and now < kill.at + recent:
                 latest[pod.service] = pod, kill.at, said
     for service, (pod, at, said) in latest.items():

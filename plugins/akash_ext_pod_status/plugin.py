@@ -6,7 +6,19 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from akash_ext import Cluster, Lease, Memory, Result, Seconds, Wake, hookimpl, recall
+from akash_ext import (
+    Cluster,
+    Diagnosis,
+    Exit,
+    Lease,
+    Memory,
+    Result,
+    Seconds,
+    Wake,
+    hookimpl,
+    recall,
+)
+from akash_ext_pod_status.diagnosis import diagnose_exit
 from akash_ext_pod_status.events import EventPlan
 from akash_ext_pod_status.findings import findings_about
 from akash_ext_pod_status.killed_process import killed_processes
@@ -26,6 +38,10 @@ class PodStatus(Struct, frozen=True, kw_only=True):
     @hookimpl
     def cluster_health(self, cluster: Cluster) -> Iterator[Result]:
         return unplaceable_findings(cluster)
+
+    @hookimpl
+    def diagnose(self, exit: Exit, lease: Lease, cluster: Cluster, now: datetime) -> Diagnosis:
+        return diagnose_exit(exit, lease, cluster, now)
 
     @hookimpl
     def pod_status(

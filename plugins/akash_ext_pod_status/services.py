@@ -88,17 +88,14 @@ class Service(Struct, frozen=True, kw_only=True):
         return next((each for each in self.waiting if (each.overdue_at or now) <= now), None)
 
     def explanations(self, lease: Lease, cluster: Cluster, now: datetime) -> Iterator[Explain]:
-        for failure in self.failures:
-            if failure.diagnosis != failure.exit.diagnosis:
-                yield Explain(failure.exit.id, failure.diagnosis, fallback=True)
         of_exits = {failure.exit.id: failure.diagnosis for failure in self.failures}
         of_waiting = {waiting.pod.uid: waiting.diagnosis for waiting in self.waiting}
         for pod in self.pods:
             if pod.uid in of_waiting:
-                yield Explain(pod.uid, of_waiting[pod.uid], fallback=True)
+                yield Explain(pod.uid, of_waiting[pod.uid])
             elif (exit := pod.last_exit) and not pod.oom_kill:
                 said = of_exits.get(exit.id) or diagnose_exit(exit, lease, cluster, now)
-                yield Explain(pod.uid, said, fallback=True)
+                yield Explain(pod.uid, said)
 
     def turning_points(self, recent: timedelta) -> Iterator[datetime]:
         """When the passing of time alone may change what is said of it."""
@@ -115,7 +112,9 @@ def services_of(
     for pod in lease.pods:
         pods[pod.service or pod.container or pod.name].append(pod)
     for exit in lease.history:
-        failures[exit.service].append(Failure(exit, diagnose_exit(exit, lease, cluster, now)))
+        # New evidence clears a diagnosis, and may arrive between `diagnose` and this hook.
+        said = exit.diagnosis or diagnose_exit(exit, lease, cluster, now)
+        failures[exit.service].append(Failure(exit, said))
     for name in sorted({*pods, *failures}):
         waiting = [
             WaitingPod(pod, said, _patience_for(pod, patience))

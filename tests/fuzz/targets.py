@@ -8,7 +8,7 @@ from akash_ext import Config
 from akash_ext.cli.check import _sections
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES, evaluate_once
+from akash_ext.loop import evaluate_once
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.formats import FORMATS, Excerpt
 from akash_ext.offline.loading import load
@@ -21,6 +21,7 @@ from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.sources.provider.saved_log import read_provider_log
 from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World
+from akash_ext.stored import SHAPES
 from tests.sources.files.inputs import EVERY_KIND, NOW
 from tests.sources.files.pastes import CASES
 

@@ -16,7 +16,7 @@ from akash_ext.actions.guard import Mode
 from akash_ext.api.findings import BUILT_IN_ACTIONS
 from akash_ext.hooks.memory import MEMORY
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES
+from akash_ext.stored import SHAPES
 from akash_ext.testing import START, Replay, make_node, make_pod
 from akash_ext_gpu_health import GpuHealth
 from tests.rig.pod_states import rejected
@@ -106,8 +106,7 @@ class Fleet:
         self._damaged = None
 
     def step_clock(self, hours):
-        self.replay.now += timedelta(hours=hours)
-        self.replay._loop.follow_clock_step(timedelta(hours=hours))
+        self.replay.step_clock(hours * 3600)
 
     @property
     def _now(self):

@@ -69,7 +69,7 @@ class Night(Replay):
         return self._loop.incidents
 
     def period(self, hours=24):
-        return self.incidents.period(self.now - timedelta(hours=hours), self.now)
+        return self._loop.reporting.period(self.now - timedelta(hours=hours), self.now)
 
     def count(self):
         inventory = make_inventory(self.cluster.nodes.values())
@@ -79,10 +79,6 @@ class Night(Replay):
         self.count()
         self.advance(seconds)
         self.count()
-
-    def step_clock(self, seconds):
-        self.now += (step := timedelta(seconds=seconds))
-        self._loop.follow_clock_step(step)
 
     def lose_card(self, pci=PCI, *, rejected=0):
         lost = GpuEvent(kind="xid", code=79, pci=pci, first_at=self.now, last_at=self.now)

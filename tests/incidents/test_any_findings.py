@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from akash_ext import Cordon, DeleteDeadPods, Diagnosis, Finding, RestartInventory
-from akash_ext.alerts.record import FAULT, STORY
-from akash_ext.loop import SHAPES
+from akash_ext.alerts.incident import STORY
+from akash_ext.reporting.cards import FAULT
+from akash_ext.stored import SHAPES
 from akash_ext.testing import make_node, make_pod
 from tests.host.support import ALL_ACTIONS, finding
 from tests.incidents.night import PCI, saying

@@ -6,7 +6,7 @@ import pytest
 
 from akash_ext import Bidding, ConfigError, Resources
 from akash_ext.alerts import record
-from akash_ext.reporting.period_text import gpu_lines, order_lines
+from akash_ext.reporting.period import gpu_lines, order_lines
 from tests.incidents.night import PCI, Night
 
 
@@ -86,7 +86,7 @@ def test_gpu_hours_add_up_and_time_that_was_not_seen_is_unknown():
 )
 def test_what_keeps_gpus_off_sale_without_an_incident(happen, off_sale, unknown):
     happen(night := Night(allow=[]))
-    gpus = night.incidents.gpus
+    gpus = night._loop.reporting.gpus
     assert (gpus.off_sale, gpus.unknown, gpus.leased, gpus.total) == (off_sale, unknown, 3, 40)
 
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from akash_ext import Diagnosis, RestartInventory
-from akash_ext.alerts.causes import by_cause
+from akash_ext.alerts.membership import by_cause
 from akash_ext.testing import make_inventory, make_lease_id, make_pod, make_status
 from tests.host.support import finding, kinds
 from tests.incidents.night import VICTIM, Night, saying
@@ -105,7 +105,7 @@ def test_a_storm_that_came_first_is_the_cards_consequence():
     night.wait(60)
 
     assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
-    [[lead, *rest]] = by_cause(night.findings(), night.cluster)
+    [[lead, *rest]] = by_cause(night.findings(), night.cluster, night.now)
     assert lead.code == "gpu-fault" and "pod-storm" in [each.code for each in rest]
 
 

@@ -18,16 +18,19 @@ import pytest
 from akash_ext import Hold
 from akash_ext.actions.budgets import Spending
 from akash_ext.agent.memory import MEMORY, Memory
-from akash_ext.alerts import incidents
 from akash_ext.kube.configmaps import FORMAT, Document
 from akash_ext.kube.control import Control
 from akash_ext.labels import HOLD
-from akash_ext.loop import SHAPES
 from akash_ext.sources.gpus.agent_report import REPORT, StoredReport
+from akash_ext.stored import SHAPES
 from tests.host.support import ALL_ACTIONS
 from tests.rig import eventually, objects
 
 formats = pytest.mark.parametrize("number", range(1, FORMAT + 1))
+PREFIXES_ADDED = {
+    1: ("history", "memory", "incident"),
+    2: ("story", "fault", "hour", "hours-latest", "notice", "digest"),
+}
 FAULT_OPENED = datetime(2026, 12, 25, 12, 49, 41, tzinfo=UTC)
 TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 
@@ -83,8 +86,8 @@ def test_every_record_is_read_without_loss(number):
         read = msgspec.json.decode(json.dumps(value), type=shape)
         assert is_within(value, read), value
         shapes.append(shape)
-    every = {*SHAPES.values(), Hold, StoredReport, Memory, Spending, Control}
-    assert set(shapes) == every - set(incidents.SHAPES.values() if number == 1 else ())
+    expected = {SHAPES[prefix] for n in range(number) for prefix in PREFIXES_ADDED[n + 1]}
+    assert set(shapes) == expected | {Hold, StoredReport, Memory, Spending, Control}
 
 
 @formats

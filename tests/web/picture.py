@@ -11,8 +11,8 @@ from akash_ext.config import KubernetesConfig
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES
 from akash_ext.reporting.hours import Gpus, Hours
+from akash_ext.stored import SHAPES
 from tests.plugins.gpu_health import cluster
 from tests.rig import ControlPlane, Rig, eventually
 from tests.web.looking import chromium

@@ -18,8 +18,8 @@ from akash_ext import (
     ProviderStatus,
     RestartInventory,
 )
-from akash_ext.alerts.record import CardFault
 from akash_ext.kube.control import Control, Maintenance, Pause
+from akash_ext.reporting.cards import CardFault
 from akash_ext.reporting.hours import Gpus, start_of_hour
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.testing import START, make_exit, make_lease_id, make_node, make_pod
@@ -215,7 +215,7 @@ def test_a_fault_with_forty_findings_is_one_short_card(desk, visit):
 def test_the_chart_draws_each_hour_as_far_as_it_was_seen(desk, visit):
     hour = start_of_hour(desk.world.clock())
     with desk.turning:
-        hours, cluster = desk.loop.incidents.hours, desk.world.cluster
+        hours, cluster = desk.loop.reporting.hours, desk.world.cluster
         for minutes, gpus in (
             (-300, Gpus(leased=2, on_sale=6)),
             (-240, Gpus(leased=2, off_sale={"lost": 6})),

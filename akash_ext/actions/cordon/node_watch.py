@@ -61,10 +61,6 @@ class NodeWatch:
     def is_at_rest(self, node: Node, now: datetime) -> bool:
         return node is self.at_rest_with and not (self.next_due and self.next_due <= now)
 
-    def forget_times(self) -> None:
-        self.attempts, self.waiting, self.at_rest_with = {}, WaitingPods(), None
-        self.trials.forget_times()
-
     def opening(
         self, node: Node, asks: list[Cordon], judged: bool, demand: Demand, now: datetime
     ) -> Opening | None:

@@ -53,12 +53,6 @@ class CordonReconciler:
     def next_due(self) -> datetime | None:
         return earliest(*(watch.next_due for watch in self._watches.values()))
 
-    def forget_times(self) -> None:
-        """The clock has been stepped."""
-        self._unseen.clear()
-        for watch in self._watches.values():
-            watch.forget_times()
-
     def doubted_findings(self) -> set[str]:
         """Ids of those behind a hold that we found together with damaged state.
 
@@ -235,7 +229,8 @@ class CordonReconciler:
             is_known=is_known,
             opening=opening,
             is_awaited=bool(opening and not opening.is_trial)
-            or any(map(node.would_fit, (*demand.lease_pods, *demand.system_pods))),
+            or bool(self._world.cluster.pods_waiting_for(node))
+            or any(map(node.would_fit, demand.system_pods)),
             unnoted=not watch.noted_overruled,
             erased=None if node.hold else watch.not_lifted_by_us,
         )

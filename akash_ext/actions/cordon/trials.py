@@ -25,9 +25,6 @@ class Trials:
     _newest_before: datetime | None = None
     _certain: frozenset[str] = frozenset()
 
-    def forget_times(self) -> None:
-        self._since = None
-
     def note_evidence(self, certain: set[str]) -> None:
         """`certain`: the reasons for a cordon that are beyond doubt. A new one ends a trial."""
         if self.is_on and not certain <= self._certain:

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from akash_ext.api.facts import Node, Pod
+from akash_ext.rates import backoff
 
 # The scheduler's longest back-off is 10 s.
 TO_BE_PLACED = timedelta(seconds=20)
 # For the inventory operator to label the node again, and for the device plugin to follow.
 TO_GET_READY = timedelta(minutes=5)
-_FIRST_PAUSE = timedelta(seconds=30)
+_FIRST_PAUSE_SECONDS = 30
 # A provider may close a lease after 160 s. The rest is for the labels and the device plugin.
 AWAITED_PAUSE = timedelta(seconds=90)
 # What the scheduler says of a node that we have closed, or whose labels and GPUs are not back.
@@ -26,7 +27,8 @@ _MAY_BE_OUR_DOING = re.compile(
 
 def pause_after(failures: int, longest: timedelta) -> timedelta:
     """How long a node stays closed before it is opened again."""
-    return min(longest, _FIRST_PAUSE * (1 << min(failures, 10)))
+    seconds = backoff(failures + 1, first=_FIRST_PAUSE_SECONDS, longest=longest.total_seconds())
+    return timedelta(seconds=seconds)
 
 
 @dataclass

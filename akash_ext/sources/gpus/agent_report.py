@@ -3,7 +3,8 @@
 A report travels in an annotation of a Lease object that is named after its node.
 """
 
-from datetime import datetime, timedelta
+from datetime import datetime
+from time import monotonic
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -71,34 +72,33 @@ class Agents:
     def __init__(self) -> None:
         self.reports: dict[str, AgentReport] = {}
         self._beats: dict[str, datetime | None] = {}
-        self._silent_at: dict[str, datetime] = {}
+        self._silent_at: dict[str, float] = {}
+        """By the monotonic clock."""
 
     def put(self, beat: Heartbeat, now: datetime) -> bool:
         """Gives whether the node's report changed."""
         node, before = beat.node, self.reports.get(beat.node)
-        lasts = timedelta(seconds=beat.valid_seconds)
         if node not in self._beats:
-            self._silent_at[node] = min(beat.renewed_at or now, now) + lasts
+            age = max(0, (now - (beat.renewed_at or now)).total_seconds())
+            self._silent_at[node] = monotonic() - age + beat.valid_seconds
         elif beat.renewed_at != self._beats[node]:
             # From the second beat on, only our own clock counts; the node's may be off.
-            self._silent_at[node] = now + lasts
+            self._silent_at[node] = monotonic() + beat.valid_seconds
         self._beats[node] = beat.renewed_at
         if beat.report is None:
             self.reports[node] = replace(before or AgentReport(), silent=True, problems=_UNREADABLE)
         else:
-            self.reports[node] = replace(beat.report, silent=self._silent_at[node] <= now)
+            self.reports[node] = replace(beat.report, silent=self._silent_at[node] <= monotonic())
         return self.reports[node] != before
 
     def remove(self, node: str) -> None:
         for table in (self.reports, self._beats, self._silent_at):
             table.pop(node, None)
 
-    def expire(self, now: datetime) -> list[str]:
+    def expire(self) -> list[str]:
         """Gives the nodes whose agents have just fallen silent."""
+        now = monotonic()
         due = [n for n, at in self._silent_at.items() if at <= now and not self.reports[n].silent]
         for node in due:
             self.reports[node] = replace(self.reports[node], silent=True)
         return due
-
-    def shift(self, step: timedelta) -> None:
-        self._silent_at = {node: at + step for node, at in self._silent_at.items()}

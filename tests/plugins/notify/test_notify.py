@@ -3,25 +3,28 @@ import logging
 import re
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager, suppress
-from datetime import timedelta
 
 import pytest
 import responses
 
-from akash_ext import Change, ConfigError, Diagnosis, Finding, Host, Notice, Unavailable, hookimpl
+from akash_ext import (
+    Change,
+    ConfigError,
+    Destination,
+    Finding,
+    Host,
+    Notice,
+    hookimpl,
+)
 from akash_ext.alerts.outbox import Outbox
 from akash_ext.config_reader import config_from
-from akash_ext.hooks import notify as notifier
-from akash_ext.hooks.announce import Announcer
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES
+from akash_ext.stored import SHAPES
 from akash_ext.testing import START, Replay
-from akash_ext_notify import Notify, destination
+from akash_ext_notify import Notify
 from tests.host.support import Saying, finding, say
-from tests.rig import Product, eventually, free_port
+from tests.rig import Product, free_port
 
 HOSTILE = (
     "@everyone <!channel> <@123> <b>x</b> [pay](https://evil.invalid) <https://evil.invalid|y> "
@@ -29,38 +32,9 @@ HOSTILE = (
 )
 
 
-def change(
-    kind="opened", *, after=0, severity="critical", reason=None, needs_person=False, **fields
-):
-    fields = {"code": "gpu-fault", "node": "node1", "message": "A GPU is lost."} | fields
-    finding = Finding(severity=severity, plugin="test", **fields)
-    at = START + timedelta(seconds=after)
-    return Change(
-        kind=kind,
-        finding=finding,
-        at=at,
-        opened_at=START,
-        severity=severity,
-        reason=reason,
-        needs_person=needs_person or finding.escalate,
-    )
-
-
-def tell(plugin, *changes):
-    for each in changes:
-        plugin.notify(each)
-
-
-@contextmanager
-def running(implementation):
-    plugin, stop = Plugin("notify"), threading.Event()
-    plugin.register(implementation)
-    host = notifier.Notifier(plugin)
-    threading.Thread(target=host.run, args=[stop], daemon=True).start()
-    try:
-        yield host
-    finally:
-        stop.set()
+def change(kind="opened", node="node1"):
+    said = Finding(code="gpu-fault", severity="critical", message="", node=node, plugin="test")
+    return Change(kind=kind, finding=said, at=START, opened_at=START, severity="critical")
 
 
 def notice(title="CRITICAL: gpu-fault on node1", **fields):
@@ -69,21 +43,28 @@ def notice(title="CRITICAL: gpu-fault on node1", **fields):
 
 
 class Delivery:
-    """The host's part: an outbox on a store, and the announcer."""
+    """The host's outbox for one plugin, on a store and a fake clock."""
 
-    def __init__(self, *urls, store=None):
-        self.store, self.outbox, plugin = store or Store(SHAPES), Outbox(lambda: True), Plugin("n")
-        plugin.register(Notify(urls=urls))
-        self.outbox.go_on_from(self.store)
-        self.announcer = Announcer([plugin], self.outbox, lambda: START)
+    def __init__(self, implementation, store=None, may_send=lambda: True):
+        self.store, self.seconds, plugin = store or Store(SHAPES), 0, Plugin("notify")
+        plugin.register(implementation)
+        self.outbox = Outbox([plugin], may_send, lambda: self.seconds)
+        self.outbox.restore(self.store)
 
-    def post(self, *titles):
-        for title in titles:
-            self.outbox.post(notice(title), store=False)
+    def post(self, *notices):
+        for each in notices:
+            self.outbox.post(notice(each) if isinstance(each, str) else each, store=False)
+        return self.after(0)
 
-    def failure(self):
-        self.announcer.deliver()
-        return self.announcer.failures.get("n")
+    def after(self, seconds):
+        """Deliver what is due by then, and return the plugin's failure."""
+        self.seconds += seconds
+        self.outbox.deliver()
+        return self.outbox.failures.get("notify")
+
+
+def to(*urls, store=None, **settings):
+    return Delivery(Notify(urls=urls, **settings), store)
 
 
 def test_an_incident_is_told_when_it_opens_escalates_and_ends(webhook):
@@ -110,25 +91,9 @@ def test_an_incident_is_told_when_it_opens_escalates_and_ends(webhook):
     assert [message["type"] for message in webhook.messages] == ["failure", "failure", "success"]
 
 
-def test_a_script_can_pass_a_change_on_by_itself(webhook):
-    tell(Notify(urls=(webhook.url,)), change(advice="Reboot it."), change("closed"))
-
-    assert webhook.titles == [
-        f"akash-ext {w}: gpu-fault on node1" for w in ("CRITICAL", "RESOLVED")
-    ]
-    assert webhook.messages[0]["message"].splitlines() == [
-        "What: A GPU is lost.",
-        "Next: Reboot it.",
-    ]
-
-
 def test_the_daily_report_passes_any_filter_and_a_long_notice_is_cut_to_fit(webhook):
     lines = ("Cordoned node1.", *["x" * 900] * 8)
-    list(
-        Notify(urls=(webhook.url,), min_severity="critical").announce(
-            notice(severity=None, lines=lines)
-        )
-    )
+    to(webhook.url, min_severity="critical").post(notice(severity=None, lines=lines))
 
     [body] = (message["message"] for message in webhook.messages)
     assert (body.splitlines()[0], len(body.splitlines())) == ("Cordoned node1.", 9)
@@ -148,9 +113,8 @@ def test_the_daily_report_passes_any_filter_and_a_long_notice_is_cut_to_fit(webh
     ],
 )
 def test_what_is_told_by_default_and_by_choice(webhook, settings, severity, side, told):
-    diagnosis = side and Diagnosis(cause="", side=side, next_step="")
-    life = (change(k, severity=severity, for_tenant=diagnosis) for k in ("opened", "closed"))
-    tell(Notify(urls=(webhook.url,), **settings), *life)
+    fields = {"severity": severity, "tenants_fault": side == "tenant"}
+    to(webhook.url, **settings).post(notice("opened", **fields), notice("closed", **fields))
 
     assert len(webhook.messages) == told
 
@@ -158,71 +122,95 @@ def test_what_is_told_by_default_and_by_choice(webhook, settings, severity, side
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_failing_url_neither_delays_the_other_nor_makes_it_repeat(new_webhook, restarts):
     broken, sound = new_webhook(), new_webhook()
-    broken.status, delivery = 500, Delivery(broken.url, sound.url)
-    delivery.post("one", "two", "three")
-    assert "entry 1 of urls (json://...) does not take messages" in delivery.failure()
+    broken.status, delivery = 500, to(broken.url, sound.url)
+    failure = delivery.post("one", "two", "three")
+    assert "entry 1 of urls (json://...) does not take messages" in failure
     assert len(sound.messages) == 3
-    eventually(lambda: delivery.failure() and broken.refused >= 2)
+    assert delivery.after(30) and broken.refused == 2
 
     if restarts:
-        delivery = Delivery(sound.url, broken.url, store=delivery.store)
+        delivery = to(sound.url, broken.url, store=delivery.store)
     broken.status = 200
-    eventually(lambda: delivery.failure() is None)
+    assert delivery.after(30) is None
 
     assert broken.titles == sound.titles == [f"akash-ext {n}" for n in ("one", "two", "three")]
     assert delivery.store.read("notice") == {}
 
 
-def test_a_message_that_is_never_taken_gives_way_in_the_end(webhook, monkeypatch):
-    plugin, webhook.status = Notify(urls=(webhook.url,)), 400
-    with pytest.raises(Unavailable):
-        plugin.notify(change())
-    monkeypatch.setattr(destination, "_BLOCKS_SECONDS", 0)
-    webhook.status = 200
+class Picky:
+    def __init__(self, *refused):
+        self.refused, self.taken = set(refused), []
 
-    def delivered():
-        with suppress(Unavailable):
-            plugin.notify(change(node="node2"))
-        return webhook.titles
+    @hookimpl
+    def declare_destinations(self):
+        yield Destination(name="chat", send=self.send)
 
-    assert eventually(delivered) == ["akash-ext CRITICAL: gpu-fault on node2"]
+    def send(self, notice):
+        assert notice.title not in self.refused
+        self.taken.append(notice.title)
 
 
-def test_a_message_that_the_host_has_dropped_holds_up_no_other(webhook, monkeypatch):
-    plugin, webhook.status = Notify(urls=(webhook.url,)), 500
-    with pytest.raises(Unavailable):
-        plugin.notify(change())
-    monkeypatch.setattr(destination, "_DROPPED_SECONDS", 0)
-    webhook.status = 200
-
-    def delivered():
-        with suppress(Unavailable):
-            plugin.notify(change(node="node2"))
-        return webhook.titles
-
-    assert eventually(delivered) == ["akash-ext CRITICAL: gpu-fault on node2"]
+def test_a_message_that_is_never_taken_gives_way_after_an_hour_and_goes_after_a_day():
+    delivery = Delivery(chat := Picky("poison"))
+    delivery.post("poison", "next")
+    delivery.after(3500)
+    assert chat.taken == []
+    delivery.after(100)
+    assert (chat.taken, set(delivery.store.read("notice"))) == (["next"], {"poison"})
+    delivery.after(86_400)
+    assert delivery.store.read("notice") == {}
 
 
-def test_a_copy_that_stood_by_does_not_send_what_the_leader_had_waiting():
+def test_messages_keep_their_order_through_a_long_outage():
+    delivery = Delivery(chat := Picky("one", "two", "three"))
+    delivery.post("one", "two", "three")
+    for _ in range(5):
+        delivery.after(3600)
+    chat.refused.clear()
+    delivery.post("four")
+
+    assert chat.taken == ["one", "two", "three", "four"]
+
+
+def test_an_announce_hook_is_retried_with_the_names_that_it_has_reached():
+    class TwoChats:
+        def __init__(self):
+            self.calls, self.is_up = [], False
+
+        @hookimpl
+        def announce(self, notice):
+            self.calls.append((notice.title, notice.reached))
+            yield from {"first"} - {*notice.reached}
+            assert self.is_up
+
+    delivery = Delivery(plugin := TwoChats())
+    assert delivery.post("one", "two")
+    plugin.is_up, delivery = True, Delivery(plugin, delivery.store)
+    assert delivery.after(0) is None
+
+    assert plugin.calls[:2] == [("one", ()), ("two", ())]
+    assert sorted(plugin.calls[2:]) == [("one", ("first",)), ("two", ("first",))]
+    assert delivery.store.read("notice") == {}
+
+
+def test_a_standby_does_not_send_what_the_leader_had_waiting():
     store, is_leading = Store(SHAPES), []
     store.put("notice", "old", notice("old"))
-    outbox = Outbox(lambda: bool(is_leading))
-    outbox.go_on_from(store)
+    delivery = Delivery(chat := Picky(), store, lambda: bool(is_leading))
     is_leading.append(True)
-    assert outbox.waiting(START) == []
-    outbox.go_on_from(store)
-    assert outbox.waiting(START) == [notice("old")]
+    delivery.after(0)
+    assert chat.taken == []
+    delivery.outbox.restore(store)
+    delivery.after(0)
+    assert chat.taken == ["old"]
 
 
-def test_what_waits_for_a_dead_url_is_bounded_and_the_gravest_stays(webhook):
-    webhook.status, delivery = 500, Delivery(webhook.url)
-    delivery.post("grave")
-    for number in range(250):
-        delivery.outbox.post(notice(str(number), severity="warning"), store=False)
-    assert delivery.failure()
+def test_what_waits_for_a_dead_url_is_bounded_and_the_most_severe_stays(webhook):
+    webhook.status, delivery = 500, to(webhook.url)
+    assert delivery.post("severe", *(notice(str(n), severity="warning") for n in range(250)))
 
-    assert set(delivery.store.read("notice")) == {"grave", *map(str, range(51, 250))}
-    assert delivery.outbox.waiting(START + timedelta(hours=25)) == []
+    assert set(delivery.store.read("notice")) == {"severe", *map(str, range(51, 250))}
+    delivery.after(25 * 3600)
     assert delivery.store.read("notice") == {}
 
 
@@ -237,27 +225,23 @@ class Flaky:
             raise SystemExit("no")
 
 
-def test_the_host_gives_up_on_a_change_but_not_on_the_plugin(monkeypatch, caplog):
-    monkeypatch.setattr(notifier, "backoff", lambda *_, **__: 0)
-    plugin = Flaky(lambda change: change.finding.node == "node1")
-    with running(plugin) as host:
-        host.tell(change())
-        eventually(lambda: len(plugin.calls) == notifier.ATTEMPTS and host.failure)
-        host.tell(change(node="node2"))
-        eventually(lambda: host.failure is None)
+def test_the_host_gives_up_on_a_change_but_not_on_the_plugin():
+    delivery = Delivery(plugin := Flaky(lambda change: change.finding.node == "node1"))
+    delivery.outbox.post_change(change())
+    assert all(delivery.after(seconds) for seconds in (0, 30, 900, 30))
+    delivery.outbox.post_change(change(node="node2"))
 
-    assert plugin.calls == [("node1", "opened")] * notifier.ATTEMPTS + [("node2", "opened")]
+    assert delivery.after(0) is None
+    assert plugin.calls == [("node1", "opened")] * 3 + [("node2", "opened")]
 
 
-def test_the_host_never_tells_of_an_opening_after_its_end(monkeypatch):
-    monkeypatch.setattr(notifier, "backoff", lambda *_, **__: 3600)
-    plugin = Flaky(lambda change: change.kind == "opened")
-    with running(plugin) as host:
-        host.tell(change())
-        host.tell(change("closed"))
-        # It is cleared only when no retry is left.
-        eventually(lambda: len(plugin.calls) == 3 and host.failure is None)
+def test_the_host_never_tells_of_an_opening_after_its_end():
+    delivery = Delivery(plugin := Flaky(lambda change: change.kind == "opened"))
+    for kind in ("opened", "closed"):
+        delivery.outbox.post_change(change(kind))
+        delivery.after(0)
 
+    assert delivery.after(3600) is None
     assert [kind for _, kind in plugin.calls] == ["opened", "opened", "closed"]
 
 
@@ -276,7 +260,7 @@ def test_hostile_names_stay_text_in_chat_services(url):
     with responses.RequestsMock() as service:
         reply = "ok" if url.startswith("slack") else '{"ok": true}'
         service.post(re.compile(".*"), body=reply)
-        list(Notify(urls=(url,)).announce(notice(HOSTILE * 20, lines=(HOSTILE * 20,) * 4)))
+        to(url).post(notice(HOSTILE * 20, lines=(HOSTILE * 20,) * 4))
         (call,) = service.calls
 
     texts = [text for text in strings_in(json.loads(call.request.body)) if "everyone" in text]
@@ -298,12 +282,12 @@ def test_no_url_reaches_the_log_of_a_script_that_logs_everything(webhook, caplog
     caplog.set_level(1)
     monkeypatch.setenv("AKASH_EXT_NOTIFY_URLS", f"json://127.0.0.1:{free_port()}/secret-token\n")
     plugin, webhook.status = Notify(urls=(webhook.url,)), 500
-    with pytest.raises(Unavailable, match="entry 1 of AKASH_EXT_NOTIFY_URLS") as failure:
-        plugin.notify(change())
+    failure = Delivery(plugin).post("one")
+    assert "entry 1 of AKASH_EXT_NOTIFY_URLS" in failure
     logging.getLogger("apprise").warning("the script's own")
 
     assert webhook.refused == 1
-    assert "secret-token" not in f"{caplog.text} {failure.value} {plugin!r}"
+    assert "secret-token" not in f"{caplog.text} {failure} {plugin!r}"
     assert "the script's own" in caplog.text
 
 

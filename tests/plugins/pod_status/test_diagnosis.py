@@ -1,8 +1,8 @@
 import pytest
 
 from akash_ext import Diagnosis, Finding, hookimpl
-from akash_ext.loop import SHAPES
 from akash_ext.reporting.hours import HOUR, LATEST
+from akash_ext.stored import SHAPES
 from tests.plugins.pod_status.statuses import (
     SECRET,
     container,

@@ -25,9 +25,9 @@ from akash_ext.hooks.memory import Memories
 from akash_ext.hooks.screen_bid import BidScreen
 from akash_ext.hooks.tracker import Tracker
 from akash_ext.kube.store import Store
-from akash_ext.loop import SHAPES
 from akash_ext.sources.provider.bids import OpenBids
 from akash_ext.sources.world import World
+from akash_ext.stored import SHAPES
 from akash_ext.testing import (
     START,
     Replay,

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from akash_ext.alerts.record import CardFault
 from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent
 from akash_ext.api.facts import NOTHING, Cluster, Node, OfferedNode
 from akash_ext.api.findings import SEVERITY_RANK, Finding, Severity
 from akash_ext.api.helpers import counted, format_amount
+from akash_ext.reporting.cards import CardFault
 from akash_ext.web.operator.page.cards import IncidentCard
 
 _RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "storage": "Storage"}

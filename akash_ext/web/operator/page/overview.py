@@ -24,7 +24,8 @@ def overview(backend: Backend, sight: Sight) -> dict[str, Any]:
             by_lease.setdefault(finding.namespace, []).append(finding)
     troubled = list(by_lease)
     cards = incident_cards(incidents, world.cluster) if incidents else []
-    faults = incidents.record.cards if incidents else []
+    reporting = backend.reporting()
+    faults = reporting.cards.by_card if reporting else []
     ended = [each for each in incidents.record.incidents if each.closed_at] if incidents else []
     ended.sort(key=lambda each: each.closed_at or each.opened_at, reverse=True)
     done = [each for each in (*journal.actions, *list(journal.events)) if each.result != "held"]
@@ -32,7 +33,7 @@ def overview(backend: Backend, sight: Sight) -> dict[str, Any]:
     return {
         "tone": tone,
         "headline": words,
-        "totals": totals(incidents, world.clock()) if incidents else None,
+        "totals": totals(reporting, world.clock()) if reporting else None,
         "incidents": cut(cards, MAX_INCIDENTS),
         "unconfirmed": cut(sorted(sight.unconfirmed, key=lambda t: _urgency(t.finding)), MAX_ROWS),
         "nodes": cut(node_cards(world.cluster, cards, faults), MAX_NODES),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from akash_ext.alerts.availability import OBSTACLES
-from akash_ext.alerts.incidents import Incidents
+from akash_ext.reporting.collector import Reporting
 from akash_ext.reporting.hours import ONE_HOUR, Gpus, Orders, start_of_hour
 
 HOURS = 24
@@ -57,9 +57,9 @@ class Totals:
         return sorted(((count, _CAUSES.get(why, why)) for why, count in causes), reverse=True)
 
 
-def totals(incidents: Incidents, now: datetime) -> Totals:
+def totals(reporting: Reporting, now: datetime) -> Totals:
     starts = [start_of_hour(now) - back * ONE_HOUR for back in reversed(range(HOURS))]
-    hours, columns, orders = incidents.hours.since(starts[0]), [], Orders()
+    hours, columns, orders = reporting.hours.since(starts[0]), [], Orders()
     for start in starts:
         if (hour := hours.get(start)) and hour.seconds:
             share = min(1, hour.seconds / ONE_HOUR.total_seconds())
@@ -67,4 +67,4 @@ def totals(incidents: Incidents, now: datetime) -> Totals:
         else:
             columns.append(Column(start, 0, Gpus()))
         orders = orders.plus(hour.orders) if hour else orders
-    return Totals(incidents.gpus, columns, orders, sum(h.log_seconds for h in hours.values()))
+    return Totals(reporting.gpus, columns, orders, sum(h.log_seconds for h in hours.values()))

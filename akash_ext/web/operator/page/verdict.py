@@ -104,7 +104,8 @@ def _doubts(backend: Backend, status: Status, silence: float) -> Iterator[Doubt]
         yield Doubt("akash-ext has stalled", text, "critical", outdates=True)
     incidents = backend.incidents()
     # Its first turn counts the GPUs, unless Kubernetes is unknown.
-    if not incidents or not (incidents.gpus or "kubernetes" in unknown):
+    reporting = backend.reporting()
+    if not reporting or not (reporting.gpus or "kubernetes" in unknown):
         yield Doubt("Starting", "Nothing has been judged yet.", outdates=True)
     if "kubernetes" in unknown and (incidents or not world.is_waiting("kubernetes")):
         yield Doubt("Kubernetes cannot be read", unknown["kubernetes"], "critical", outdates=True)

@@ -1,19 +1,18 @@
-"""What is kept when it is over: incidents for 90 days, and cards' faults for a year."""
+"""The faults of each card, kept for a year with what a vendor wants for a return."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from akash_ext.alerts.incident import Incident
 from akash_ext.api.facts import Node
 from akash_ext.hooks.tracker import Tracked
 from akash_ext.kube.store import Store
 
-STORY, FAULT = "story", "fault"
-"""Prefixes in the store, where `incident` has been the tracker's since format 1."""
-KEEP_INCIDENTS, KEEP_FAULTS = timedelta(days=90), timedelta(days=365)
-_MOST_INCIDENTS, _MOST_FAULTS, _FAULTS_PER_CARD = 1000, 1000, 20
+FAULT = "fault"
+"""The prefix in the store."""
+KEEP_FAULTS = timedelta(days=365)
+_MOST_FAULTS, _FAULTS_PER_CARD = 1000, 20
 
 
 class Xid(Struct, frozen=True):
@@ -39,34 +38,20 @@ class CardFault(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.uuid or f"{self.node}/{self.pci}"
 
 
-class Record:
+class FailedCards:
     """Written on the loop, and safe to read from any thread."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._incidents: dict[str, Incident] = store.read(STORY)
         self._faults: dict[str, CardFault] = store.read(FAULT)
 
     @property
-    def incidents(self) -> list[Incident]:
-        """Open and closed, the oldest first."""
-        return sorted(self._incidents.copy().values(), key=lambda each: each.opened_at)
-
-    @property
-    def cards(self) -> list[list[CardFault]]:
+    def by_card(self) -> list[list[CardFault]]:
         """Each card's faults, the oldest first."""
         by_card: dict[str, list[CardFault]] = {}
         for fault in sorted(self._faults.copy().values(), key=lambda each: each.at):
             by_card.setdefault(fault.card, []).append(fault)
         return list(by_card.values())
-
-    def put(self, incident: Incident) -> None:
-        self._incidents[incident.id] = incident
-        self._store.put(STORY, incident.id, incident)
-
-    def remove(self, id: str) -> None:
-        if self._incidents.pop(id, None):
-            self._store.put(STORY, id, None)
 
     def put_fault(self, tracked: Tracked, pci: str, node: Node) -> None:
         """Called again as more is learnt. What was known of the card is never forgotten."""
@@ -93,13 +78,7 @@ class Record:
         self._store.put(FAULT, key, fault)
 
     def forget_old(self, now: datetime) -> None:
-        """Where there are too many incidents, the critical ones are the last to go."""
-        closed = {id: each.closed_at for id, each in self._incidents.items() if each.closed_at}
-        kept = [id for id, at in closed.items() if now - at <= KEEP_INCIDENTS]
-        kept.sort(key=lambda id: (self._incidents[id].severity == "critical", closed[id]))
-        for id in closed.keys() - set(kept[-_MOST_INCIDENTS:]):
-            self.remove(id)
-        recent = (fault for faults in self.cards for fault in faults[-_FAULTS_PER_CARD:])
+        recent = (fault for faults in self.by_card for fault in faults[-_FAULTS_PER_CARD:])
         young = _newest((fault for fault in recent if now - fault.at <= KEEP_FAULTS), _MOST_FAULTS)
         for key in [key for key, fault in self._faults.items() if fault not in young]:
             del self._faults[key]
