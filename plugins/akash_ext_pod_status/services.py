@@ -113,8 +113,8 @@ def services_of(
         pods[pod.service or pod.container or pod.name].append(pod)
     for exit in lease.history:
         # New evidence clears a diagnosis, and may arrive between `diagnose` and this hook.
-        said = exit.diagnosis or diagnose_exit(exit, lease, cluster, now)
-        failures[exit.service].append(Failure(exit, said))
+        diagnosis = exit.diagnosis or diagnose_exit(exit, lease, cluster, now)
+        failures[exit.service].append(Failure(exit, diagnosis))
     for name in sorted({*pods, *failures}):
         waiting = [
             WaitingPod(pod, said, _patience_for(pod, patience))
