@@ -1,4 +1,4 @@
-"""Every setting of the host, its default and its rules. The root `config.toml` explains each."""
+"""The host's settings, with their defaults and validation. The root `config.toml` explains each."""
 
 import ipaddress
 import re
@@ -11,13 +11,13 @@ from msgspec import Meta, Struct, field
 from akash_ext.api.findings import BUILT_IN_ACTIONS
 from akash_ext.text import suggestion
 
-# The upper bound also turns away `inf` and `nan`, which TOML allows.
+# The upper bound also rejects `inf` and `nan`, which TOML allows.
 _TEN_YEARS = 10 * 365 * 24 * 3600
 Seconds = Annotated[float, Meta(ge=0, le=_TEN_YEARS)]
 """A duration for a plugin's settings: finite and not negative."""
 _Interval = Annotated[float, Meta(ge=0.05, le=86400)]
 _Count = Annotated[int, Meta(ge=1, le=1_000_000)]
-_Cap = Annotated[int, Meta(ge=0, le=1_000_000)]
+_Limit = Annotated[int, Meta(ge=0, le=1_000_000)]
 
 
 class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -66,9 +66,9 @@ class ActionsConfig(_Table, frozen=True, kw_only=True):
     refreshes_per_minute: _Count = 120
     refresh_image: str = "akash-ext.invalid/never-pulled"
     restart_cooldown_seconds: Seconds = 900
-    restarts_per_day: _Cap = 3
+    restarts_per_day: _Limit = 3
     cordon_share: Annotated[float, Meta(ge=0, le=1)] = 0.2
-    cordons_per_hour: _Cap = 20
+    cordons_per_hour: _Limit = 20
     delete_batch: Annotated[int, Meta(ge=1, le=1000)] = 100
     deletes_per_minute: _Count = 3000
 
@@ -111,23 +111,23 @@ class ConfigFile(_Table, frozen=True, kw_only=True):
     http: HttpConfig = field(default_factory=HttpConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
     plugins: dict[str, dict[str, Any]] = {}
-    """Each plugin's table as written. The plugin's own settings type checks it."""
+    """Each plugin's raw table, which the plugin's own settings type validates."""
 
 
 class Config(ConfigFile, frozen=True, kw_only=True):
     """What `load_config` returns: one attribute for each table of the file."""
 
     origin: str = "the default configuration"
-    """Where it was read from, for error messages."""
+    """The source of the configuration, for error messages."""
     folder: str = "."
-    """Where a plugin's `file` is looked for."""
+    """The directory against which a plugin's `file` is resolved."""
 
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
-def broken_rules(config: Config) -> Iterator[str]:
-    """Each as `key: cause`."""
+def validation_errors(config: Config) -> Iterator[str]:
+    """Yields a `key: cause` message for each rule that the field types cannot express."""
     names = {
         "provider.namespace": config.provider.namespace,
         "provider.name": config.provider.name,
@@ -201,7 +201,7 @@ def _listener_rules(http: HttpConfig) -> Iterator[str]:
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """An empty host, as in `:8470`, is every interface. Raises `ValueError` on any other form."""
+    """Splits `HOST:PORT`, or raises `ValueError`. An empty host means every interface."""
     parts = urlsplit(f"//{address}")
     if parts.port is None or parts.netloc != address or "@" in address:
         raise ValueError(address)

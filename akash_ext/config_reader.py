@@ -1,6 +1,6 @@
-"""Finding and reading `config.toml`, with errors that say what to write instead."""
+"""Finds and reads `config.toml`, with errors that say what to write instead."""
 
-import json
+import io
 import math
 import os
 import re
@@ -14,13 +14,11 @@ import tomli
 from msgspec import inspect
 from msgspec.structs import asdict
 
-from akash_ext.config import Config, ConfigFile, broken_rules
+from akash_ext.config import Config, ConfigFile, validation_errors
 from akash_ext.errors import ConfigError
 from akash_ext.text import suggestion
 
 MAX_BYTES = 2**20
-_CODE = re.compile(r"""(?:[^#"']++|"(?:[^"\\]|\\.)*+"?|'[^']*+'?)*+""")
-"""A line up to its comment."""
 _HINTS = (
     (r"^[^#]*[\u201c\u201d\u201e\u2018\u2019]", 'write plain quotes (") for the curly ones'),
     (
@@ -39,10 +37,10 @@ _HINTS = (
 
 
 def load_config(path: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> Config:
-    """Read `path`, else `$AKASH_EXT_CONFIG`, else `./config.toml`, else give the defaults.
+    """Reads `path`, else `$AKASH_EXT_CONFIG`, else `./config.toml`, else returns the defaults.
 
-    A mapping is taken as the file's tables, and nothing is read.
-    Raises `ConfigError`. The plugins' tables are checked when a `Host` is made.
+    A mapping is used as the file's tables, and no file is read. Raises `ConfigError`. The plugins'
+    tables are validated when a `Host` is created.
     """
     if isinstance(path, Mapping):
         return config_from(path, "the given configuration")
@@ -56,13 +54,13 @@ def load_config(path: str | os.PathLike[str] | Mapping[str, Any] | None = None) 
 def config_from(tables: Mapping[str, Any], origin: str, folder: str = ".") -> Config:
     read = asdict(convert_table(tables, ConfigFile, origin, ""))
     config = Config(**read, origin=origin, folder=folder)
-    for broken in broken_rules(config):
-        raise ConfigError(f"{origin}: {broken}")
+    for error in validation_errors(config):
+        raise ConfigError(f"{origin}: {error}")
     return config
 
 
 def _read(file: Path) -> dict[str, Any]:
-    text = _text_of(file)
+    text = _read_text(file)
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
@@ -73,7 +71,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file}: not valid TOML: a number in it is too long") from None
 
 
-def _text_of(file: Path) -> str:
+def _read_text(file: Path) -> str:
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -81,17 +79,15 @@ def _text_of(file: Path) -> str:
         raise ConfigError(f"{file}: cannot read it: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{file}: it is larger than {MAX_BYTES >> 20} MiB, which is the limit")
-    text = data.decode(json.detect_encoding(data), errors="replace").lstrip("\ufeff")
-    text = re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\0\x1a")
-    for number, line in enumerate(text.split("\n"), start=1):
-        # A comment may be in any encoding, but a value must not be guessed at.
-        if "\ufffd" in _CODE.match(line)[0]:  # type: ignore[index]
-            raise ConfigError(f"{file}: line {number} is not UTF-8; save the file as UTF-8")
-    return text
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{file}: line {line} is not UTF-8; save the file as UTF-8") from None
 
 
 def _hint(text: str, line_number: int) -> str:
-    """The usual causes. The line itself is not quoted, since it may hold a secret."""
+    """Returns a hint for a common syntax error. It never quotes the line, which may be secret."""
     line = text.split("\n")[line_number - 1][:1000]
     return next((f"; {hint}" for form, hint in _HINTS if re.search(form, line)), "")
 
@@ -109,14 +105,17 @@ _TOML_WORDS = {
 def convert_table(
     table: Mapping[str, Any], shape: type[T], origin: str, at: str, also: Iterable[str] = ()
 ) -> T:
-    """`at` is the table's dotted name. `also` names keys that the caller has taken out."""
+    """Converts a table to `shape`, or raises a `ConfigError` that names the key.
+
+    `at` is the table's dotted name. `also` lists valid keys that the caller has removed.
+    """
     try:
         _check(table, inspect.type_info(shape), at, tuple(also))
         return msgspec.convert(table, shape)
     except _UnknownKey as error:
         hint = suggestion(error.key, error.valid)
-        if homes := list(_keys_named(error.key, inspect.type_info(shape), at)):
-            hint = suggestion(error.path, homes)  # it is in the wrong table
+        if other_tables := list(_keys_named(error.key, inspect.type_info(shape), at)):
+            hint = suggestion(error.path, other_tables)  # the key is in the wrong table
         raise ConfigError(f"{origin}: unknown key {error.path!r}; {hint}") from None
     except ConfigError as error:
         raise ConfigError(f"{origin}: {error}") from None
@@ -146,7 +145,7 @@ def _keys_named(key: str, shape: inspect.Type, at: str) -> Iterator[str]:
 
 
 def _named_path(table: Mapping[str, Any], shape: type, path: str, error: str) -> str:
-    """msgspec writes `[...]` for a free key. It is the one that gives the same error alone."""
+    """Replaces msgspec's `[...]` in an error path with the dict key that causes the error."""
     field, dots, rest = path.lstrip(".").partition("[...]")
     entries = table.get(field) if dots else None
     for key, value in entries.items() if isinstance(entries, Mapping) else ():
@@ -159,7 +158,7 @@ def _named_path(table: Mapping[str, Any], shape: type, path: str, error: str) ->
 
 
 def _check(value: object, shape: inspect.Type, at: str, also: tuple[str, ...] = ()) -> None:
-    """Find what msgspec lets through, or reports without a hint."""
+    """Rejects values that msgspec would accept, or would reject without a hint."""
     if isinstance(shape, inspect.Metadata):
         _check(value, shape.type, at)
     elif isinstance(shape, inspect.UnionType):

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from akash_ext.sources.gpus.events import read_kernel_log
+from akash_ext.sources.gpus.saved_log import read_kernel_report
 from benchmarks.figures import Figure
 from benchmarks.usage import fastest, measure
 from tests.rig.product import EXECUTABLE
@@ -71,5 +71,5 @@ def _write(log: Path, megabytes: int) -> None:
 def _dense_rate(blocks: int) -> float:
     block = _lines([XID] * 8000)
     began = time.perf_counter()
-    (event,) = read_kernel_log([block] * blocks)
+    (event,) = read_kernel_report([block] * blocks).events
     return event.count / (time.perf_counter() - began)

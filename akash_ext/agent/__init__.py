@@ -1,1 +1,1 @@
-"""The node agent. It reports what it sees of a node's GPUs, and leaves judging to the plugins."""
+"""The node agent, which reports the state of a node's GPUs. Plugins evaluate the report."""

@@ -1,23 +1,102 @@
-"""The cards of this node: what the bus lists, what was there before, and what probes say."""
+"""Tracks the node's GPUs: which are on the PCI bus, which are lost, and which pods use them."""
 
+import os
+import re
+import time
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from akash_ext.agent import clock
 from akash_ext.agent.checkpoint import Users
-from akash_ext.agent.memory import KnownCard
-from akash_ext.agent.sysfs import ListedCard
+from akash_ext.agent.memory import KnownCard, Vendor
 from akash_ext.api.agent_facts import AgentReport, GpuCard
+from akash_ext.sources.gpus.identity import PCI, pci_address
+
+_GPU_CLASSES: dict[tuple[bytes, bytes], Vendor] = {
+    (b"0x10de", b"0x0300"): "nvidia",
+    (b"0x10de", b"0x0302"): "nvidia",
+    (b"0x1002", b"0x0300"): "amd",
+    (b"0x1002", b"0x0302"): "amd",
+    # Instinct cards call themselves "other display controller" or "processing accelerator".
+    (b"0x1002", b"0x0380"): "amd",
+    (b"0x1002", b"0x1200"): "amd",
+}
+# A lost card's vendor and device id. Reading more would cost more bus transactions.
+_LOST = b"\xff" * 4
 
 MAX_CARDS = 64
-MAX_WITNESSES = 16
+MAX_AFFECTED_PODS = 16
 MAX_PODS = 24
-FORGET_ABSENT_AFTER = timedelta(days=7)
+FORGET_ABSENT_SECONDS = 7 * 24 * 3600
 
 
-def known_from(report: AgentReport) -> dict[str, KnownCard]:
-    """As much as a report can tell when the memory beside it is lost. A scan fills in the rest."""
+class ListedCard(NamedTuple):
+    vendor: Vendor
+    answers: bool
+
+
+class PciBus:
+    """Lists the GPUs in sysfs, and whether each still responds. Needs no driver."""
+
+    def __init__(self, sysfs: str) -> None:
+        self.folder = os.path.join(sysfs, "bus/pci/devices")
+        # Devices that are not GPUs. A server has hundreds, and rereading them at every scan would
+        # be most of the agent's load.
+        self._others: set[tuple[str, int]] = set()
+
+    def scan(self) -> dict[str, ListedCard]:
+        """Returns the GPUs by address. Raises `OSError` if the bus or a card cannot be read."""
+        with os.scandir(self.folder) as listing:
+            devices = {(entry.name, entry.inode()) for entry in listing}
+        self._others &= devices
+        cards = {}
+        for device in sorted(devices - self._others):
+            try:
+                card = self._read(device[0])
+            except (FileNotFoundError, EOFError):
+                continue  # the device is being added or removed
+            if card:
+                cards[pci_address(device[0])] = card
+            else:
+                self._others.add(device)
+        return cards
+
+    def _read(self, name: str) -> ListedCard | None:
+        path = os.path.join(self.folder, name)
+        # A virtual function comes and goes, and its vendor id always reads as all ones.
+        if not re.fullmatch(PCI, name) or os.path.lexists(f"{path}/physfn"):
+            return None
+        identity = _head(f"{path}/vendor", 6), _head(f"{path}/class", 6)
+        if not all(identity):
+            raise EOFError
+        vendor = _GPU_CLASSES.get(identity)
+        return ListedCard(vendor, _answers(path)) if vendor else None
+
+
+def _answers(path: str) -> bool:
+    # Reading the config space would wake a card that has been powered down.
+    if _optional_head(f"{path}/power/runtime_status", 9) == b"suspended":
+        return True
+    return _optional_head(f"{path}/config", len(_LOST)) != _LOST
+
+
+def _optional_head(path: str, size: int) -> bytes:
+    try:
+        return _head(path, size)
+    except FileNotFoundError:
+        return b""
+
+
+def _head(path: str, size: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(size)
+
+
+def cards_from_report(report: AgentReport) -> dict[str, KnownCard]:
+    """Rebuilds the known cards from a report when the memory is lost. A scan adds the rest."""
     return {
         card.pci: KnownCard(
             vendor=card.vendor,
@@ -25,7 +104,7 @@ def known_from(report: AgentReport) -> dict[str, KnownCard]:
             model=card.model,
             serial=card.serial,
             listed=card.presence != "present",
-            witnesses=card.pod_uids[:MAX_WITNESSES],
+            witnesses=card.pod_uids[:MAX_AFFECTED_PODS],
         )
         for card in report.cards
     }
@@ -36,11 +115,18 @@ def _copy_identity(source: KnownCard, target: KnownCard) -> None:
 
 
 class Cards:
+    """The node's cards, combined from bus scans, probes, log lines and earlier boots."""
+
     def __init__(self, known: dict[str, KnownCard], reported: Iterable[GpuCard] = ()) -> None:
         self.known = known
         self.users: Users = {}
         self._probed = {card.pci: card for card in reported}
         self._unreachable = {p for p, c in self._probed.items() if c.presence == "unreachable"}
+        self._forget_at = {
+            pci: clock.to_monotonic(card.absent_since) + FORGET_ABSENT_SECONDS
+            for pci, card in known.items()
+            if card.absent_since
+        }
 
     def after_reboot(self) -> "Cards":
         return Cards({p: replace(c, witnesses=()) for p, c in self.known.items() if c.listed})
@@ -49,65 +135,65 @@ class Cards:
         return tuple(map(self._describe, sorted(self.known)))
 
     def would_lose(self, listed: dict[str, ListedCard]) -> bool:
-        """Whether this scan shows the loss of a card that is not yet reported as lost."""
-        silent = {pci for pci, card in listed.items() if not card.answers}
-        return bool(silent - self._unreachable) or any(
+        """Returns whether the scan shows a lost card that is not yet reported as lost."""
+        unreachable = {pci for pci, card in listed.items() if not card.answers}
+        return bool(unreachable - self._unreachable) or any(
             not self.known[pci].absent_since for pci in self._missing(listed)
         )
 
     def note_scan(self, listed: dict[str, ListedCard], now: datetime) -> None:
         missing = self._missing(listed)
-        newcomers = [p for p in listed if p not in self.known or not self.known[p].listed]
+        added = [p for p in listed if p not in self.known or not self.known[p].listed]
         # Moving a card, or any change that renumbers the bus, swaps old addresses for new ones.
-        for pci in missing[: len(newcomers)]:
+        for pci in missing[: len(added)]:
             del self.known[pci]
-        for pci in missing[len(newcomers) :]:
+        for pci in missing[len(added) :]:
             self._note_absent(pci, now)
         for pci, seen in listed.items():
             if card := self._card(pci):
                 card.vendor, card.listed, card.absent_since = seen.vendor, True, None
-        silent = {pci for pci, card in listed.items() if not card.answers}
-        for pci in silent - self._unreachable:
-            self.note_witnesses(pci)
-        self._unreachable = silent
+        unreachable = {pci for pci, card in listed.items() if not card.answers}
+        for pci in unreachable - self._unreachable:
+            self.note_affected_pods(pci)
+        self._unreachable = unreachable
 
     def note_identity(self, seen: GpuCard) -> None:
-        """Model and serial go with the UUID, and stay when a card can no longer tell them."""
+        """Records a card's identity. Model and serial follow the UUID, and outlive a failure."""
         if not (card := self._card(seen.pci)):
             return
         if seen.uuid and seen.uuid != card.uuid:
-            self._put_in_slot(card, seen.uuid)
+            self._assign_uuid(card, seen.uuid)
         card.model, card.serial = seen.model or card.model, seen.serial or card.serial
 
-    def _put_in_slot(self, slot: KnownCard, uuid: str) -> None:
+    def _assign_uuid(self, slot: KnownCard, uuid: str) -> None:
         displaced = replace(slot)
-        if left := next((other for other in self.known.values() if other.uuid == uuid), None):
-            _copy_identity(left, slot)
-            # If the slot that it left is absent, the card that is really gone is the displaced one.
-            _copy_identity(displaced if left.absent_since else KnownCard(), left)
+        if old_slot := next((other for other in self.known.values() if other.uuid == uuid), None):
+            _copy_identity(old_slot, slot)
+            # If the card's old slot is absent, the card that is really gone is the displaced one.
+            _copy_identity(displaced if old_slot.absent_since else KnownCard(), old_slot)
         elif slot.uuid:
             _copy_identity(KnownCard(), slot)
         slot.uuid = uuid
 
-    def note_probe(self, answers: Iterable[GpuCard], unplaced_errors: list[int]) -> bool:
-        """False if the errors of cards that gave no address cannot be put down to known cards."""
+    def note_probe(self, answers: Iterable[GpuCard], unaddressed_errors: list[int]) -> bool:
+        """Records a probe. Returns False if errors without an address match no known cards."""
         self._probed = {card.pci: card for card in answers}
         self._forget_absent_if_all_are_new()
-        unheard = [pci for pci in self._nvidia_cards() if pci not in self._probed]
-        if placed := len(unheard) == len(unplaced_errors):
-            for pci, error in zip(unheard, unplaced_errors, strict=True):
+        unanswered = [pci for pci in self._nvidia_cards() if pci not in self._probed]
+        if matched := len(unanswered) == len(unaddressed_errors):
+            for pci, error in zip(unanswered, unaddressed_errors, strict=True):
                 self._probed[pci] = GpuCard(pci=pci, probe_error=error)
         for pci, card in self._probed.items():
             self.note_identity(card)
             if card.probe_error or card.recovery_action or card.remap_pending or card.remap_failed:
-                self.note_witnesses(pci)
-        return placed or not unplaced_errors
+                self.note_affected_pods(pci)
+        return matched or not unaddressed_errors
 
-    def note_witnesses(self, pci: str | None) -> None:
-        """Keep the card's present users, whom the kubelet forgets once their pods have ended."""
+    def note_affected_pods(self, pci: str | None) -> None:
+        """Remembers the pods that use the card now, since the kubelet forgets ended pods."""
         if pci and (card := self.known.get(pci)):
             pods = dict.fromkeys((*card.witnesses, *self._users_of(pci)))
-            card.witnesses = tuple(pods)[-MAX_WITNESSES:]
+            card.witnesses = tuple(pods)[-MAX_AFFECTED_PODS:]
 
     def _card(self, pci: str) -> KnownCard | None:
         if pci not in self.known and len(self.known) < MAX_CARDS:
@@ -120,13 +206,14 @@ class Cards:
     def _note_absent(self, pci: str, now: datetime) -> None:
         card = self.known[pci]
         if not card.absent_since:
-            self.note_witnesses(pci)
+            self.note_affected_pods(pci)
             card.absent_since = now
-        elif now - card.absent_since > FORGET_ABSENT_AFTER:
-            del self.known[pci]
+            self._forget_at[pci] = time.monotonic() + FORGET_ABSENT_SECONDS
+        elif time.monotonic() > self._forget_at[pci]:
+            del self.known[pci], self._forget_at[pci]
 
     def _forget_absent_if_all_are_new(self) -> None:
-        """Another machine has taken the node's name, and may well have fewer cards."""
+        """Forgets absent cards if another machine, maybe with fewer cards, has the node's name."""
         before = {card.uuid for card in self.known.values() if card.uuid}
         found = {card.uuid for card in self._probed.values() if card.uuid}
         replaced = any(self.known[pci].uuid for pci in self._probed if pci in self.known)
@@ -134,7 +221,7 @@ class Cards:
             self.known = {pci: card for pci, card in self.known.items() if not card.absent_since}
 
     def _nvidia_cards(self) -> list[str]:
-        """In the order of their addresses, which is how NVML numbers them."""
+        """Returns the NVIDIA cards sorted by address, which is the order of NVML's indexes."""
         cards = self.known.items()
         return sorted(
             pci for pci, card in cards if card.vendor == "nvidia" and not card.absent_since

@@ -1,4 +1,4 @@
-"""Which pods the kubelet gave each GPU to, from its device manager's checkpoint."""
+"""Reads the kubelet's device manager checkpoint, which records the GPUs of each pod."""
 
 import os
 import re
@@ -10,10 +10,10 @@ from akash_ext.sources.decoding import decode_shape
 from akash_ext.sources.gpus.identity import PCI, UUID, pci_address
 
 _MAX_BYTES = 16 * 2**20
-_LONGEST_UID = 36
+_MAX_UID_LENGTH = 36
 
 Users = dict[str, list[str]]
-"""Pod UIDs by a card's UUID, PCI address or index, whichever its device plugin names it by."""
+"""Pod UIDs by device id: a UUID, PCI address or index, depending on the device plugin."""
 
 
 class _Entry(Struct):
@@ -37,7 +37,10 @@ class Checkpoint:
         self._users: Users = {}
 
     def users(self) -> Users:
-        """Raises `OSError` or `InputError`. A missing file means that no plugin has registered."""
+        """Returns the pods of each card. Raises `OSError` or `InputError`.
+
+        A missing file means that no device plugin has registered.
+        """
         try:
             stat = os.stat(self.path)
         except FileNotFoundError:
@@ -54,7 +57,7 @@ class Checkpoint:
             checkpoint = decode_shape(file.read(_MAX_BYTES), _Checkpoint, "kubelet checkpoint")
         users: Users = {}
         for entry in checkpoint.data.entries or ():
-            for card in _cards(entry) if len(entry.pod_uid) <= _LONGEST_UID else ():
+            for card in _cards(entry) if len(entry.pod_uid) <= _MAX_UID_LENGTH else ():
                 users.setdefault(card, []).append(entry.pod_uid)
         return users
 
@@ -68,7 +71,7 @@ def _cards(entry: _Entry) -> list[str]:
 
 
 def _card(device: str) -> str:
-    device = device.partition("::")[0]  # a time slice
+    device = device.partition("::")[0]  # drop the time-slice suffix
     if uuid := re.search(UUID, device):
         return uuid[0]
     return pci_address(device) if re.fullmatch(PCI, device) else device

@@ -1,36 +1,42 @@
-"""Whole lines from the three things that a kernel log can be: a file, a pipe or /dev/kmsg."""
+"""Reads whole lines from a kernel log, which is a file, a pipe or /dev/kmsg."""
 
+import math
 import os
 import re
 import select
 import stat
 import time
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from akash_ext.agent import clock
-from akash_ext.agent.boot_start import start_of_boot
 from akash_ext.agent.memory import FilePlace
-from akash_ext.sources.gpus.kernel_log import MAX_LINE_BYTES
+from akash_ext.clock import system_time
+from akash_ext.sources.gpus.kernel_log import MAX_LINE_BYTES, Record, parse_line
 
 _POLL_SECONDS = 0.05
 _WAIT_SECONDS = 0.5
 _BATCH_BYTES = 2**17
-_CHECKED_BYTES = 1024
+_CHECKSUM_BYTES = 1024
 _DECORATION = re.compile(rb"\x1b\[[0-9;]*m|\xef\xbb\xbf")
+
+_BLOCK_BYTES = 2**18
+# Timestamps from different CPUs can be slightly out of order.
+_REORDER_SECONDS = 5
 
 
 @dataclass(kw_only=True)
 class Batch:
     text: bytes
-    read_at: datetime = field(default_factory=clock.now)
+    read_at: datetime = field(default_factory=system_time)
     backlog_until: datetime | None = None
-    """Set if the lines were written before the log was opened: the latest that they can be."""
+    """For lines written before the log was opened, the latest time that they can have."""
     starts_over: bool = False
-    """These lines, and those that follow, may have been read before."""
+    """Whether these lines and the following ones may have been read before."""
     may_rewind: bool = False
-    """The same holds whenever the stamps go back."""
+    """Whether a timestamp that goes backwards also means that lines are being repeated."""
     place: FilePlace | None = None
 
     def lines(self) -> list[bytes]:
@@ -38,7 +44,7 @@ class Batch:
 
 
 class Replaced(Exception):
-    """The path names something else now, and all of the old one has been read."""
+    """Raised when the path points to a new file and the old file has been read to its end."""
 
 
 class _Source:
@@ -50,7 +56,7 @@ class _Source:
     def close(self) -> None:
         os.close(self._fd)
 
-    def _named(self) -> os.stat_result | None:
+    def _stat_path(self) -> os.stat_result | None:
         try:
             return os.stat(self._path)
         except FileNotFoundError:
@@ -62,10 +68,10 @@ class _Source:
 
 
 class LogFile(_Source):
-    """Call `resume` before `read`."""
+    """A regular log file. Call `resume` before `read`."""
 
     def resume(self, place: FilePlace, *, same_boot: bool, backlog: bool) -> FilePlace:
-        """Go on from `place` if the file still holds what was read, else from this boot's start."""
+        """Continues at `place` if the file still matches there, else at the start of this boot."""
         self._backlog_end = self._opened.st_size if backlog else 0
         self._idle_version: tuple[int, int] | None = None
         self._in_long_line = False
@@ -78,25 +84,25 @@ class LogFile(_Source):
         return self._place
 
     def read(self) -> Batch | None:
-        named = self._named()
-        ours = named and os.path.samestat(named, self._opened)
-        version = (named.st_size, named.st_mtime_ns) if named and ours else None
-        if (not version or version != self._idle_version) and (batch := self._read_on()):
+        current = self._stat_path()
+        same_file = current and os.path.samestat(current, self._opened)
+        version = (current.st_size, current.st_mtime_ns) if current and same_file else None
+        if (not version or version != self._idle_version) and (batch := self._read_next()):
             return batch
         self._idle_version = version
-        # After a rotation the writer keeps to the old file until it is told to reopen.
-        if named and not ours and (named.st_size or not stat.S_ISREG(named.st_mode)):
+        # After a rotation the writer appends to the old file until it is signalled to reopen.
+        if current and not same_file and (current.st_size or not stat.S_ISREG(current.st_mode)):
             raise Replaced
         time.sleep(_POLL_SECONDS)
         return None
 
-    def _read_on(self) -> Batch | None:
+    def _read_next(self) -> Batch | None:
         if self._place_at(self._place.offset) != self._place:  # truncated, and perhaps refilled
             self.resume(FilePlace(), same_boot=True, backlog=False)
             return Batch(text=b"", place=self._place)
         offset = self._place.offset
         data = os.pread(self._fd, _BATCH_BYTES, offset)
-        # A line that was under way when the file was opened counts as live.
+        # A line that was incomplete when the file was opened counts as live.
         old = data.rfind(b"\n", 0, max(0, self._backlog_end - offset)) + 1
         size = old or data.rfind(b"\n") + 1 or (len(data) if len(data) > MAX_LINE_BYTES else 0)
         if not size:
@@ -112,28 +118,28 @@ class LogFile(_Source):
         )
 
     def _place_at(self, offset: int) -> FilePlace:
-        size = min(offset, _CHECKED_BYTES)
+        size = min(offset, _CHECKSUM_BYTES)
         return FilePlace(offset, zlib.crc32(os.pread(self._fd, size, offset - size)))
 
 
 class LogStream(_Source):
-    """A pipe, or the device, which gives one record a read and begins with all that it holds."""
+    """A pipe or /dev/kmsg. The device returns one record per read, starting with its backlog."""
 
     def __init__(self, path: str, fd: int) -> None:
         super().__init__(path, fd)
         self._is_pipe = stat.S_ISFIFO(self._opened.st_mode)
         self._in_backlog = not self._is_pipe
-        self._rest = b""
+        self._partial_line = b""
 
     def read(self) -> Batch | None:
         if not select.select([self._fd], [], [], _WAIT_SECONDS)[0]:
             self._in_backlog = False
-            self._leave_if_replaced()
+            self._raise_if_replaced()
             return None
-        backlog_until = clock.now() if self._in_backlog else None
+        backlog_until = system_time() if self._in_backlog else None
         data, ended = self._drain()
-        text, _, rest = (self._rest + data + b"\n" * ended).rpartition(b"\n")
-        self._rest = rest[:MAX_LINE_BYTES]
+        text, _, rest = (self._partial_line + data + (b"\n" if ended else b"")).rpartition(b"\n")
+        self._partial_line = rest[:MAX_LINE_BYTES]
         batch = Batch(text=text, backlog_until=backlog_until, may_rewind=self._is_pipe)
         batch.starts_over = bool(text) and self._take_starts_over()
         if ended:
@@ -148,7 +154,7 @@ class LogStream(_Source):
                     return bytes(data), True
                 data += chunk
             except BrokenPipeError:
-                continue  # records were overwritten; the gap in their numbers says how many
+                continue  # records were overwritten; the sequence gap counts them
             except BlockingIOError:
                 self._in_backlog = False
                 break
@@ -158,12 +164,12 @@ class LogStream(_Source):
         self._starts_over = True
         if not idle:
             return
-        self._leave_if_replaced()
+        self._raise_if_replaced()
         # Without a writer, a pipe is always ready and empty.
         time.sleep(_POLL_SECONDS)
 
-    def _leave_if_replaced(self) -> None:
-        if (named := self._named()) and not os.path.samestat(named, self._opened):
+    def _raise_if_replaced(self) -> None:
+        if (current := self._stat_path()) and not os.path.samestat(current, self._opened):
             raise Replaced
 
 
@@ -174,3 +180,47 @@ def open_log(path: str) -> LogFile | LogStream:
         os.close(fd)
         raise OSError("it is a directory")
     return LogFile(path, fd) if stat.S_ISREG(mode) else LogStream(path, fd)
+
+
+def start_of_boot(fd: int, start: int, end: int) -> int:
+    """Returns the offset of the current boot's first line, between `start` and `end`.
+
+    A log file can also contain earlier boots.
+    """
+    booted_at = clock.booted_at()
+    if os.fstat(fd).st_mtime < booted_at.timestamp():
+        return end
+    later_uptime = math.inf
+    for offset, line in _lines_backwards(fd, start, end):
+        record = parse_line(line)
+        if not (record.from_kernel and record.prefixed and record.starts_message):
+            continue
+        uptime_restarts = (record.uptime or 0) > later_uptime + _REORDER_SECONDS
+        if uptime_restarts or _dated_before(record, booted_at):
+            return min(end, offset + len(line) + 1)
+        if record.text.startswith("Linux version "):
+            return offset
+        later_uptime = later_uptime if record.uptime is None else record.uptime
+    return start
+
+
+def _dated_before(record: Record, booted_at: datetime) -> bool:
+    # dmesg shows only one boot, and its dates, computed from the uptime, are often wrong. Journal
+    # entries with a boot id are filtered by that id instead.
+    if not record.persistent or record.boot_id or not (date := clock.approximate_date(record)):
+        return False
+    margin = timedelta(seconds=_REORDER_SECONDS) if record.time() else clock.MAX_UTC_OFFSET
+    return date < booted_at - margin
+
+
+def _lines_backwards(fd: int, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+    while end > start:
+        begin = max(start, end - _BLOCK_BYTES)
+        lines = os.pread(fd, end - begin, begin).split(b"\n")
+        # The first line may start in the previous block, and is then read with that block.
+        cut = begin > start and len(lines) > 1 and len(lines[0]) <= MAX_LINE_BYTES
+        offset = end
+        for line in reversed(lines[1:] if cut else lines):
+            yield offset - len(line), line
+            offset -= len(line) + 1
+        end = begin + len(lines[0]) if cut else begin

@@ -1,4 +1,4 @@
-"""The events of one boot, from lines that may come late, twice or not at all."""
+"""Counts the events of one boot from log lines that may be late, repeated or lost."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -9,13 +9,12 @@ from akash_ext.agent.memory import Cursor
 from akash_ext.api.agent_facts import AgentReport, GpuEvent, OomKill
 from akash_ext.sources.gpus.driver_messages import MessageReader
 from akash_ext.sources.gpus.event_fold import EventFold
-from akash_ext.sources.gpus.kernel_log import Record, parse_line
+from akash_ext.sources.gpus.kernel_log import Record, Resolved, Sighting, parse_line
 from akash_ext.sources.gpus.oom_kills import OomKills, read_oom_kill
-from akash_ext.sources.gpus.sightings import Mended, Sighting
 
-# A line that comes sooner is dated on arrival, since its own date may be cut to the second.
-_LATE = timedelta(seconds=5)
-_MOST_LOST = 2**53
+# A line with less delay is dated on arrival, since its own date may be truncated to seconds.
+_LATE_AFTER = timedelta(seconds=5)
+_MAX_LOST = 2**53
 
 
 class LogTally:
@@ -30,21 +29,21 @@ class LogTally:
         self._unread_since = max(filter(None, (cursor.read_at, clock.booted_at())))
 
     def read(self, batch: Batch, boot_id: str | None) -> Iterator[tuple[Sighting | OomKill, bool]]:
-        """What the batch adds, each with whether it is more than a plain repeat."""
+        """Yields each new sighting in the batch, and whether it is more than a repeat."""
         self._rereading |= batch.starts_over
-        in_doubt = self._cursor_was_lost and batch.backlog_until is not None
+        maybe_counted = self._cursor_was_lost and batch.backlog_until is not None
         for record in map(parse_line, batch.lines()):
             if record.boot_id and boot_id and record.boot_id != boot_id.replace("-", ""):
                 continue
-            read_before = self._advance(record, batch) or in_doubt
+            read_before = self._advance(record, batch) or maybe_counted
             if (kill := read_oom_kill(record)) and not (read_before and kill in self.kills):
                 yield kill, self.kills.add(kill, self._happened_at(record, batch))
             for seen in self._messages.read(record):
-                if isinstance(seen, Mended):
+                if isinstance(seen, Resolved):
                     yield seen, self.fold.drop(seen.event)
                 elif not isinstance(seen, GpuEvent):
                     yield seen, True
-                # An event that we lack cannot have been read before, whatever its stamp says.
+                # An unknown event cannot have been read before, whatever its timestamp.
                 elif not (read_before and seen in self.fold):
                     yield seen, self.fold.add(seen, self._happened_at(record, batch))
         self.cursor.place = batch.place or self.cursor.place
@@ -52,7 +51,7 @@ class LogTally:
             self.cursor.read_at = batch.read_at
 
     def _advance(self, record: Record, batch: Batch) -> bool:
-        """Move the cursor past the record. True if it was there already."""
+        """Moves the cursor past the record. Returns whether the record was read before."""
         if record.sequence is not None:
             return self._advance_sequence(record.sequence)
         stamp, latest = _stamp(record), self.cursor.stamp
@@ -69,23 +68,23 @@ class LogTally:
         if (latest := self.cursor.sequence) is not None:
             if sequence <= latest:
                 return True
-            self.lost_records = min(self.lost_records + sequence - latest - 1, _MOST_LOST)
+            self.lost_records = min(self.lost_records + sequence - latest - 1, _MAX_LOST)
         self.cursor.sequence = sequence
         return False
 
     def _happened_at(self, record: Record, batch: Batch) -> datetime:
-        said = record.time()
+        logged_at = record.time()
         if batch.backlog_until:
-            said = said or (clock.at_uptime(record.uptime) if record.uptime else None)
-            # The kernel's clock drifts, but the line came after our last read and before this one.
+            logged_at = logged_at or (clock.at_uptime(record.uptime) if record.uptime else None)
+            # The kernel's clock drifts, so clamp the time to between the last read and this one.
             latest = batch.backlog_until
-            return min(max(min(said or latest, latest), self._unread_since), batch.read_at)
-        late = said and self._unread_since < said < batch.read_at - _LATE
-        return said if said and late else batch.read_at
+            return min(max(min(logged_at or latest, latest), self._unread_since), batch.read_at)
+        late = logged_at and self._unread_since < logged_at < batch.read_at - _LATE_AFTER
+        return logged_at if logged_at and late else batch.read_at
 
 
 def _stamp(record: Record) -> float | None:
     if record.uptime is not None:
         return record.uptime
-    date = clock.rough_date(record)
+    date = clock.approximate_date(record)
     return date.timestamp() if date else None

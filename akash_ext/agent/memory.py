@@ -1,4 +1,4 @@
-"""What the agent stores beside its report, so that a restart loses nothing and repeats nothing."""
+"""State stored beside the report, so that an agent restart neither loses nor repeats events."""
 
 from typing import Annotated, Literal
 
@@ -14,15 +14,15 @@ Vendor = Literal["nvidia", "amd"]
 
 
 class FilePlace(Struct, frozen=True):
-    """A place in a file. Inode and device numbers do not survive a reboot; the content does."""
+    """A position in a file, verified by content: inode and device numbers change on reboot."""
 
     offset: Annotated[int, Meta(ge=0, le=2**62)] = 0
     checksum: int = 0
-    """Of the bytes just before `offset`."""
+    """CRC-32 of the bytes just before `offset`."""
 
 
 class Cursor(Struct, kw_only=True, omit_defaults=True):
-    """How far the kernel log has been read. All but `place` starts afresh with each boot."""
+    """The read position in the kernel log. Every field but `place` is reset on reboot."""
 
     place: FilePlace = field(default_factory=FilePlace)
     sequence: int | None = None
@@ -37,10 +37,10 @@ class KnownCard(Struct, kw_only=True, omit_defaults=True):
     model: str | None = None
     serial: str | None = None
     listed: bool = False
-    """sysfs has listed it. A card known only from a log line or a probe is never called absent."""
+    """Whether sysfs has listed the card. One known only from logs or probes is never absent."""
     absent_since: Time | None = None
     witnesses: tuple[str, ...] = ()
-    """The pods that had it when something happened to it during this boot."""
+    """UIDs of the pods that were using the card at an event or fault during this boot."""
 
 
 class Memory(Struct, kw_only=True):

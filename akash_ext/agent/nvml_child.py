@@ -1,7 +1,7 @@
-"""A program that asks NVML about each card, and prints a line of JSON as each answers.
+"""A program that queries NVML for each card and prints one line of JSON per card.
 
-It runs in a process of its own, because a call can block for ever and an open handle can get in
-the way of a GPU reset. It imports nothing of akash-ext, so that it starts quickly.
+It runs in its own process, because a call can block forever and an open handle can block a GPU
+reset. It imports nothing from akash-ext, so that it starts quickly.
 """
 
 import json
@@ -13,9 +13,9 @@ from typing import Any
 _NO_LIBRARY = 12
 _NO_PERMISSION = 4
 _UNKNOWN = 999
-# Power, time-out, interrupt, InfoROM, lost, needs a reset, not found. Once a card has given a
-# handle, any other error is about the question: many are not offered on GeForce or in MIG mode.
-_ABOUT_THE_CARD = {8, 10, 11, 14, 15, 16, 28}
+# Power, timeout, interrupt, InfoROM, GPU lost, reset required, not found. Once a card has returned
+# a handle, any other error concerns the query: many are unsupported on GeForce or in MIG mode.
+_CARD_ERRORS = {8, 10, 11, 14, 15, 16, 28}
 _RECOVERY_ACTION_FIELD = 230
 _FABRIC_WAITING, _FABRIC_COMPLETED = (1, 2), 3
 
@@ -24,27 +24,27 @@ def main() -> None:
     try:
         import pynvml
     except ImportError:
-        return _say(start_error=_NO_LIBRARY, said="nvidia-ml-py is not installed")
+        return _print(start_error=_NO_LIBRARY, message="nvidia-ml-py is not installed")
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
-        return _say(start_error=error.value, said=str(error))
+        return _print(start_error=error.value, message=str(error))
     with suppress(pynvml.NVMLError):
-        _say(driver=pynvml.nvmlSystemGetDriverVersion())
+        _print(driver=pynvml.nvmlSystemGetDriverVersion())
     for index in range(count):
-        _say(**_examine(pynvml, index))
+        _print(**_probe_card(pynvml, index))
     pynvml.nvmlShutdown()
 
 
-def _examine(nvml: Any, index: int) -> dict[str, object]:
+def _probe_card(nvml: Any, index: int) -> dict[str, object]:
     card: dict[str, object] = {}
 
-    def ask(question: Callable[..., Any], *arguments: object, unknown_counts: bool = False) -> Any:
+    def call(query: Callable[..., Any], *arguments: object, unknown_counts: bool = False) -> Any:
         try:
-            return question(*arguments)
+            return query(*arguments)
         except nvml.NVMLError as error:
-            if error.value in _ABOUT_THE_CARD:
+            if error.value in _CARD_ERRORS:
                 card.setdefault("probe_error", error.value)
             elif error.value == _UNKNOWN and unknown_counts:
                 card["readings_failed"] = True
@@ -54,26 +54,26 @@ def _examine(nvml: Any, index: int) -> dict[str, object]:
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
     except nvml.NVMLError as error:
         return {} if error.value == _NO_PERMISSION else {"probe_error": error.value}
-    if bus := ask(nvml.nvmlDeviceGetPciInfo, handle):
+    if bus := call(nvml.nvmlDeviceGetPciInfo, handle):
         card["pci"] = f"{bus.domain:04x}:{bus.bus:02x}:{bus.device:02x}"
-    card["uuid"] = ask(nvml.nvmlDeviceGetUUID, handle)
-    card["model"] = ask(nvml.nvmlDeviceGetName, handle)
-    # The serial is kept in the InfoROM, whose errors say nothing of whether the card works.
+    card["uuid"] = call(nvml.nvmlDeviceGetUUID, handle)
+    card["model"] = call(nvml.nvmlDeviceGetName, handle)
+    # The serial is in the InfoROM, whose errors do not show whether the card works.
     with suppress(nvml.NVMLError):
         card["serial"] = nvml.nvmlDeviceGetSerial(handle)
-    # Address and UUID can come from a cache. This has to reach the card.
-    ask(nvml.nvmlDeviceGetPerformanceState, handle, unknown_counts=True)
-    fields = ask(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION_FIELD])
+    # The address and UUID can come from a cache. This query has to reach the card.
+    call(nvml.nvmlDeviceGetPerformanceState, handle, unknown_counts=True)
+    fields = call(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION_FIELD])
     if fields and fields[0].nvmlReturn == nvml.NVML_SUCCESS:
         card["recovery_action"] = fields[0].value.uiVal
-    if rows := ask(nvml.nvmlDeviceGetRemappedRows, handle):
+    if rows := call(nvml.nvmlDeviceGetRemappedRows, handle):
         card["remap_pending"], card["remap_failed"] = bool(rows[2]), bool(rows[3])
     else:
-        card["remap_pending"] = bool(ask(nvml.nvmlDeviceGetRetiredPagesPendingStatus, handle))
-    for question in (_memory_errors, _sram_wear, _fabric):
+        card["remap_pending"] = bool(call(nvml.nvmlDeviceGetRetiredPagesPendingStatus, handle))
+    for query in (_memory_errors, _sram_wear, _fabric):
         # An older nvidia-ml-py lacks some of these calls.
         with suppress(nvml.NVMLError, AttributeError):
-            card |= question(nvml, handle)
+            card |= query(nvml, handle)
     return card
 
 
@@ -96,7 +96,7 @@ def _fabric(nvml: Any, handle: object) -> dict[str, object]:
     return {"fabric": "waiting"} if info.state in _FABRIC_WAITING else {}
 
 
-def _say(**facts: object) -> None:
+def _print(**facts: object) -> None:
     print(json.dumps(facts), flush=True)
 
 

@@ -1,6 +1,8 @@
-"""All that the agent knows. Its readers write here, each from its own thread."""
+"""The agent's shared state, which each reader updates from its own thread."""
 
+import math
 import threading
+import time
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -9,36 +11,36 @@ import msgspec
 from msgspec.structs import replace
 
 from akash_ext.agent import clock
-from akash_ext.agent.cards import Cards, known_from
+from akash_ext.agent.cards import Cards, ListedCard, cards_from_report
 from akash_ext.agent.checkpoint import Checkpoint
 from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.log_tally import LogTally
 from akash_ext.agent.memory import Cursor, FilePlace, Memory
 from akash_ext.agent.probes import ProbeResult
-from akash_ext.agent.sysfs import ListedCard
 from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.clock import system_time
 from akash_ext.config import AgentConfig
 from akash_ext.errors import InputError
 from akash_ext.log import log
-from akash_ext.sources.gpus.sightings import Driver, Mended
+from akash_ext.sources.gpus.kernel_log import Driver, Resolved
 from akash_ext.text import clip, describe_error, printable
 
-_LONGEST_BOOT_ID = 64
-# A repeat after this long is a new occasion, and worth a probe of its own.
+_MAX_BOOT_ID_BYTES = 64
+# A repeated event triggers a new probe if the last probe is older than this.
 _STALE_PROBE_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Signals:
-    """How the threads wake each other."""
+    """The events with which the agent's threads wake each other."""
 
     restored: threading.Event
     scanned: threading.Event
     scan_wanted: threading.Event
     probe_wanted: threading.Event
     changed: threading.Event
-    news: threading.Event
-    """Among the changes is more than a repeat."""
+    urgent: threading.Event
+    """Set when a change is more than a repeat, and must be published without delay."""
 
 
 class Observations:
@@ -53,29 +55,33 @@ class Observations:
         self._driver: str | None = None
         self._probe: Literal["off", "ok", "failed", "hung"] = "off"
         self._probed_at: datetime | None = None
+        self._probe_stale_at = math.inf
         self._start_errors: tuple[GpuEvent, ...] = ()
         self._problems: dict[str, str] = {}
 
     def restore(self, report: AgentReport | None, memory: Memory | None) -> None:
-        """Take up what an earlier run stored. The readers wait for this."""
+        """Restores the state that an earlier run stored. The readers wait for this call."""
         with self._lock:
             if report:
                 self.boot_id, self._driver = report.boot_id, report.driver
                 self._tally = LogTally(memory.cursor if memory else None, report)
-                self._cards = Cards(memory.cards if memory else known_from(report), report.cards)
-                self._probe, self._probed_at = report.probe, report.probed_at
+                self._cards = Cards(
+                    memory.cards if memory else cards_from_report(report), report.cards
+                )
+                self._probe = report.probe
+                self._set_probed_at(report.probed_at)
                 self._start_errors = tuple(e for e in report.events if e.kind == "probe-error")
             elif memory:
-                # The cursor is dropped, so that the log gives the events again.
+                # Drop the cursor, so that the events are read from the log again.
                 self._cards = Cards(memory.cards).after_reboot()
             self.check_boot()
         self.signals.restored.set()
 
     def snapshot(self) -> tuple[AgentReport, str]:
-        """The report, and the memory of the same moment as JSON."""
+        """Returns the report, and the matching memory as JSON."""
         with self._lock:
             self.signals.changed.clear()
-            self.signals.news.clear()
+            self.signals.urgent.clear()
             report = AgentReport(
                 boot_id=self.boot_id,
                 driver=self._driver,
@@ -100,9 +106,9 @@ class Observations:
             if boot_id and boot_id != self.boot_id:
                 if self.boot_id:
                     log().info("the node has rebooted", boot_id=boot_id)
-                    self._start_afresh()
+                    self._reset_for_new_boot()
                 self.boot_id = boot_id
-                self._announce()
+                self._publish_now()
 
     def note_place(self, place: FilePlace) -> None:
         with self._lock:
@@ -113,9 +119,9 @@ class Observations:
             self.check_boot()
             lost_before = self._tally.lost_records
             read = list(self._tally.read(batch, self.boot_id))
-            if any(new for seen, new in read if isinstance(seen, OomKill | Mended)):
-                self._announce()
-            sightings = [each for each in read if not isinstance(each[0], OomKill | Mended)]
+            if any(new for seen, new in read if isinstance(seen, OomKill | Resolved)):
+                self._publish_now()
+            sightings = [each for each in read if not isinstance(each[0], OomKill | Resolved)]
             if self._tally.lost_records > lost_before:
                 self.signals.changed.set()
             if not sightings:
@@ -128,15 +134,15 @@ class Observations:
                     self._driver = seen.version
             events = [(seen, new) for seen, new in sightings if isinstance(seen, GpuEvent)]
             for pci in {event.pci for event, _ in events}:
-                self._cards.note_witnesses(pci)
-            news = [event for event, new in events if new]
-            if news or (events and self._probe_is_stale()):
+                self._cards.note_affected_pods(pci)
+            urgent = [event for event, new in events if new]
+            if urgent or (events and time.monotonic() > self._probe_stale_at):
                 self.signals.probe_wanted.set()
-            if news:
+            if urgent:
                 self.signals.scan_wanted.set()
-                self._announce()
+                self._publish_now()
             self.signals.changed.set()
-        for event in news:
+        for event in urgent:
             log().info("GPU event", kind=event.kind, pci=event.pci, code=event.code)
 
     def would_lose(self, listed: dict[str, ListedCard]) -> bool:
@@ -144,7 +150,7 @@ class Observations:
             return self._cards.would_lose(listed)
 
     def note_scan(self, listed: dict[str, ListedCard] | None, boot_id: str | None) -> None:
-        """`listed` is `None` if the bus could not be read, which makes no card absent."""
+        """Records a bus scan. `listed` is `None` after a read error, which makes no card absent."""
         with self._lock:
             self.check_boot()
             if boot_id != self.boot_id:
@@ -152,9 +158,9 @@ class Observations:
             before = self._cards.report()
             self._read_users()
             if listed is not None:
-                self._cards.note_scan(listed, clock.now())
+                self._cards.note_scan(listed, system_time())
             if self._cards.report() != before:
-                self._announce()
+                self._publish_now()
             self.signals.scanned.set()
 
     def note_probe(self, result: ProbeResult, began: datetime, boot_id: str | None) -> None:
@@ -162,19 +168,19 @@ class Observations:
             self.check_boot()
             if boot_id != self.boot_id:
                 return
-            placed = self._cards.note_probe(result.cards, list(result.unplaced_errors))
-            self._probe = "failed" if result.state == "ok" and not placed else result.state
-            self._probed_at = None if result.state == "off" else began
+            matched = self._cards.note_probe(result.cards, list(result.unaddressed_errors))
+            self._probe = "failed" if result.state == "ok" and not matched else result.state
+            self._set_probed_at(None if result.state == "off" else began)
             for card in result.cards if result.state == "ok" else ():
-                if not card.probe_error:  # a driver that was loaded later has taken it
+                if not card.probe_error:  # a driver that loaded later has bound the card
                     self._tally.fold.drop(GpuEvent(kind="bind-failed", pci=card.pci))
             self._start_errors = result.start_errors
             self._driver = result.driver or self._driver
             self.note_problem("probe", result.problem)
-            self._announce()
+            self._publish_now()
 
     def note_problem(self, reader: str, cause: str | None) -> None:
-        """`None` says that the reader works."""
+        """Records why a reader is failing, or with `None` that it works."""
         text = cause and clip(printable(f"{reader}: {cause}"), 400)
         with self._lock:
             if text == self._problems.get(reader):
@@ -187,28 +193,29 @@ class Observations:
                 log().info("a reader works again", reader=reader)
             self.signals.changed.set()
 
-    def _announce(self) -> None:
-        self.signals.news.set()
+    def _publish_now(self) -> None:
+        self.signals.urgent.set()
         self.signals.changed.set()
 
-    def _start_afresh(self) -> None:
-        # The place stays, since a file can outlive the boot.
+    def _reset_for_new_boot(self) -> None:
+        # Keep the file position, since a log file can outlive the boot.
         self._tally = LogTally(Cursor(place=self._tally.cursor.place), AgentReport())
         self._cards = self._cards.after_reboot()
-        self._probe, self._probed_at, self._driver = "off", None, None
+        self._probe, self._driver = "off", None
+        self._set_probed_at(None)
         self._start_errors = ()
         self.signals.scanned.clear()
         self.signals.scan_wanted.set()
         self.signals.probe_wanted.set()
 
-    def _probe_is_stale(self) -> bool:
-        age = self._probed_at and (clock.now() - self._probed_at).total_seconds()
-        return bool(age and age > _STALE_PROBE_SECONDS)
+    def _set_probed_at(self, at: datetime | None) -> None:
+        self._probed_at = at
+        self._probe_stale_at = clock.to_monotonic(at) + _STALE_PROBE_SECONDS if at else math.inf
 
     def _read_boot_id(self) -> str | None:
         try:
             with open(self._boot_id_file, "rb", buffering=0) as file:
-                boot_id = file.read(_LONGEST_BOOT_ID).decode(errors="replace").strip()
+                boot_id = file.read(_MAX_BOOT_ID_BYTES).decode(errors="replace").strip()
         except OSError as error:
             self.note_problem("boot id", cannot_read(self._boot_id_file, error))
             return None

@@ -1,45 +1,128 @@
-"""Asking the NVIDIA driver about the cards, through NVML or `nvidia-smi`."""
+"""Queries the NVIDIA driver in a child process, through NVML, `nvidia-smi` or /proc."""
 
+import os
+import re
+import select
 import shutil
+import signal
+import subprocess
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext.agent import proc_driver
-from akash_ext.agent.child import Child, Output
 from akash_ext.api.agent_facts import GpuCard, GpuEvent
 from akash_ext.config import AgentConfig
-from akash_ext.sources.gpus.identity import driver_version, model_name, serial_number
+from akash_ext.sources.gpus.identity import (
+    PCI,
+    UUID,
+    VERSION,
+    driver_version,
+    model_name,
+    pci_address,
+    serial_number,
+)
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.text import describe_error
 
+_MAX_OUTPUT_BYTES = 2**20
+_CHILD_POLL_SECONDS = 0.05
+_KILL_WAIT_SECONDS = 0.5
+
 _NVML_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("nvml_child.py"))]
-# No process list, and one reading that has to come from the card itself.
-# An older nvidia-smi refuses the whole query for one field that it does not know.
+# The query has no process list, and one reading (the temperature) that must come from the card. An
+# older nvidia-smi rejects the whole query if it does not know one field.
 _SMI_FIELDS = (
     "pci.bus_id,uuid,temperature.gpu,name,serial,driver_version,"
     "ecc.errors.uncorrected.volatile.total,retired_pages.pending"
 )
 _SMI_QUERY = [f"--query-gpu={_SMI_FIELDS}", "--format=csv"]
 _NO_LIBRARY = 12
-# At the start, these speak of the driver's installation or of our container, not of a card.
-_SET_UP_ERRORS = {4, 9, _NO_LIBRARY, 13, 17, 18, 999}
-# No driver, another version, and lost device access: the tenants' containers may well share these.
+# From nvmlInit, these errors concern the driver installation or our container, not a card.
+_SETUP_ERRORS = {4, 9, _NO_LIBRARY, 13, 17, 18, 999}
+# No driver, version mismatch and lost device access: these may affect tenants' containers too.
 _SHARED_ERRORS = {9, 18, 999}
-_SET_UP_STATUSES = {2, 3, 4, 9, 12, 13, 18, 126, 127}
+_SETUP_STATUSES = {2, 3, 4, 9, 12, 13, 18, 126, 127}
+
+_PROC_FOLDER = Path("/proc/driver/nvidia")
+_PROC_DRIVER = re.compile(rf"^NVRM version: .*? ({VERSION})\b", re.MULTILINE)
+
+
+class Output(NamedTuple):
+    text: str
+    status: int | None
+    """The exit status, or `None` after a timeout."""
+
+
+class Child:
+    """Runs a program that may hang forever, even after SIGKILL.
+
+    Only one process runs at a time, because callers of a stuck driver pile up in the kernel.
+    """
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closed = False
+
+    def run(self, command: list[str]) -> Output:
+        """Runs the command until it exits or times out. Raises `OSError` if it cannot start."""
+        if self._closed or self._is_stuck():
+            return Output("", None)
+        self._process = process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        assert process.stdout
+        with process.stdout:
+            output = self._collect(process, process.stdout.fileno())
+        self._kill()
+        return output
+
+    def close(self) -> None:
+        self._closed = True
+        self._kill()
+
+    def _is_stuck(self) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            if self._process:
+                self._process.wait(_KILL_WAIT_SECONDS)
+            return False
+        return True
+
+    def _collect(self, process: subprocess.Popen[bytes], fd: int) -> Output:
+        data, deadline = b"", time.monotonic() + self._timeout
+        while time.monotonic() < deadline and not self._closed:
+            status = process.poll()
+            ready = select.select([fd], [], [], _CHILD_POLL_SECONDS)[0]
+            if ready and len(data) < _MAX_OUTPUT_BYTES and (chunk := os.read(fd, 2**16)):
+                data += chunk
+            elif status is not None:
+                return Output(data.decode(errors="replace"), status)
+            elif ready:
+                time.sleep(_CHILD_POLL_SECONDS)
+        return Output(data.decode(errors="replace"), None)
+
+    def _kill(self) -> None:
+        if self._process and self._process.returncode is None:
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
 
 class ProbeResult(Struct, frozen=True):
     state: Literal["off", "ok", "failed", "hung"]
     cards: tuple[GpuCard, ...] = ()
-    unplaced_errors: tuple[int, ...] = ()
-    """Of cards that could not even give their address, in the driver's order."""
+    unaddressed_errors: tuple[int, ...] = ()
+    """Errors of cards that did not return their address, in the driver's order."""
     problem: str | None = None
     driver: str | None = None
     start_errors: tuple[GpuEvent, ...] = ()
@@ -47,7 +130,7 @@ class ProbeResult(Struct, frozen=True):
 
 class _NvmlLine(Struct):
     start_error: int | None = None
-    said: str = ""
+    message: str = ""
     driver: str | None = None
     pci: str | None = None
     uuid: str | None = None
@@ -64,7 +147,7 @@ class _NvmlLine(Struct):
 
 
 class Probes:
-    def __init__(self, config: AgentConfig, proc: Path = proc_driver.FOLDER) -> None:
+    def __init__(self, config: AgentConfig, proc: Path = _PROC_FOLDER) -> None:
         self._config, self._proc = config, proc
         self._child = Child(config.probe_timeout_seconds)
 
@@ -79,25 +162,26 @@ class Probes:
     def close(self) -> None:
         self._child.close()
 
-    def _run(self, way: str) -> ProbeResult:
-        if way in ("auto", "nvml"):
+    def _run(self, method: str) -> ProbeResult:
+        if method in ("auto", "nvml"):
             output = self._child.run(_NVML_COMMAND)
             lines = _nvml_lines(output.text)
-            if way == "nvml" or not any(line.start_error == _NO_LIBRARY for line in lines):
+            if method == "nvml" or not any(line.start_error == _NO_LIBRARY for line in lines):
                 driver = driver_version(lines[0].driver) if lines else None
                 answers = [line for line in lines if line.driver is None]
                 return replace(_from_nvml(output, answers), driver=driver)
-        if way == "nvidia-smi" or (way == "auto" and shutil.which(self._config.nvidia_smi)):
+        if method == "nvidia-smi" or (method == "auto" and shutil.which(self._config.nvidia_smi)):
             return _from_nvidia_smi(self._child.run([self._config.nvidia_smi, *_SMI_QUERY]))
-        return self._name_cards() if way == "auto" else ProbeResult("off")
+        return self._read_proc() if method == "auto" else ProbeResult("off")
 
-    def _name_cards(self) -> ProbeResult:
-        """No probe, since it shows nothing of their health. A stuck driver blocks this read too."""
-        files = proc_driver.files_in(self._proc)
+    def _read_proc(self) -> ProbeResult:
+        """Reads the cards' identities, but not their health, from /proc/driver/nvidia.
+
+        Any container can read it, without a library. A stuck driver blocks this read too.
+        """
+        files = _proc_files(self._proc)
         text = self._child.run(["cat", *files]).text if files else ""
-        return ProbeResult(
-            "off", proc_driver.read_cards(text), driver=proc_driver.read_driver(text)
-        )
+        return ProbeResult("off", _cards_from_proc(text), driver=_driver_from_proc(text))
 
 
 def _nvml_lines(text: str) -> list[_NvmlLine]:
@@ -111,15 +195,15 @@ def _nvml_lines(text: str) -> list[_NvmlLine]:
 
 def _from_nvml(output: Output, lines: list[_NvmlLine]) -> ProbeResult:
     if lines and lines[0].start_error is not None:
-        if lines[0].start_error in _SET_UP_ERRORS:
+        if lines[0].start_error in _SETUP_ERRORS:
             error = GpuEvent(kind="probe-error", code=lines[0].start_error)
-            return _not_set_up(f"NVML does not start: {lines[0].said}", [error])
+            return _setup_problem(f"NVML does not start: {lines[0].message}", [error])
         return ProbeResult("failed")
     cards = tuple(_card(line) for line in lines if line.pci)
     if output.status is None:
         return ProbeResult("hung", cards)
     if output.status and not lines:
-        return ProbeResult("off", problem=f"the NVML reader {_last_words(output)}")
+        return ProbeResult("off", problem=f"the NVML reader {_describe_exit(output)}")
     errors = tuple(line.probe_error for line in lines if line.probe_error and not line.pci)
     if lines and not cards and not errors:
         return ProbeResult("off", problem="NVML gives this container access to no card")
@@ -132,23 +216,23 @@ def _card(line: _NvmlLine) -> GpuCard:
 
 
 def _from_nvidia_smi(output: Output) -> ProbeResult:
-    said = read_nvidia_smi(output.text)
-    cards = tuple(card for card in said.cards if card.pci)
+    report = read_nvidia_smi(output.text)
+    cards = tuple(card for card in report.cards if card.pci)
     if output.status is None:
         return ProbeResult("hung", cards)
-    errors = tuple(e.code for e in said.events if e.code and not e.pci for _ in range(e.count))
+    errors = tuple(e.code for e in report.events if e.code and not e.pci for _ in range(e.count))
     if cards:
-        return ProbeResult(_state(cards), cards, errors, driver=said.driver)
+        return ProbeResult(_state(cards), cards, errors, driver=report.driver)
     if "device handle" not in output.text and (
-        output.status in _SET_UP_STATUSES
-        or _SET_UP_ERRORS.intersection(errors)
-        or not (said.events or output.status)
+        output.status in _SETUP_STATUSES
+        or _SETUP_ERRORS.intersection(errors)
+        or not (report.events or output.status)
     ):
-        return _not_set_up(f"nvidia-smi {_last_words(output)}", said.events)
+        return _setup_problem(f"nvidia-smi {_describe_exit(output)}", report.events)
     return ProbeResult("failed")
 
 
-def _not_set_up(problem: str, errors: Iterable[GpuEvent]) -> ProbeResult:
+def _setup_problem(problem: str, errors: Iterable[GpuEvent]) -> ProbeResult:
     shared = tuple(error for error in errors if error.code in _SHARED_ERRORS)
     return ProbeResult("off", problem=problem, start_errors=shared)
 
@@ -157,5 +241,25 @@ def _state(cards: tuple[GpuCard, ...]) -> Literal["ok", "failed"]:
     return "ok" if any(card.probe_error is None for card in cards) else "failed"
 
 
-def _last_words(output: Output) -> str:
+def _describe_exit(output: Output) -> str:
     return f"ended with status {output.status}: {output.text.strip()[-250:] or 'no output'}"
+
+
+def _proc_files(folder: Path) -> list[str]:
+    cards = sorted(folder.glob("gpus/*/information"))
+    return [str(path) for path in (*folder.glob("version"), *cards)]
+
+
+def _driver_from_proc(text: str) -> str | None:
+    found = _PROC_DRIVER.search(text)
+    return found[1] if found else None
+
+
+def _cards_from_proc(text: str) -> tuple[GpuCard, ...]:
+    """Parses the `information` files. An uninitialised card has question marks for a UUID."""
+    cards = []
+    for block in text.split("Model:")[1:]:
+        if address := re.search(rf"Bus Location:\s+({PCI})", block):
+            uuid, model = re.search(UUID, block), model_name(block.partition("\n")[0].strip())
+            cards.append(GpuCard(pci=pci_address(address[1]), uuid=uuid and uuid[0], model=model))
+    return tuple(cards)

@@ -1,1 +1,1 @@
-"""Reading files as people really save them."""
+"""Reads saved files and pasted output for `check FILE`, and writes support bundles."""

@@ -1,18 +1,18 @@
-"""A paste as blocks: what stands between its prompts, code fences and documents.
+"""Splits a paste into blocks at its prompts and code fences, and explains unreadable blocks.
 
-Every line of a block begins with its newline, so that a pattern for whole lines starts with a
-literal, which is many times quicker to search for than `^`. No group is repeated possessively,
-since `re` then fails on the groups inside it.
+Every line of a block starts with its newline, so that a pattern for whole lines starts with a
+literal, which is many times faster to search for than `^`. No group is repeated possessively, since
+`re` then fails on the groups inside it.
 """
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from akash_ext.api.report import Unread
+from akash_ext.api.report import PROSE, Unread
 
 _TOOLS = rb"(?:sudo )?(?:kubectl|helm|grpcurl|curl|dmesg|journalctl|provider-services|nvidia-smi)"
-_BORDER = re.compile(
+_BOUNDARY = re.compile(
     rb"""\n[ ]{0,4}(?:
         (?P<fence>```|~~~).*
       | (?: (?:\([\w.-]++\)[ ])?\[?[\w.-]++@[\w.-]++[: ][^\n$\#%%]{0,200}+[$\#%%]
@@ -25,7 +25,7 @@ _BORDER = re.compile(
 )
 _QUOTED = re.compile(rb"\n(?:> ?)+")
 _CODE_MARKS = re.compile(rb"\n(?:```(?=[^\n`]*[ :\"{])|`(?!`))|`(?<=[^\n`]`)(?:``)?(?![^\n])")
-# kubectl prints a value's later lines unindented, so a section ends only with the key after it.
+# kubectl does not indent a value's continuation lines, so a section ends only at the next key.
 _PRIVATE = re.compile(
     rb"""\n(?P<margin>[ ]*+)(?:
         Environment:.*+(?:\n(?!Name:|(?P=margin)Environment:).*+){0,500}?(?=\n(?P=margin)Mounts:)
@@ -37,14 +37,51 @@ _MESSAGE = re.compile(
     rb"(\n +Message:.*+)((?:\n(?! *+(?:Message|Name):).*+){1,80}?)(?=\n +Exit Code:)"
 )
 
+UNRECOGNISED = "not recognised"
+EXPECTED = (
+    f"{UNRECOGNISED}; expected the output of kubectl, /status, grpcurl or nvidia-smi, "
+    "or a log of the provider, its inventory operator, the device plugin or the kernel"
+)
+NO_OUTPUT = (
+    "it holds no output. If that is all of `dmesg | grep NVRM`, the NVIDIA driver has "
+    "logged nothing: give the whole of `dmesg`"
+)
+_BINARY_FORMATS = (
+    (rb"\APK\x03\x04", "a zip archive or an office document; unpack it, or save it as plain text"),
+    (rb"\A(?:BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|\x1f\x8b)", "compressed; unpack it"),
+    (rb"(?s)\A.{257}ustar", "a tar archive; unpack it and name the files in it"),
+    (rb"\ALPKSHHRH", "a binary journal; use `journalctl -k --file` on it"),
+    (
+        rb"\A(?:\x89PNG|\xff\xd8\xff|%PDF|\{\\rtf)",
+        "a picture or a formatted document, not plain text",
+    ),
+)
+_HINTS = (
+    (rb"(?i)\A\s*<(?:!doctype|html)", "it is a web page, perhaps an error page saved in its place"),
+    (rb"\nNAME(?:SPACE)? {2,}[A-Z]", "it is a table of `kubectl get`; add `-o json`"),
+    (rb"\nName: {2,}\S", "it is from `kubectl describe`, with no state of a pod or a node"),
+    (
+        rb"\n(?:curl: \(\d+\)|dmesg: |[Ee]rror(?: from server|:)|The connection to the server)",
+        "it holds the error of a command that failed, not its output",
+    ),
+    (
+        rb"\b[IWEF]\d{4} [\d:.]++ ++\d++ \w++\.go:",
+        "it is the log of the kubelet or the like; give `kubectl describe pod` or `get events`",
+    ),
+    (rb"[\x01-\x07\x0e-\x1a]", "it is binary data"),
+    (rb'\n[ \t]*+"[^"\n]*+" ?:', "it is part of a JSON document whose beginning is missing"),
+)
+_NOT_PROSE = re.compile(rb"\n(?: {4}|\t|[\[{|+])|\S(?: {3}|\t)\S|\d:\d\d:\d\d|\w=\S")
+_HEAD_BYTES = 4096
+
 
 class Block(NamedTuple):
     file: str
     line: int
-    """The number of its first line."""
+    """The line number of the block's first line."""
     text: bytes
     command: str = ""
-    """The one that printed it, if the paste shows that."""
+    """The command that printed the block, if the paste shows it."""
     fenced: bool = False
 
     def lines(self) -> list[str]:
@@ -61,14 +98,14 @@ class Block(NamedTuple):
         last = self.line + self.text.rstrip().count(b"\n") - 1
         return Unread(file=self.file, first_line=self.line, last_line=last, why=why)
 
-    def named_in_command(self, before: str) -> str | None:
-        """The word after `before`, unless that is an option or a variable."""
+    def command_argument(self, before: str) -> str | None:
+        """Returns the command's word after `before`, unless that is an option or a variable."""
         found = re.search(rf" (?:{before})[ =/]([a-z0-9][a-z0-9.-]*)(?!\S)", self.command)
         return found[1] if found else None
 
 
-def tidy(text: bytes) -> bytes:
-    """Without Markdown's quotes and marks, and without what tenants wrote. No line moves."""
+def sanitise(text: bytes) -> bytes:
+    """Removes Markdown quoting and tenants' private text, keeping all line numbers."""
     text = _QUOTED.sub(b"\n", b"\n" + text)
     if b"`" in text:
         text = _CODE_MARKS.sub(lambda found: b"\n" * found[0].count(b"\n"), text)
@@ -80,8 +117,8 @@ def _elided(lines: bytes) -> bytes:
     return b"\n      ..." * lines.count(b"\n")
 
 
-class Session:
-    """Follows the prompts and fences of one file."""
+class BlockSplitter:
+    """Splits one file into blocks, and tracks the current command and code fence."""
 
     def __init__(self, file: str) -> None:
         self._file = file
@@ -92,14 +129,27 @@ class Session:
 
     def blocks(self, line: int, text: bytes) -> Iterator[Block]:
         text, start = b"\n" + text, 0
-        for border in _BORDER.finditer(text):
-            yield self.block(line, text[start : border.start()])
-            line += text.count(b"\n", start, border.end())
-            start = border.end()
-            if border["fence"]:
+        for boundary in _BOUNDARY.finditer(text):
+            yield self.block(line, text[start : boundary.start()])
+            line += text.count(b"\n", start, boundary.end())
+            start = boundary.end()
+            if boundary["fence"]:
                 # A command may be named above the fence that holds its output.
-                self._command *= not self._fenced
+                if self._fenced:
+                    self._command = ""
                 self._fenced = not self._fenced
             else:
-                self._command = (border["typed"] or border["bare"] or b"").decode()[:500]
+                self._command = (boundary["typed"] or boundary["bare"] or b"").decode()[:500]
         yield self.block(line, text[start:])
+
+
+def binary_format(raw: bytes) -> str | None:
+    """Returns a description of the file's format if it is not text."""
+    return next((f"it is {what}" for form, what in _BINARY_FORMATS if re.match(form, raw)), None)
+
+
+def why_unread(block: Block) -> str:
+    head = block.text[:_HEAD_BYTES]
+    is_output = block.fenced or block.command or _NOT_PROSE.search(head)
+    hints = (hint for form, hint in _HINTS if re.search(form, head))
+    return next(hints, UNRECOGNISED if is_output else PROSE)

@@ -1,6 +1,7 @@
-"""A live cluster's facts as one file, from which `check` comes to the same findings.
+"""Support bundles: a live cluster's facts in one file, from which `check` gets the same findings.
 
-It holds facts and not objects, so what no fact has, such as a pod's environment, cannot be in it.
+A bundle contains facts, not Kubernetes objects, so it cannot leak what no fact has, such as a pod's
+environment.
 """
 
 import re
@@ -19,19 +20,19 @@ from akash_ext.clock import real_time
 from akash_ext.errors import InputError
 from akash_ext.kube.control import Control
 from akash_ext.kube.store import Store
-from akash_ext.offline.documents import BUNDLE
 from akash_ext.sources.decoding import Time, decode_shape
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.provider.declines import fit_to_show
 from akash_ext.sources.world import World
 
+BUNDLE = "AkashExtBundle"
 _FORMAT = 1
 _ADDRESS = re.compile(rb"akash1[a-z0-9]{3,}")
-# The world works these out from the pods, nodes and namespaces that it is given.
+# `World` derives these fields from the pods, nodes and namespaces.
 _DERIVED = ("nodes", "leases", "pending_pods", "sources", "findings")
 
 
-class _Edition(Struct):
+class _Versioned(Struct):
     format: int
 
 
@@ -41,7 +42,7 @@ class Bundle(Struct, kw_only=True):
     made_at: Time
     versions: dict[str, str | None] = {}
     findings: list[Row] = []
-    """For people. `check` judges anew."""
+    """For human readers only. `check` evaluates the facts again."""
     cluster: Cluster
     namespaces: list[Namespace] = []
     pods: list[Pod] = []
@@ -79,11 +80,11 @@ def capture(world: World, stored: Mapping[str, Mapping[str, Any]]) -> Bundle:
             stored={prefix: dict(records) for prefix, records in stored.items()},
         )
     own = {each.lease.provider.encode() for each in bundle.namespaces if each.lease}
-    return decode_bundle(_without_tenants(msgspec.json.encode(bundle, enc_hook=dict), own))
+    return decode_bundle(_anonymise(msgspec.json.encode(bundle, enc_hook=dict), own))
 
 
-def _without_tenants(text: bytes, keep: set[bytes]) -> bytes:
-    """Numbered as they come, since a hash could be matched against the chain's accounts."""
+def _anonymise(text: bytes, keep: set[bytes]) -> bytes:
+    """Replaces tenants' addresses with serial numbers. A hash could be matched on the chain."""
     aliases = {address: address for address in keep}
 
     def alias(found: re.Match[bytes]) -> bytes:
@@ -98,7 +99,7 @@ def encode(bundle: Bundle, findings: Iterable[Finding]) -> bytes:
 
 
 def decode_bundle(data: bytes | Raw) -> Bundle:
-    if decode_shape(data, _Edition, "bundle").format > _FORMAT:
+    if decode_shape(data, _Versioned, "bundle").format > _FORMAT:
         raise InputError("it is a bundle of a newer akash-ext; upgrade to read it")
     bundle = decode_shape(data, Bundle, "bundle")
     if not real_time(bundle.made_at):

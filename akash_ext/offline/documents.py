@@ -1,18 +1,18 @@
-"""What each JSON document is, and handing it to its decoder."""
+"""Identifies each JSON document and passes it to its decoder."""
 
 import re
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from akash_ext.api.facts import ProviderStatus
 from akash_ext.errors import InputError
 from akash_ext.labels import ROLE
-from akash_ext.offline.akash.lease_status import read_lease_status
 from akash_ext.offline.blocks import Block
-from akash_ext.offline.kubectl.events import decode_event
+from akash_ext.offline.bundle import BUNDLE, decode_bundle
 from akash_ext.offline.limits import BYTES_PER_VALUE, DOCUMENTS, MIB, VALUES_OF_ANY_SIZE
 from akash_ext.offline.merging import Saved
+from akash_ext.offline.tables import decode_event
 from akash_ext.sources.decoding import Shape, decode_shape
 from akash_ext.sources.gpus.agent_report import ROLE_AGENT, decode_heartbeat
 from akash_ext.sources.kubernetes.nodes import decode_node
@@ -37,7 +37,6 @@ _NAMES = {
     "StorageClass": "storage classes",
     "Lease": "the agents' reports",
 }
-BUNDLE = "AkashExtBundle"
 
 
 class _Outline(Shape):
@@ -62,7 +61,7 @@ class _Labelled(Shape):
 
 
 class UnknownDocument(InputError):
-    """Valid, but of no kind that we read whole."""
+    """Raised for a valid document of a kind that has no decoder."""
 
 
 class Documents:
@@ -72,17 +71,17 @@ class Documents:
         self._saved = saved
         self._count = 0
         self._read: dict[str, None] = {}
-        self._passed_over: set[str] = set()
+        self._skipped: set[str] = set()
 
     def read(self, document: Raw, block: Block) -> tuple[list[str], str | None]:
-        """Gives what it held, and what of that was passed over."""
+        """Reads one document. Returns the kinds read, and a description of what was skipped."""
         _check_density(document)
-        self._block, self._read, self._passed_over = block, {}, set()
+        self._block, self._read, self._skipped = block, {}, set()
         self._read_value(document, "", 0)
-        kinds = ", ".join(sorted(filter(_WORD.fullmatch, self._passed_over))[:5]) or "?"
+        kinds = ", ".join(sorted(filter(_WORD.fullmatch, self._skipped))[:5]) or "?"
         if self._read:
-            return list(self._read), f"its objects of kind {kinds}" if self._passed_over else None
-        if self._passed_over:
+            return list(self._read), f"its objects of kind {kinds}" if self._skipped else None
+        if self._skipped:
             raise UnknownDocument(
                 f"it holds only objects of kind {kinds}; "
                 "expected pods, nodes, Events, namespaces, storage classes or the agents' Leases"
@@ -90,7 +89,7 @@ class Documents:
         raise UnknownDocument("it is neither `kubectl get` output, /status nor /v1/inventory")
 
     def _read_value(self, document: Raw, kind: str, depth: int) -> None:
-        """`kind` is that of a typed list, whose items do not repeat it."""
+        """Reads one value. `kind` comes from a typed list, whose items do not repeat it."""
         self._count += 1
         if self._count > DOCUMENTS:
             raise InputError(f"it holds more than {DOCUMENTS:,} objects, which is the limit")
@@ -106,14 +105,14 @@ class Documents:
 
     def _read_kubernetes(self, document: Raw, outline: _Outline, kind: str, depth: int) -> None:
         if not kind:
-            # kubectl prints a list's kind last, and YAML shows in no other way that it is cut.
+            # kubectl prints a list's kind last, so its absence is the only sign of truncated YAML.
             raise InputError("a Kubernetes object in it has no `kind`; is the file cut off?")
         if kind == "Status":
-            said = _WORD.search(bytes(outline.reason).decode())
-            raise InputError(f"it is an error from Kubernetes: {said[0] if said else 'Failure'}")
+            reason = _WORD.search(bytes(outline.reason).decode())
+            raise InputError(
+                f"it is an error from Kubernetes: {reason[0] if reason else 'Failure'}"
+            )
         if kind == BUNDLE:
-            from akash_ext.offline.bundle import decode_bundle
-
             self._saved.bundle = decode_bundle(document)
             self._read["a bundle"] = None
         elif kind.endswith("List") and outline.items:
@@ -152,7 +151,7 @@ class Documents:
         elif kind == "Lease" and _role(outline.metadata) == ROLE_AGENT:
             saved.heartbeats.append(decode_heartbeat(document))
         else:
-            self._passed_over.add(kind)
+            self._skipped.add(kind)
             return
         saved.sources.add(_SOURCE_OF.get(kind, "agents"))
         self._read[_NAMES[kind]] = None
@@ -163,11 +162,11 @@ class Documents:
             self._saved.sources.add("kubernetes")
             return "lease-events"
         if outline.services:
-            return "lease-status" if read_lease_status(self._saved, document) else None
+            return "lease-status" if _read_lease_status(self._saved, document) else None
         return self._read_capacity(document, outline)
 
     def _read_capacity(self, document: Raw, outline: _Outline) -> str | None:
-        """`/status`, `GetStatus` or the inventory, whole or as `jq` has cut it down."""
+        """Reads `/status`, `GetStatus` or the inventory, whole or filtered by `jq`."""
         inventory, is_nested = document, False
         for key in ("cluster", "inventory", "cluster"):
             if inner := getattr(outline, key):
@@ -187,7 +186,7 @@ class Documents:
 
 
 def _check_density(document: Raw) -> None:
-    """A decoded value takes 30 bytes or more, however short it was written."""
+    """Rejects a document of tiny values, each of which takes 30 bytes or more once decoded."""
     view = memoryview(document)
     commas = sum(bytes(view[at : at + MIB]).count(b",") for at in range(0, len(view), MIB))
     if commas > max(VALUES_OF_ANY_SIZE, len(view) // BYTES_PER_VALUE):
@@ -207,3 +206,22 @@ def _is_one_node(outline: _Outline) -> bool:
 
 def _status_of(inventory: object) -> ProviderStatus:
     return decode_status(msgspec.json.encode({"cluster": {"inventory": inventory}}))
+
+
+class _Service(Struct):
+    total: int
+    available: int = 0
+
+
+class _LeaseStatus(Struct):
+    services: dict[str, _Service]
+
+
+def _read_lease_status(saved: Saved, document: Raw) -> bool:
+    """Reads `provider-services lease-status`. Returns False for a look-alike, such as an SDL."""
+    try:
+        services = decode_shape(document, _LeaseStatus, "lease status").services
+    except InputError:
+        return False
+    saved.replicas |= {name: (each.available, each.total) for name, each in services.items()}
+    return bool(services)

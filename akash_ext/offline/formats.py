@@ -1,47 +1,45 @@
-"""Every form of text that `check` reads. A new one is a reader and a row of this table.
+"""The table of text formats that `check` reads. A new format needs a reader and a row here.
 
-JSON and YAML have been taken out before, and are told apart in `documents.py`.
+JSON and YAML are split off earlier, and identified in `documents.py`.
 """
 
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from akash_ext.offline import program_logs
-from akash_ext.offline.akash import provider_info, releases, status_parts
+from akash_ext.offline import describe, program_logs, status_text, tables
 from akash_ext.offline.blocks import Block
-from akash_ext.offline.kubectl import descriptions, events, nodes, tables
 from akash_ext.offline.merging import Saved
-from akash_ext.sources.gpus.events import looks_like_kernel_log, read_kernel_report
 from akash_ext.sources.gpus.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
+from akash_ext.sources.gpus.saved_log import looks_like_kernel_log, read_kernel_report
 from akash_ext.sources.provider.saved_log import read_provider_log
 
 
 class Excerpt(NamedTuple):
-    """Each run of its lines is read by itself."""
+    """A format in which each run of matching lines is read on its own."""
 
     name: str
     lines: re.Pattern[bytes]
     read: Callable[[Saved, Block], bool]
-    """Gives whether it could."""
+    """Returns whether the lines could be read."""
     in_documents: bool = False
-    """It is also looked for in JSON or YAML that is broken, or of no known kind."""
+    """Whether to search for it also in JSON or YAML that is broken or of an unknown kind."""
 
 
 class Log(NamedTuple):
-    """A block that holds some of it is read as a whole."""
+    """A format for which the whole block is read if any part of it matches."""
 
     name: str
     lines: re.Pattern[bytes]
-    """Those that then count as read."""
-    suits: Callable[[Block], bool]
+    """Matches the lines that then count as read."""
+    matches: Callable[[Block], bool]
     read: Callable[[Saved, Block], None] | None = None
     stream: Callable[[Saved, Iterable[bytes]], None] | None = None
-    """Reads any length in constant memory, in pieces that end with a line."""
-    streams: str = ""
-    """What `stream` looks for, for people."""
-    takes_colours: bool = False
-    """Newer providers colour every line. `stream` uncolours only the few that it needs."""
+    """Reads a log of any length in constant memory, from chunks of whole lines."""
+    stream_finds: str = ""
+    """A description of what `stream` searches for, shown to the user."""
+    strips_colours: bool = False
+    """Whether `stream` strips colour codes itself. Newer providers colour every line."""
 
 
 _KERNEL_LINES = re.compile(
@@ -72,7 +70,7 @@ def _read_kernel_log(saved: Saved, pieces: Iterable[bytes]) -> None:
 
 
 def _with_query(block: Block) -> bytes:
-    """Without a heading, only the command names the columns."""
+    """Returns the block with its command, which names the columns of CSV without a header."""
     return (f"$ {block.command}".encode() if "--query-gpu" in block.command else b"") + block.text
 
 
@@ -83,39 +81,39 @@ def _read_nvidia_smi(saved: Saved, block: Block) -> None:
 FORMATS: tuple[Excerpt | Log, ...] = (
     Excerpt("a table of pods", tables.PODS, tables.read_pods),
     Excerpt("a table of nodes", tables.NODES, tables.read_nodes),
-    Excerpt("Events", events.TABLE, events.read_table),
-    Excerpt("kubectl describe", descriptions.LINES, descriptions.read),
-    Excerpt("provider_info2.sh", provider_info.LINES, provider_info.read),
-    Excerpt("provider_info.sh", provider_info.OLD_LINES, provider_info.read_old),
-    Excerpt("helm list", releases.HELM, releases.read_helm),
-    Excerpt("a table of images", releases.IMAGES, releases.read_images),
+    Excerpt("Events", tables.EVENTS, tables.read_events),
+    Excerpt("kubectl describe", describe.DESCRIPTION, describe.read_description),
+    Excerpt("provider_info2.sh", status_text.PROVIDER_INFO2, status_text.read_provider_info2),
+    Excerpt("provider_info.sh", status_text.PROVIDER_INFO, status_text.read_provider_info),
+    Excerpt("helm list", tables.HELM, tables.read_helm),
+    Excerpt("a table of images", tables.IMAGES, tables.read_images),
     Log(
         "the inventory operator's log",
         program_logs.OPERATOR_LINES,
-        program_logs.is_operators,
+        program_logs.is_operator_log,
         program_logs.read_operator,
     ),
     Log(
         "the device plugin's log",
         program_logs.PLUGIN_LINES,
-        program_logs.is_device_plugins,
+        program_logs.is_device_plugin_log,
         program_logs.read_device_plugin,
     ),
     Log(
         "the provider's log",
         program_logs.PROVIDER_LINES,
-        program_logs.is_providers,
+        program_logs.is_provider_log,
         program_logs.read_provider,
         _read_orders,
-        streams="orders",
-        takes_colours=True,
+        stream_finds="orders",
+        strips_colours=True,
     ),
     Log(
         "a kernel log",
         _KERNEL_LINES,
         lambda block: looks_like_kernel_log(block.text),
         stream=_read_kernel_log,
-        streams="the kernel's lines",
+        stream_finds="the kernel's lines",
     ),
     Log(
         "nvidia-smi",
@@ -123,7 +121,9 @@ FORMATS: tuple[Excerpt | Log, ...] = (
         lambda block: looks_like_nvidia_smi(_with_query(block)),
         _read_nvidia_smi,
     ),
-    Excerpt("part of a node", nodes.PART, nodes.read_part, in_documents=True),
-    Excerpt("part of /status", status_parts.LINES, status_parts.read, in_documents=True),
-    Excerpt("part of /status", status_parts.WRAPPED, status_parts.read),
+    Excerpt(
+        "part of a node", describe.NODE_FRAGMENT, describe.read_node_fragment, in_documents=True
+    ),
+    Excerpt("part of /status", status_text.FRAGMENT, status_text.read_fragment, in_documents=True),
+    Excerpt("part of /status", status_text.WRAPPED_COUNT, status_text.read_fragment),
 )

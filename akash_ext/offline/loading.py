@@ -1,13 +1,14 @@
-"""What saved files held, as the facts of one cluster. A source that none speaks for is absent."""
+"""Loads the contents of saved files as one cluster's facts. A source without a file is absent."""
 
 from msgspec.structs import replace
 
 from akash_ext.api.facts import NOTHING, Inventory, Node, OfferedNode, Paste, Pod, ProviderStatus
 from akash_ext.errors import InputError
 from akash_ext.kube.store import Store
-from akash_ext.offline.kubectl.words import UNNAMED_NODE
-from akash_ext.offline.merging import Saved, Snapshot, filled
-from akash_ext.offline.pod_sightings import all_pods, is_system, other_warnings
+from akash_ext.offline.bundle import restore
+from akash_ext.offline.merging import Saved, Snapshot, with_fallback
+from akash_ext.offline.pod_facts import all_pods, is_system, other_warnings
+from akash_ext.offline.tables import UNNAMED_NODE
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.oom import with_oom_kills
 from akash_ext.sources.world import World
@@ -15,8 +16,6 @@ from akash_ext.sources.world import World
 
 def load(saved: Saved, world: World, store: Store) -> None:
     if saved.bundle:
-        from akash_ext.offline.bundle import restore
-
         if len(saved.kinds) > 1:
             raise InputError("a bundle is a whole cluster; check it without other input")
         return restore(saved.bundle, world, store)
@@ -27,7 +26,7 @@ def load(saved: Saved, world: World, store: Store) -> None:
     world.replace_leases(leases)
     for node in _nodes(saved, pods, status):
         world.put_node(node)
-    for pod in (*pods, *_rest_of_allocated(saved, pods)):
+    for pod in (*pods, *_placeholder_pods(saved, pods)):
         world.put_pod(pod)
     for beat in saved.heartbeats:
         world.put_heartbeat(beat)
@@ -58,7 +57,10 @@ def load(saved: Saved, world: World, store: Store) -> None:
 
 
 def _status(saved: Saved) -> ProviderStatus | None:
-    """Pieces are put together. A thread shows `/status` before and after the cure."""
+    """Joins the fragments of `/status`, and picks one snapshot.
+
+    A support thread shows `/status` before and after the fix, so one with a wrapped count wins.
+    """
     seen = [
         (each.facts, each) for each in saved.snapshots if isinstance(each.facts, ProviderStatus)
     ]
@@ -71,7 +73,7 @@ def _status(saved: Saved) -> ProviderStatus | None:
         if not (seen[-1][1].has_reservations and best == seen[-1][0]):
             saved.partial.add("reservations")
     kept = set(best.nodes if best else ())
-    _name_outdone(
+    _note_superseded(
         saved, [e for s, e in seen if s != best and (e.whole or not kept >= set(s.nodes))]
     )
     return best
@@ -95,50 +97,54 @@ def _is_wrapped(node: OfferedNode) -> bool:
 
 def _inventory(saved: Saved) -> Inventory | None:
     seen = [(each.facts, each) for each in saved.snapshots if isinstance(each.facts, Inventory)]
-    best = max((facts for facts, _ in reversed(seen)), key=_is_overdrawn, default=None)
-    _name_outdone(saved, [each for facts, each in seen if facts != best])
+    best = max((facts for facts, _ in reversed(seen)), key=_is_overcommitted, default=None)
+    _note_superseded(saved, [each for facts, each in seen if facts != best])
     return best
 
 
-def _is_overdrawn(inventory: Inventory) -> bool:
+def _is_overcommitted(inventory: Inventory) -> bool:
     return not all(node.allocated.fits_in(node.allocatable) for node in inventory.nodes)
 
 
-def _name_outdone(saved: Saved, snapshots: list[Snapshot]) -> None:
-    saved.unread += (each.if_outdone for each in snapshots)
+def _note_superseded(saved: Saved, snapshots: list[Snapshot]) -> None:
+    saved.unread += (each.if_superseded for each in snapshots)
 
 
 def _leases(saved: Saved, pods: list[Pod], provider_namespace: str) -> list[Namespace]:
-    """Without its namespace a pod goes by its labels. If none has any, by not being a system's."""
-    meant = [pod for pod in pods if pod.service] or [
+    """Returns the lease namespaces.
+
+    A pod without its Namespace object is a tenant's if it has a service label. If no pod has one,
+    every pod that is not a system pod is a tenant's.
+    """
+    tenant_pods = [pod for pod in pods if pod.service] or [
         pod
         for pod in pods
         if pod.namespace != provider_namespace and not is_system(pod.namespace, pod.name)
     ]
-    missing = {pod.namespace for pod in meant} - saved.namespaces.keys()
+    missing = {pod.namespace for pod in tenant_pods} - saved.namespaces.keys()
     known = [namespace for namespace in saved.namespaces.values() if namespace.lease]
     return [*known, *(Namespace(name=name) for name in sorted(missing))]
 
 
 def _nodes(saved: Saved, pods: list[Pod], status: ProviderStatus | None) -> list[Node]:
-    """With those that there is something to judge about, even if no file holds the node itself."""
+    """Returns the nodes, including those known only from a rejected pod or an agent report."""
     rejecting = (pod.node for pod in pods if pod.reason == "UnexpectedAdmissionError")
     nodes = {
         name: Node(name=name) for name in (*rejecting, *(b.node for b in saved.heartbeats)) if name
     }
     only = status.nodes[0].name if status and len(status.nodes) == 1 else None
-    # Of two descriptions the one with fewer GPUs counts, so it comes last.
+    # Of two descriptions the one with fewer GPUs wins, so sort it last.
     for node in sorted(saved.described_nodes, key=lambda n: -(n.allocatable or NOTHING).gpu):
         name = only if only and node.name == UNNAMED_NODE else node.name or ""
-        nodes[name] = filled(replace(node, name=name), nodes.get(name))
+        nodes[name] = with_fallback(replace(node, name=name), nodes.get(name))
     for node in saved.nodes:
-        # One that is cut off above its conditions is not known to be down.
+        # A node that is truncated above its conditions is not known to be down.
         nodes[node.name or ""] = replace(node, ready=node.ready or "Ready" not in node.conditions)
     return list(nodes.values())
 
 
-def _rest_of_allocated(saved: Saved, pods: list[Pod]) -> list[Pod]:
-    """A description sums up its node's pods. One stand-in holds what no known pod does."""
+def _placeholder_pods(saved: Saved, pods: list[Pod]) -> list[Pod]:
+    """Returns a pod per described node, with the allocated resources that no known pod has."""
     rest = dict(saved.allocated)
     for pod in pods:
         if pod.node in rest and not pod.ended:

@@ -1,9 +1,9 @@
-"""The facts of all files given, gathered before any is judged."""
+"""Collects and merges the facts of all input files, before any is evaluated."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import NODEFAULT, Struct
 from msgspec.structs import fields, replace
@@ -21,23 +21,21 @@ from akash_ext.api.facts import (
 )
 from akash_ext.api.report import Unread
 from akash_ext.offline.blocks import Block
+from akash_ext.offline.bundle import Bundle
 from akash_ext.sources.gpus.agent_report import Heartbeat
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.kubernetes.shapes import PodObject
 from akash_ext.sources.provider.tally import both
 
-if TYPE_CHECKING:
-    from akash_ext.offline.bundle import Bundle
-
 S = TypeVar("S", bound=Struct)
-_MOST_ERRORS = 1000
-_OUTDONE = (
+_MAX_ERRORS = 1000
+_SUPERSEDED = (
     "another snapshot counts in its place: the last that shows a wrapped count, else the last"
 )
 
 
 class Event(NamedTuple):
-    """One of Kubernetes'."""
+    """A Kubernetes Event."""
 
     warning: bool
     reason: str
@@ -48,20 +46,20 @@ class Event(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """One sighting of `/status` or of the inventory."""
+    """One occurrence of `/status` or of the inventory in the input."""
 
     facts: ProviderStatus | Inventory
     whole: bool
     has_reservations: bool
-    if_outdone: Unread
+    if_superseded: Unread
 
 
 @dataclass
 class Saved:
     now: datetime
-    """Ages in tables count back from it."""
+    """The time from which ages in tables count back."""
     kinds: dict[str, None] = field(default_factory=dict)
-    """What was read, for people."""
+    """The kinds of output that were read, shown to the user."""
     unread: list[Unread] = field(default_factory=list)
     sources: set[str] = field(default_factory=set)
     partial: set[str] = field(default_factory=set)
@@ -69,10 +67,10 @@ class Saved:
     nodes: list[Node] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)
     described_nodes: list[Node] = field(default_factory=list)
-    """From text, which tells less than an object does."""
+    """Nodes parsed from text, which has less detail than an object."""
     described_pods: list[PodObject] = field(default_factory=list)
     allocated: dict[str, Resources] = field(default_factory=dict)
-    """By node, what its description says that its pods ask for."""
+    """The total requests of each node's pods, according to `kubectl describe node`."""
     events: list[Event] = field(default_factory=list)
     storage_classes: dict[str, bool] = field(default_factory=dict)
     heartbeats: list[Heartbeat] = field(default_factory=list)
@@ -83,10 +81,10 @@ class Saved:
     versions: dict[str, str] = field(default_factory=dict)
     replicas: dict[str, tuple[int, int]] = field(default_factory=dict)
     report: AgentReport | None = None
-    """Of kernel logs and `nvidia-smi` output, which do not name their node."""
-    bundle: "Bundle | None" = None
+    """The merged kernel logs and `nvidia-smi` output, which do not name their node."""
+    bundle: Bundle | None = None
 
-    def add_part_of(self, source: str) -> None:
+    def add_partial_source(self, source: str) -> None:
         self.sources.add(source)
         self.partial.add(source)
 
@@ -99,44 +97,46 @@ class Saved:
         reservations: bool = False,
     ) -> None:
         self.sources.add("inventory" if isinstance(facts, Inventory) else "provider")
-        self.snapshots.append(Snapshot(facts, whole, whole or reservations, block.unread(_OUTDONE)))
+        self.snapshots.append(
+            Snapshot(facts, whole, whole or reservations, block.unread(_SUPERSEDED))
+        )
 
     def add_error(self, error: LoggedError) -> None:
-        """Those that differ only in their digits are counted as one."""
+        """Records an error. Errors that differ only in their digits count as one."""
         key = error.program, error.subject, "".join(c for c in error.text if not c.isdigit())
         known = self.errors.pop(key, None)
         self.errors[key] = replace(error, count=known.count + 1) if known else error
-        if len(self.errors) > _MOST_ERRORS:
+        if len(self.errors) > _MAX_ERRORS:
             del self.errors[next(iter(self.errors))]
 
     def add_orders(self, orders: tuple[Order, ...], bidding: Bidding) -> None:
-        """An order's lines may span two files of a rotated log."""
+        """Merges orders by id, since an order's lines may span two files of a rotated log."""
         self.sources.add("provider-log")
         self.bidding = both(self.bidding or Bidding(), bidding)
         for order in orders:
-            whole = filled(order, self.orders.get(order.id))
+            whole = with_fallback(order, self.orders.get(order.id))
             self.orders[order.id] = replace(whole, held=whole.held and not whole.released_at)
 
     def add_report(self, report: AgentReport) -> None:
         self.sources.add("agents")
         before = self.report or AgentReport()
         cards = {card.pci: card for card in before.cards}
-        cards |= {card.pci: filled(card, cards.get(card.pci)) for card in report.cards}
+        cards |= {card.pci: with_fallback(card, cards.get(card.pci)) for card in report.cards}
         events = {(event.kind, event.pci, event.code): event for event in before.events}
         for event in report.events:
             key = event.kind, event.pci, event.code
-            events[key] = _both(events.pop(key), event) if key in events else event
+            events[key] = _merge_events(events.pop(key), event) if key in events else event
         lists = {
             name: tuple(dict.fromkeys((*getattr(before, name), *value)))
             for name in report.__struct_fields__
             if isinstance(value := getattr(report, name), tuple)
         }
         lists |= {"cards": tuple(cards.values()), "events": tuple(events.values())}
-        self.report = replace(filled(report, before), **lists)
+        self.report = replace(with_fallback(report, before), **lists)
 
 
-def filled(later: S, earlier: S | None) -> S:
-    """The later one, with the earlier one's value wherever it has none of its own."""
+def with_fallback(later: S, earlier: S | None) -> S:
+    """Returns `later`, with the value from `earlier` in each field that is at its default."""
     if earlier is None:
         return later
     unset = (name for name, blank in _defaults(type(later)) if getattr(later, name) == blank)
@@ -151,10 +151,10 @@ def _defaults(shape: type[Struct]) -> list[tuple[str, object]]:
     ]
 
 
-def _both(old: GpuEvent, new: GpuEvent) -> GpuEvent:
+def _merge_events(old: GpuEvent, new: GpuEvent) -> GpuEvent:
     times = [at for event in (old, new) for at in (event.first_at, event.last_at) if at]
     return replace(
-        filled(new, old),
+        with_fallback(new, old),
         fatal=old.fatal or new.fatal,
         count=old.count + new.count,
         first_at=min(times, default=None),

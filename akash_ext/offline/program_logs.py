@@ -1,4 +1,4 @@
-"""The errors in the logs of the provider, its inventory operator and NVIDIA's device plugin."""
+"""Finds errors in the logs of the provider, the inventory operator and NVIDIA's device plugin."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Literal
 
 from akash_ext.api.facts import LoggedError
-from akash_ext.offline.akash import status_parts
+from akash_ext.offline import status_text
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
 from akash_ext.sources.provider.declines import fit_to_show
@@ -29,47 +29,49 @@ PLUGIN_LINES = re.compile(
     rb"%b(?:%b|%b|Running with config).*+(?:\n[\t ]++[\w>].*+)*" % (_LINE, _PLUGIN, _TRACE)
 )
 
-_OF_THE_OPERATOR = re.compile(
+_OPERATOR_MARKER = re.compile(
     rb"%b%b(?:[\w.]*?(?:nodes|watcher|inventory|rancher|ceph)[\w.]*+\s|(?:rest|grpc) listening)"
     % (_LINE, _OPERATOR)
 )
-# The kubelet logs in the same form, and of NVIDIA too, but from other source files.
-_PLUGINS_FILE = rb"(?=\d{4}/|[^\]\n]*? (?:main|server|health|rm|factory|nvidia|\w*nvml\w*)\.go:)"
-_OF_THE_PLUGIN = re.compile(
-    rb"%b%b%b.*?(?:NVML|(?i:nvidia)|FS watcher|XidCritical|Retr\w+ plugins|No devices found)"
-    % (_LINE, _PLUGINS_FILE, _PLUGIN)
+# The kubelet logs in the same format, also about NVIDIA, but from other source files.
+_PLUGIN_SOURCE_FILE = (
+    rb"(?=\d{4}/|[^\]\n]*? (?:main|server|health|rm|factory|nvidia|\w*nvml\w*)\.go:)"
 )
-_OF_THE_PROVIDER = re.compile(
+_PLUGIN_MARKER = re.compile(
+    rb"%b%b%b.*?(?:NVML|(?i:nvidia)|FS watcher|XidCritical|Retr\w+ plugins|No devices found)"
+    % (_LINE, _PLUGIN_SOURCE_FILE, _PLUGIN)
+)
+_PROVIDER_MARKER = re.compile(
     rb"%b%b(?:starting provider|.*? (?:lease|err|operator)=)" % (_LINE, _PROVIDER)
 )
 _CRASHED = re.compile(rb"%b(%b.*+)" % (_LINE, _CRASH))
 # Every command-line tool says `Error:`, so it counts only right after a line of the log.
-_GAVE_UP = re.compile(rb"%b(?:%b|%b).*+%b(Error: .*+)" % (_LINE, _PROVIDER, _OPERATOR, _LINE))
+_EXIT_ERROR = re.compile(rb"%b(?:%b|%b).*+%b(Error: .*+)" % (_LINE, _PROVIDER, _OPERATOR, _LINE))
 _PROVIDER_ERROR = re.compile(rb"(%b(?:E\[[\d|:.-]++\]|\d\d?:\d\d[AP]M (?:ERR|FTL)) (.*+))" % _LINE)
 _OPERATOR_ERROR = re.compile(
     rb"%b(?=\S*+\s?ERROR|ERROR)%b(?:[a-z.]++\t)?(.*+)" % (_LINE, _OPERATOR)
 )
 _PLUGIN_LINE = re.compile(rb"%b(?=([EF]?))%b (.*+)" % (_LINE, _PLUGIN))
-_PLUGIN_TROUBLE = re.compile(
+_PLUGIN_PROBLEM = re.compile(
     r"unhealthy|No devices found|(?i:(?:failed to|could not) (?:initialize|register|start))"
 )
-_SHORT = re.compile(
+_MISSING_REPLICAS = re.compile(
     rb"%b%bservice available replicas below target .*? lease=\w++/(\d++)/\S++ "
     rb".*?service=([\w-]++) available=(\d{1,9}) target=(\d{1,9})" % (_LINE, _PROVIDER)
 )
-_LONGEST_LINE = 4000
-_RUNS_ON = re.compile(
+_MAX_LINE_BYTES = 4000
+_WRAPPED_LINE = re.compile(
     rb"%b%b.*+(?:\n(?!%b(?:%b|%b)).++)++" % (_LINE, _PROVIDER, _LINE[2:], _PROVIDER, _TRACE)
 )
-_NARROWEST_TERMINAL = 60
+_MIN_TERMINAL_WIDTH = 60
 
 
 def unwrapped(block: Block) -> Block:
-    """With the provider's lines whole again, if a terminal has broken them. No other line moves."""
-    if not _RUNS_ON.search(block.text):
+    """Rejoins provider log lines that a terminal has wrapped. Other lines keep their numbers."""
+    if not _WRAPPED_LINE.search(block.text):
         return block
     lengths = [len(line) for line in block.text.split(b"\n")]
-    if (width := max(lengths)) < _NARROWEST_TERMINAL or lengths.count(width) < 2:
+    if (width := max(lengths)) < _MIN_TERMINAL_WIDTH or lengths.count(width) < 2:
         return block
 
     def joined(found: re.Match[bytes]) -> bytes:
@@ -79,26 +81,26 @@ def unwrapped(block: Block) -> Block:
         whole = b"".join(row.ljust(width) for row in rows[:full]) + rows[full]
         return b"\n".join([b"", whole, *[b""] * full, *rows[full + 1 :]])
 
-    return block._replace(text=_RUNS_ON.sub(joined, block.text))
+    return block._replace(text=_WRAPPED_LINE.sub(joined, block.text))
 
 
-def is_operators(block: Block) -> bool:
+def is_operator_log(block: Block) -> bool:
     is_named = b"/operator/inventory" in block.text or "inventory" in block.command
-    return bool(_OF_THE_OPERATOR.search(block.text) or (is_named and _CRASHED.search(block.text)))
+    return bool(_OPERATOR_MARKER.search(block.text) or (is_named and _CRASHED.search(block.text)))
 
 
-def is_device_plugins(block: Block) -> bool:
+def is_device_plugin_log(block: Block) -> bool:
     is_named = re.search("device-plugin|nvdp", block.command) and _PLUGIN_LINE.search(block.text)
-    return bool(is_named or _OF_THE_PLUGIN.search(block.text))
+    return bool(is_named or _PLUGIN_MARKER.search(block.text))
 
 
-def is_providers(block: Block) -> bool:
+def is_provider_log(block: Block) -> bool:
     text = block.text
-    if is_operators(block):  # its first line is in the provider's format
+    if is_operator_log(block):  # its first line is in the provider's format
         return b" module=" in text and looks_like_provider_log(text)
     is_named = b"akash-network/provider" in text or "akash-provider" in block.command
-    said = _OF_THE_PROVIDER.search(text) or (is_named and _CRASHED.search(text))
-    return bool(said) or looks_like_provider_log(text)
+    found = _PROVIDER_MARKER.search(text) or (is_named and _CRASHED.search(text))
+    return bool(found) or looks_like_provider_log(text)
 
 
 def read_operator(saved: Saved, block: Block) -> None:
@@ -111,43 +113,44 @@ def read_operator(saved: Saved, block: Block) -> None:
 
 
 def read_device_plugin(saved: Saved, block: Block) -> None:
-    for level, said in _PLUGIN_LINE.findall(block.text):
-        line = said[:_LONGEST_LINE].decode(errors="replace")
-        if level or _PLUGIN_TROUBLE.search(line):
+    for level, message in _PLUGIN_LINE.findall(block.text):
+        line = message[:_MAX_LINE_BYTES].decode(errors="replace")
+        if level or _PLUGIN_PROBLEM.search(line):
             card = re.search(r"(?:GPU|MIG)-[0-9a-f-]{8,36}", line)
             _note(saved, "device plugin", line, subject=card[0] if card else None)
     _note_crashes(saved, "device plugin", block)
 
 
 def read_provider(saved: Saved, block: Block) -> None:
-    """All but its orders, which a stream of any length gives."""
-    for whole, said in _PROVIDER_ERROR.findall(block.text):
+    """Reads errors, replica counts and status from the provider's log. Orders are streamed."""
+    for whole, message in _PROVIDER_ERROR.findall(block.text):
         if not parse_line(whole[1:]):
-            _note(saved, "provider", _without_fields(said[:_LONGEST_LINE].decode(errors="replace")))
-    for dseq, service, available, target in _SHORT.findall(block.text):
+            text = message[:_MAX_LINE_BYTES].decode(errors="replace")
+            _note(saved, "provider", _without_fields(text))
+    for dseq, service, available, target in _MISSING_REPLICAS.findall(block.text):
         saved.replicas[f"{service.decode()} of lease {dseq.decode()}"] = int(available), int(target)
     if (at := block.text.rfind(SNAPSHOT)) >= 0:
         line = block.line + block.text.count(b"\n", 0, at) - 1
         snapshot = block._replace(line=line, text=b"\n" + block.text[at:].partition(b"\n")[0])
-        if status_parts.WRAPPED.search(snapshot.text):
-            status_parts.read(saved, snapshot)
-    if not is_operators(block):
+        if status_text.WRAPPED_COUNT.search(snapshot.text):
+            status_text.read_fragment(saved, snapshot)
+    if not is_operator_log(block):
         _note_crashes(saved, "provider", block)
 
 
 def _without_fields(line: str) -> str:
-    """The message and its error. An error may quote a manifest, so what it quotes is left out."""
+    """Returns the message and its error, without quoted text that may come from a manifest."""
     message = re.split(r" [\w.-]++=", line, maxsplit=1)[0].strip()
-    if not (said := re.search(r' err(?:or)?=(?:"((?:[^"\\]|\\.)*)|(\S*))', line)):
+    if not (field := re.search(r' err(?:or)?=(?:"((?:[^"\\]|\\.)*)|(\S*))', line)):
         return message
-    error = (said[1] or said[2] or "").replace('\\"', '"').replace("\\n", " ")
+    error = (field[1] or field[2] or "").replace('\\"', '"').replace("\\n", " ")
     if re.search(r" (?:lease|deployment)=|manifest", line):
         error = re.sub(r"[\"'`\[{(].*|(?<=\benv).*", "...", error)
     return f"{message}: {error}"
 
 
 def _note_crashes(saved: Saved, program: _Program, block: Block) -> None:
-    for line in (*_lines(_CRASHED, block), *_lines(_GAVE_UP, block)):
+    for line in (*_lines(_CRASHED, block), *_lines(_EXIT_ERROR, block)):
         saved.add_error(LoggedError(program=program, text=fit_to_show(line), fatal=True))
 
 
@@ -156,4 +159,4 @@ def _note(saved: Saved, program: _Program, text: str, subject: str | None = None
 
 
 def _lines(pattern: re.Pattern[bytes], block: Block) -> Iterator[str]:
-    return (line[:_LONGEST_LINE].decode(errors="replace") for line in pattern.findall(block.text))
+    return (line[:_MAX_LINE_BYTES].decode(errors="replace") for line in pattern.findall(block.text))

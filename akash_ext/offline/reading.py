@@ -1,21 +1,34 @@
-"""Reading saved files: a paste whole, a large document whole, and a long log as a stream."""
+"""Reads saved files: a paste or a large document in memory, and a long log as a stream."""
 
 import os
+import re
+import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from itertools import chain, islice
 
-from akash_ext.api.report import Unread
+from msgspec.structs import replace
+
+from akash_ext.api.report import PROSE, Unread
 from akash_ext.errors import InputError
-from akash_ext.offline.blocks import Block, tidy
-from akash_ext.offline.formats import FORMATS, Log
-from akash_ext.offline.limits import BLOCK_BYTES, JSON_BYTES, MIB, PASTE_BYTES, YAML_BYTES
+from akash_ext.offline.blocks import (
+    EXPECTED,
+    NO_OUTPUT,
+    UNRECOGNISED,
+    Block,
+    BlockSplitter,
+    binary_format,
+    sanitise,
+    why_unread,
+)
+from akash_ext.offline.documents import Documents, UnknownDocument
+from akash_ext.offline.formats import FORMATS, Excerpt, Log
+from akash_ext.offline.limits import BLOCK_BYTES, BLOCKS, JSON_BYTES, MIB, PASTE_BYTES, YAML_BYTES
 from akash_ext.offline.merging import Saved
-from akash_ext.offline.paste import PasteReader
-from akash_ext.offline.refusals import other_form
-from akash_ext.offline.splitting import ANY_JSON, document_start
+from akash_ext.offline.program_logs import unwrapped
+from akash_ext.offline.splitting import ANY_JSON, Part, document_start, split_parts
 from akash_ext.offline.text import (
     STDIN,
     clean,
@@ -25,12 +38,23 @@ from akash_ext.offline.text import (
     too_large,
 )
 
-_GLANCE_BYTES = 16 * 2**10
+_HEAD_BYTES = 16 * 2**10
 _ENDS_BYTES = 128 * 2**10
+
+# Punctuation, an ellipsis, and what curl prints around a response.
+_NOISE = re.compile(
+    rb"""\n(?:
+        [-=.,{}\[\]~ \t]++ | [ ]*+%[ ]Total[ ].*+ | [ ]++Dload[ ].*+ | .*?--:--:--.*+
+      | HTTP/[\d.]++[ ]200.*+(?:\n[\w-]++:[ ].*+)*
+    )(?![^\n])""",
+    re.VERBOSE,
+)
+_PARAGRAPH = re.compile(rb"(?:\n[ \t]*+\S.*+)+")
+_INDENTED = re.compile(rb"\n[ \t].*+(?:\n++[ \t].*+)*")
 
 
 def read_files(paths: Iterable[str | os.PathLike[str]], now: datetime) -> Saved:
-    """`-` is stdin. Raises `InputError`, which names the file and quotes nothing of it."""
+    """Reads the files; `-` is stdin. An `InputError` names the file but never quotes it."""
     saved = Saved(now)
     for path in dict.fromkeys(os.fspath(path) for path in paths):
         name = "standard input" if path == STDIN else path
@@ -46,26 +70,26 @@ def read_files(paths: Iterable[str | os.PathLike[str]], now: datetime) -> Saved:
 
 
 def read_file(saved: Saved, name: str, chunks: Iterator[bytes], size: int = 0) -> None:
-    """`size` is 0 where it is not known beforehand."""
+    """Reads one file into `saved`. `size` is 0 if it is not known in advance."""
     start = deque(islice(chunks, 1 if size > PASTE_BYTES else PASTE_BYTES // BLOCK_BYTES + 1))
-    if form := other_form(start[0] if start else b""):
+    if form := binary_format(start[0] if start else b""):
         raise InputError(form)
     if max(size, sum(map(len, start))) <= PASTE_BYTES:
-        PasteReader(saved, name).read(tidy(clean(b"".join(start))))
+        PasteReader(saved, name).read(sanitise(clean(b"".join(start))))
     else:
         first = start[0] if start else b""
         _read_long(saved, name, first, chain(_drained(start), chunks), size)
 
 
 def _read_long(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes], size: int) -> None:
-    # Recognising is slow beside reading, so the first few lines get their chance.
-    for length in (_GLANCE_BYTES, len(first)):
+    # Detecting a format is slower than reading it, so try the first few lines first.
+    for length in (_HEAD_BYTES, len(first)):
         head = clean(first[:length])
         start, is_yaml = document_start(head) or (None, False)
-        # What stands before a document decides, since a long log may quote one.
+        # The text before a document decides the format, since a long log may quote a document.
         before = Block(name, 1, b"\n" + head[:start])
         logs = (form for form in FORMATS if isinstance(form, Log) and form.stream)
-        if log := next((form for form in logs if form.suits(before)), None):
+        if log := next((form for form in logs if form.matches(before)), None):
             return _stream(saved, name, log, chunks)
         if start is not None:
             break
@@ -78,7 +102,7 @@ def _read_long(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes], s
 
 
 def _stream(saved: Saved, name: str, log: Log, chunks: Iterator[bytes]) -> None:
-    """Other commands' output is most likely at its ends, so those are read as a paste too."""
+    """Streams a long log, and reads both ends as a paste, since other output is likely there."""
     ends = {"start": b"", "end": b""}
 
     def noting_ends(pieces: Iterator[bytes]) -> Iterator[bytes]:
@@ -88,14 +112,14 @@ def _stream(saved: Saved, name: str, log: Log, chunks: Iterator[bytes]) -> None:
             yield piece
 
     assert log.stream
-    log.stream(saved, noting_ends(clean_blocks(chunks, keep_colours=log.takes_colours)))
+    log.stream(saved, noting_ends(clean_blocks(chunks, keep_colours=log.strips_colours)))
     saved.kinds[log.name] = None
-    PasteReader(saved, name, log).read(tidy(clean(ends["start"])))
+    PasteReader(saved, name, log).read(sanitise(clean(ends["start"])))
     last_lines, kib = ends["end"].partition(b"\n")[2], _ENDS_BYTES // 2**10
-    PasteReader(saved, f"the last {kib} KiB of {name}", log).read(tidy(clean(last_lines)))
+    PasteReader(saved, f"the last {kib} KiB of {name}", log).read(sanitise(clean(last_lines)))
     why = (
         f"it is over {PASTE_BYTES // MIB} MiB, so between its first and last {kib} KiB "
-        f"it was searched only for {log.streams}"
+        f"it was searched only for {log.stream_finds}"
     )
     saved.unread.append(Unread(file=name, why=why))
 
@@ -109,3 +133,125 @@ def _size(path: str) -> int:
     with suppress(OSError, ValueError):
         return 0 if path == STDIN else os.path.getsize(path)
     return 0
+
+
+class PasteReader:
+    """Passes each part of a file to its reader, and records the parts that have none.
+
+    `streamed` is a log format whose `stream` has already read these lines.
+    """
+
+    def __init__(self, saved: Saved, file: str, streamed: Log | None = None) -> None:
+        self._saved, self._streamed = saved, streamed
+        self._splitter, self._documents = BlockSplitter(file), Documents(saved)
+        self._recognised = streamed is not None
+        self._unread: list[Unread] = []
+        self._blocks = self._indented = 0
+
+    def read(self, text: bytes | bytearray) -> None:
+        """Reads the text. Raises `InputError` if no part of it can be read."""
+        for part in split_parts(text):
+            if part.documents or part.error:
+                self._read_documents(part)
+                continue
+            for block in self._splitter.blocks(part.line, bytes(part.text)):
+                if block.text.strip():
+                    self._read_block(block)
+        if not self._recognised:
+            causes = (e.why for e in self._unread if e.why not in (PROSE, UNRECOGNISED))
+            raise InputError(next(causes, EXPECTED if self._unread else NO_OUTPUT))
+        self._saved.unread += self._unread
+
+    def _read_documents(self, part: Part) -> None:
+        text = b"\n" + part.text if len(part.text) <= PASTE_BYTES else b"\n"
+        block = self._splitter.block(part.line, text)
+        try:
+            if part.error:
+                raise InputError(part.error)
+            for document in part.documents:
+                kinds, skipped = self._documents.read(document, block)
+                self._note_read(kinds)
+                if skipped:
+                    self._note_unread(block.unread(skipped))
+        except InputError as error:
+            self._count_block()
+            rest = block
+            for form in FORMATS:
+                if isinstance(form, Excerpt) and form.in_documents:
+                    rest = self._read_excerpts(form, rest)
+            if rest is block:
+                self._note_unread(block.unread(str(error)))
+            elif not isinstance(error, UnknownDocument):
+                self._note_unread(block.unread(f"{error}; only its nodes' figures were read"))
+
+    def _read_block(self, block: Block) -> None:
+        self._count_block()
+        rest = self._read_formats(_normalised(block))
+        # Markdown also sets code apart by indenting it.
+        kept, position = [], 0
+        for found, indented in rest.parts(_INDENTED):
+            kept += [rest.text[position : found.start()], self._read_indented(indented)]
+            position = found.end()
+        text = _NOISE.sub(b"\n", b"".join(kept) + rest.text[position:])
+        for _, paragraph in rest._replace(text=text).parts(_PARAGRAPH):
+            self._note_unread(paragraph.unread(why_unread(paragraph)))
+
+    def _read_indented(self, block: Block) -> bytes:
+        self._indented += 1
+        if self._indented > BLOCKS or not block.text.strip():
+            return block.text
+        rest = self._read_formats(plain := _normalised(block))
+        return block.text if rest is plain else rest.text
+
+    def _read_formats(self, block: Block) -> Block:
+        """Runs every reader. Returns the block with the lines that were read left empty."""
+        rest = block
+        for form in FORMATS:
+            if isinstance(form, Excerpt):
+                block = rest = self._read_excerpts(form, rest)
+            # Logs may be interleaved, so each sees the others' lines too.
+            elif form.matches(block):
+                if form.stream and form is not self._streamed:
+                    form.stream(self._saved, [block.text[1:] + b"\n"])
+                if form.read:
+                    form.read(self._saved, block)
+                self._note_read([form.name])
+                rest = rest._replace(text=form.lines.sub(_emptied, rest.text))
+        return rest
+
+    def _read_excerpts(self, form: Excerpt, block: Block) -> Block:
+        kept, position = [], 0
+        for found, excerpt in block.parts(form.lines):
+            if form.read(self._saved, excerpt):
+                self._note_read([form.name])
+                kept += [block.text[position : found.start()], _emptied(found)]
+                position = found.end()
+        return block._replace(text=b"".join(kept) + block.text[position:]) if kept else block
+
+    def _count_block(self) -> None:
+        self._blocks += 1
+        if self._blocks > BLOCKS:
+            raise InputError(f"it holds more than {BLOCKS:,} blocks of text, which is the limit")
+
+    def _note_read(self, kinds: Iterable[str]) -> None:
+        for kind in kinds:
+            self._saved.kinds[kind] = None
+            self._recognised = True
+
+    def _note_unread(self, new: Unread) -> None:
+        """Records unread lines, extending the last range if at most one line lies between."""
+        last = self._unread[-1] if self._unread else None
+        if last and last.why == new.why and (new.first_line or 0) <= (last.last_line or 0) + 2:
+            self._unread[-1] = replace(last, last_line=new.last_line)
+        else:
+            self._unread.append(new)
+
+
+def _emptied(found: re.Match[bytes]) -> bytes:
+    return b"\n" * found[0].count(b"\n")
+
+
+def _normalised(block: Block) -> Block:
+    if not re.search(rb"\n\S", block.text):
+        block = block._replace(text=textwrap.dedent(block.text.decode(errors="replace")).encode())
+    return unwrapped(block)

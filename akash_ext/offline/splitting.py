@@ -1,4 +1,4 @@
-"""A text as its JSON and YAML documents, and what stands around them: prompts, headers or logs."""
+"""Splits text into JSON documents, YAML documents and the text between them."""
 
 import re
 from collections.abc import Iterator
@@ -19,14 +19,14 @@ _OUR_JSON = re.compile(
 ANY_JSON = re.compile(
     _LINE_START + rb"""(?=\{\s*+(?:"(?![A-Z_]|level")|[}'/]|\Z|\xe2\x80)|\[\s*+[{\]])"""
 )
-"""Neither a log in JSON, nor a log's `[  12.3]`, nor a prompt's `[me@host`."""
+"""The start of a JSON document, but not a JSON log line, `[  12.3]` or a prompt's `[me@host`."""
 _NEXT_JSON = re.compile(rb'\s*+(?=\{\s*+"(?![A-Z_]|level"))')
 _JSON_LINE = rb'(?:[ \t]*+(?:["{}\]]|\[ *+[{"\n]|\.\.\.|\xe2\x80)|[^\s"]*+\S*?":).*+'
-# One odd line among them is the rest of a wrapped one.
+# The extent of broken JSON. A single non-JSON line inside it is the rest of a wrapped line.
 _BROKEN_JSON = re.compile(rb'.*+(?:\n%b|\n(?!```|\$ ).++(?=\n[ \t]++["}\]]))*' % _JSON_LINE)
 _OUR_YAML = re.compile(rb"(?m)^( {0,8})(?:- )?(?:%b):(?: ++\S++)? *+$" % _KEYS)
 _NOT_YAML = rb'\n(?! {%d}(?:[ \t#]|-\s|---|"?[a-z][\w.-]*+"?:(?:\s|\Z))| *+(?:\n|\Z))'
-_YAML_GOES_ON = re.compile(rb"\n(?!```|\$ ).*+(?=\n(?: ++(?:- )?[a-z][\w./-]*+|spec|status):\s)")
+_YAML_CONTINUES = re.compile(rb"\n(?!```|\$ ).*+(?=\n(?: ++(?:- )?[a-z][\w./-]*+|spec|status):\s)")
 _POSITION = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 _CURLY_QUOTE = re.compile("[\u201c\u201d]")
 
@@ -35,13 +35,13 @@ class Part(NamedTuple):
     line: int
     text: memoryview
     documents: tuple[Raw, ...] = ()
-    """As JSON. Other text has none."""
-    fault: str | None = None
-    """Why it is no document, although it begins as one."""
+    """The part's documents as JSON. Empty for other text."""
+    error: str | None = None
+    """Why the part is invalid, if it starts like a document."""
 
 
 def document_start(head: bytes) -> tuple[int, bool] | None:
-    """Where the first document with one of our keys begins, and whether it is YAML."""
+    """Returns the offset of the first document with a known key, and whether it is YAML."""
     any_json = ANY_JSON.search(head)
     if yaml := _yaml_start(head, 0, any_json.start() if any_json else len(head)):
         return yaml[0], True
@@ -70,12 +70,12 @@ def split_parts(text: bytes | bytearray) -> Iterator[Part]:
 
 
 def _yaml_start(text: bytes | bytearray, start: int, end: int) -> tuple[int, int] | None:
-    """Where the first YAML document in that range begins, and by how much it is indented."""
+    """Returns the offset and indentation of the first YAML document in the range."""
     found = _OUR_YAML.search(text, start, end)
     if not found:
         return None
     begin, margin = found.start(), len(found[1])
-    # Its first key may be another one.
+    # The document may start above the key that matched.
     yaml_line = re.compile(rb" {%d}(?: |- |[a-z]\w*:\s)" % margin)
     while begin > start and yaml_line.match(text, above := text.rfind(b"\n", 0, begin - 1) + 1):
         begin = max(above, start)
@@ -83,13 +83,13 @@ def _yaml_start(text: bytes | bytearray, start: int, end: int) -> tuple[int, int
 
 
 def _yaml_at(text: bytes | bytearray, start: int, margin: int, line: int) -> Part:
-    """It ends at the first line that YAML with this margin cannot hold."""
-    # Only YAML pays for importing its parser.
-    from akash_ext.offline.yaml import NOT_VALID, YamlFault, split_yaml
+    """Parses the YAML at `start`, up to the first line that cannot be YAML at this margin."""
+    # Imported here, so that input without YAML does not load the parser.
+    from akash_ext.offline.yaml import NOT_VALID, YamlError, split_yaml
 
     not_yaml, wrapped_at = re.compile(_NOT_YAML % margin), None
     found = not_yaml.search(text, start)
-    while found and (odd := _YAML_GOES_ON.match(text, found.start())):
+    while found and (odd := _YAML_CONTINUES.match(text, found.start())):
         wrapped_at = wrapped_at or found.end()
         found = not_yaml.search(text, odd.end())
     part = Part(line, memoryview(text)[start : found.end() if found else len(text)])
@@ -97,13 +97,13 @@ def _yaml_at(text: bytes | bytearray, start: int, margin: int, line: int) -> Par
         raise InputError(f"it is larger than {YAML_BYTES // MIB} MiB, the limit for YAML")
     if wrapped_at:
         line += text.count(b"\n", start, wrapped_at)
-        return part._replace(fault=f"on line {line} its YAML {NOT_VALID}")
+        return part._replace(error=f"on line {line} its YAML {NOT_VALID}")
     body = bytes(part.text[margin:])
     try:
         documents = split_yaml(body.replace(b"\n" + b" " * margin, b"\n") if margin else body)
         return part._replace(documents=tuple(documents))
-    except YamlFault as fault:
-        return part._replace(fault=f"on line {line + fault.line} its YAML {fault.cause}")
+    except YamlError as error:
+        return part._replace(error=f"on line {line + error.line} its YAML {error.cause}")
 
 
 def _json_at(text: bytes | bytearray, start: int, line: int) -> Part:
@@ -111,21 +111,21 @@ def _json_at(text: bytes | bytearray, start: int, line: int) -> Part:
     try:
         return Part(line, rest, (msgspec.json.decode(rest, type=Raw),))
     except RecursionError:
-        fault = "its JSON is nested too deeply"
+        cause = "its JSON is nested too deeply"
     except msgspec.DecodeError as error:
-        if not (said := _POSITION.match(str(error))):
+        if not (position := _POSITION.match(str(error))):
             last = line + text.count(b"\n", start, -1)
-            return Part(line, rest, fault=f"its JSON is cut off: it ends unfinished on line {last}")
-        if said[1] == "trailing characters":
-            document = rest[: int(said[2]) - 1]
+            return Part(line, rest, error=f"its JSON is cut off: it ends unfinished on line {last}")
+        if position[1] == "trailing characters":
+            document = rest[: int(position[2]) - 1]
             return Part(line, document, (Raw(document),))
-        fault = _json_fault(text, start, line, said[1], start + int(said[2]))
+        cause = _json_error(text, start, line, position[1], start + int(position[2]))
     broken = _BROKEN_JSON.match(text, start)
     assert broken  # every part is optional
-    return Part(line, rest[: broken.end() - start], fault=fault)
+    return Part(line, rest[: broken.end() - start], error=cause)
 
 
-def _json_fault(text: bytes | bytearray, start: int, line: int, cause: str, at: int) -> str:
+def _json_error(text: bytes | bytearray, start: int, line: int, cause: str, at: int) -> str:
     if _CURLY_QUOTE.search(text[max(start, at - 3) : at + 3].decode(errors="ignore")):
         cause = 'a curly quote stands for a plain "'
     elif cause == "invalid character" and text[at : at + 1] == b"\n":

@@ -1,4 +1,4 @@
-"""A path or stdin as clean UTF-8: unpacked, decoded, and without what terminals and editors add."""
+"""Reads a path or stdin as UTF-8: decompressed, decoded, and without terminal or editor debris."""
 
 import codecs
 import gzip
@@ -18,7 +18,7 @@ from akash_ext.offline.limits import BLOCK_BYTES, GZIP_GRACE_BYTES, GZIP_RATIO, 
 STDIN = "-"
 _GZIP = b"\x1f\x8b"
 # A log that was rotated in place starts with NULs, which say nothing of its encoding.
-_HOLE = re.compile(rb"\A\0{4,}")
+_LEADING_NULS = re.compile(rb"\A\0{4,}")
 _ESCAPES = re.compile(
     rb"""\x1b(?:
         \[[0-?]{0,64}[ -/]?[@-~]                  # colours and cursor moves
@@ -30,22 +30,23 @@ _ESCAPES = re.compile(
 
 
 def read_chunks(path: str) -> Iterator[bytes]:
-    """Chunks end anywhere, and only the last is short. Invalid UTF-8 is still in them."""
-    first, chunks = _peek(_unpacked(path))
-    encoding = json.detect_encoding(_HOLE.sub(b"", first))
+    """Returns the file as UTF-8 chunks, which may split lines and contain invalid bytes.
+
+    Only the last chunk is short.
+    """
+    rest = _unpacked(path)
+    first = next(rest, b"")
+    chunks = chain([first], rest)
+    encoding = json.detect_encoding(_LEADING_NULS.sub(b"", first))
     if encoding.startswith("utf-8"):
         return chunks
-    return _full(text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace"))
+    return _rechunked(
+        text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace")
+    )
 
 
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """The first chunk, and all of them."""
-    first = next(chunks, b"")
-    return first, chain([first], chunks)
-
-
-class _Input:
-    """A file that can be looked into although it is a pipe, and counts what is read of it."""
+class _CountingReader:
+    """Wraps a file or pipe, exposing its first bytes and counting the bytes read."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.start, self.count = file.read(len(_GZIP)), 0
@@ -63,7 +64,7 @@ def _unpacked(path: str) -> Iterator[bytes]:
         raise InputError("cannot read it: it is closed")
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as file:
-            packed, size = _Input(file), 0
+            packed, size = _CountingReader(file), 0
             plain = gzip.GzipFile(fileobj=packed) if packed.start == _GZIP else packed  # type: ignore[call-overload]
             while chunk := plain.read(BLOCK_BYTES):
                 if (size := size + len(chunk)) > max(GZIP_GRACE_BYTES, GZIP_RATIO * packed.count):
@@ -84,35 +85,36 @@ def _unpacked(path: str) -> Iterator[bytes]:
         )
 
 
-def _full(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Join small pieces, so that a short chunk is the last one."""
-    held = bytearray()
+def _rechunked(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Joins small pieces, so that only the last chunk is short."""
+    buffer = bytearray()
     for piece in pieces:
-        held += piece
-        if len(held) >= BLOCK_BYTES:
-            yield bytes(held)
-            held.clear()
-    if held:
-        yield bytes(held)
+        buffer += piece
+        if len(buffer) >= BLOCK_BYTES:
+            yield bytes(buffer)
+            buffer.clear()
+    if buffer:
+        yield bytes(buffer)
 
 
 def clean(text: bytes, *, keep_colours: bool = False) -> bytes:
-    """Valid UTF-8 with LF line ends, and without byte order marks, colour codes or NULs."""
+    """Returns valid UTF-8 with LF line ends, without byte order marks, colour codes or NULs."""
     if not keep_colours and b"\x1b" in text:
         text = _ESCAPES.sub(b"", text)
     if b"\0" in text:  # a crash leaves runs of them in syslog
         text = text.replace(b"\0", b"")
     if b"\r" in text:
-        # Beside LFs a CR ends no line, or a tenant's process name could start a kernel message.
+        # In text with LFs a CR ends no line, or a tenant's process name could forge a kernel
+        # message.
         text = text.replace(b"\r", b"" if b"\n" in text else b"\n")
     if not text.isascii():
-        # A page or a chat gives no-break spaces for indentation.
+        # Text copied from a web page or a chat is indented with no-break spaces.
         text = text.decode(errors="replace").replace("\ufeff", "").replace("\xa0", " ").encode()
     return text
 
 
 def clean_blocks(chunks: Iterable[bytes], *, keep_colours: bool) -> Iterator[bytes]:
-    """Whole lines, in constant memory. A line that is longer than a block loses its middle."""
+    """Yields clean whole lines in constant memory. A line longer than a block loses its middle."""
     partial = b""
     for chunk in chunks:
         if end := _after_last_line(chunk):
@@ -125,12 +127,12 @@ def clean_blocks(chunks: Iterable[bytes], *, keep_colours: bool) -> Iterator[byt
 
 
 def clean_whole(chunks: Iterable[bytes], limit: int, what: str) -> bytearray:
-    """All of the text, with lines of any length."""
+    """Returns all the text, cleaned, with lines of any length."""
     whole, partial, size = bytearray(), b"", 0
     for chunk in chunks:
         if (size := size + len(chunk)) > limit:
             raise too_large(limit, what)
-        # Neither a character nor a colour code holds a comma.
+        # A comma is a safe place to split: no multi-byte character or colour code contains one.
         end = _after_last_line(chunk) or chunk.rfind(b",") + 1 or len(chunk)
         whole += clean(partial + chunk[:end])
         partial = chunk[end:]

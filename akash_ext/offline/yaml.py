@@ -1,4 +1,4 @@
-"""YAML rewritten as JSON event by event, which bounds its nesting, its aliases and our memory."""
+"""Converts YAML to JSON event by event, which bounds its nesting, aliases and memory use."""
 
 import re
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ _WORDS = {
 _TERMINAL_CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
 
 
-class YamlFault(Exception):
-    """`cause` follows "its YAML". `line` counts from 0."""
+class YamlError(Exception):
+    """Invalid YAML. `cause` completes the phrase "its YAML ...", and `line` counts from 0."""
 
     def __init__(self, line: int, cause: str) -> None:
         self.line, self.cause = line, cause
@@ -33,13 +33,13 @@ def split_yaml(text: bytes) -> Iterator[Raw]:
         events = yaml.parse(text.translate(None, _TERMINAL_CONTROLS), Loader=_Loader)
         yield from _Rewriter().documents(events)
     except yaml.YAMLError as error:
-        # The library's own text quotes the line, which may hold a tenant's secret.
+        # The library's message quotes the line, which may contain a tenant's secret.
         mark = getattr(error, "problem_mark", None)
-        raise YamlFault(mark.line if mark else 0, NOT_VALID) from None
+        raise YamlError(mark.line if mark else 0, NOT_VALID) from None
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     """A mapping or a sequence that has not ended yet."""
 
     is_mapping: bool
@@ -51,7 +51,7 @@ class _Open:
 class _Rewriter:
     def __init__(self) -> None:
         self._json = bytearray()
-        self._open: list[_Open] = []
+        self._open: list[_OpenCollection] = []
         self._anchors: dict[str, tuple[int, int]] = {}
         self._top_keys: set[str] = set()
         self._alias_bytes = 0
@@ -86,7 +86,7 @@ class _Rewriter:
     def _add(self, event: yaml.NodeEvent) -> None:
         is_key = self._expects_key()
         if is_key and (not isinstance(event, yaml.ScalarEvent) or event.value == "<<"):
-            raise _refusal(event, "has a merge key or a key that is not plain text")
+            raise _error(event, "has a merge key or a key that is not plain text")
         if self._open:
             parent = self._open[-1]
             if parent.length:
@@ -98,23 +98,23 @@ class _Rewriter:
             if event.anchor:
                 self._anchors[event.anchor] = start, len(self._json)
         elif isinstance(event, yaml.AliasEvent):
-            self._repeat(event)
+            self._expand_alias(event)
         elif len(self._open) >= YAML_DEPTH:
-            raise _refusal(event, f"is nested more than {YAML_DEPTH} deep, which is the limit")
+            raise _error(event, f"is nested more than {YAML_DEPTH} deep, which is the limit")
         else:
             self._begin(isinstance(event, yaml.MappingStartEvent), event.anchor)
 
-    def _repeat(self, alias: yaml.AliasEvent) -> None:
+    def _expand_alias(self, alias: yaml.AliasEvent) -> None:
         if alias.anchor not in self._anchors:
-            raise _refusal(alias, "has an alias of nothing, or of itself")
+            raise _error(alias, "has an alias of nothing, or of itself")
         start, end = self._anchors[alias.anchor]
         self._alias_bytes += end - start
         if self._alias_bytes > YAML_ALIAS_BYTES:
-            raise _refusal(alias, f"has aliases for over {YAML_ALIAS_BYTES // MIB} MiB, the limit")
+            raise _error(alias, f"has aliases for over {YAML_ALIAS_BYTES // MIB} MiB, the limit")
         self._json += self._json[start:end]
 
     def _begin(self, is_mapping: bool, anchor: str | None) -> None:
-        self._open.append(_Open(is_mapping, len(self._json), anchor))
+        self._open.append(_OpenCollection(is_mapping, len(self._json), anchor))
         self._json += b"{" if is_mapping else b"["
 
     def _end(self) -> None:
@@ -140,5 +140,5 @@ def _scalar(event: yaml.ScalarEvent, is_key: bool) -> bytes:
     return msgspec.json.encode(value)
 
 
-def _refusal(event: yaml.Event, cause: str) -> YamlFault:
-    return YamlFault(event.start_mark.line if event.start_mark else 0, cause)
+def _error(event: yaml.Event, cause: str) -> YamlError:
+    return YamlError(event.start_mark.line if event.start_mark else 0, cause)

@@ -1,4 +1,4 @@
-"""Judges what only saved output tells: logs' errors, and blocks that disagree."""
+"""Evaluates what only saved output shows: errors in logs, and blocks that disagree."""
 
 from akash_ext_saved_output.plugin import SavedOutput
 

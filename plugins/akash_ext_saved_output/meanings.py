@@ -1,4 +1,4 @@
-"""What each known error means. The first sign found counts, and the last of each list is any."""
+"""Explanations of known errors. The first match wins, and each list ends with a catch-all."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,13 @@ from akash_ext import Severity
 
 
 class Meaning(NamedTuple):
-    sign: str
+    pattern: str
     severity: Severity
     text: str
     advice: str
 
 
-_NOTHING = "Nothing, unless it keeps coming."
+_NOTHING = "Nothing, unless it keeps recurring."
 _RPC = "Check that the RPC node runs and is in sync: provider-services status"
 _RUNTIME = (
     "Check that nvidia-smi works on the node, and that the plugin's pod has runtimeClassName "
@@ -25,12 +25,12 @@ _UNKNOWN = Meaning(
     "Run akash-ext check on the cluster to see whether it has had an effect.",
 )
 
-_OF_THE_PROVIDER = (
+_PROVIDER = (
     Meaning(
         r"unknown lease for bid|bid not (open|active)|lease closed",
         "info",
         "It tried to close a bid that had no lease, or that the chain had closed already.",
-        "Nothing for the bid. If capacity stays off sale, run akash-ext check on the cluster.",
+        "Nothing for the bid. If capacity stays unavailable, run akash-ext check on the cluster.",
     ),
     Meaning(
         r"account sequence",
@@ -125,7 +125,7 @@ _OF_THE_PROVIDER = (
     Meaning(r"context canceled", "info", "It was stopping, or a client hung up.", _NOTHING),
     _UNKNOWN,
 )
-_OF_THE_OPERATOR = (
+_INVENTORY_OPERATOR = (
     Meaning(
         r"unable to query (cpu|gpu)|discovery pod",
         "warning",
@@ -158,7 +158,7 @@ _OF_THE_OPERATOR = (
     ),
     _UNKNOWN,
 )
-_OF_THE_PLUGIN = (
+_DEVICE_PLUGIN = (
     Meaning(
         r"version mismatch",
         "warning",
@@ -180,7 +180,7 @@ _OF_THE_PLUGIN = (
     ),
     _UNKNOWN._replace(severity="warning"),
 )
-_OF_KUBERNETES = (
+_KUBERNETES = (
     Meaning(
         r"DiskPressure|FreeDiskSpaceFailed|ImageGCFailed|EvictionThresholdMet",
         "warning",
@@ -208,10 +208,10 @@ _OF_KUBERNETES = (
     _UNKNOWN._replace(advice="Read the Event's message: kubectl describe SUBJECT"),
 )
 MEANINGS = {
-    "provider": _OF_THE_PROVIDER,
-    "inventory operator": _OF_THE_OPERATOR,
-    "device plugin": _OF_THE_PLUGIN,
-    "kubernetes": _OF_KUBERNETES,
+    "provider": _PROVIDER,
+    "inventory operator": _INVENTORY_OPERATOR,
+    "device plugin": _DEVICE_PLUGIN,
+    "kubernetes": _KUBERNETES,
     "helm": (
         Meaning(
             "",
@@ -245,7 +245,7 @@ CRASHES = (
         "critical",
         "",
         "See whether it keeps doing so: kubectl get pods -A. If it does, upgrade it, "
-        "or report the lines around this one to its makers.",
+        "or report the lines around this one to its maintainers.",
     ),
 )
 DECLINES = {
@@ -260,4 +260,4 @@ DECLINES = {
         "", "info", "The order was full or closed before the bid arrived.", _NOTHING
     ),
 }
-"""By `Order.reason`."""
+"""Explanations of declined orders, by `Order.reason`."""

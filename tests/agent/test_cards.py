@@ -1,13 +1,13 @@
+import time
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
 
 from akash_ext import AgentReport, GpuCard, GpuEvent
-from akash_ext.agent.cards import FORGET_ABSENT_AFTER, MAX_CARDS, Cards
+from akash_ext.agent.cards import FORGET_ABSENT_SECONDS, MAX_CARDS, Cards, ListedCard, PciBus
 from akash_ext.agent.checkpoint import Checkpoint
 from akash_ext.agent.memory import Memory
-from akash_ext.agent.sysfs import ListedCard, PciBus
 from akash_ext.sources.gpus.event_fold import EventFold
 from tests.agent import machine
 from tests.agent.machine import A, B, C, uuid
@@ -61,12 +61,30 @@ def test_a_card_that_does_not_come_back_is_absent_until_it_does(cards):
     assert summary(cards)[A] == ("present", uuid(1))
 
 
-def test_a_card_taken_out_for_good_is_forgotten_after_a_week(cards):
-    for wait in (timedelta(0), FORGET_ABSENT_AFTER):
-        cards.note_scan(listed(B), NOW + wait)
+def test_a_card_taken_out_for_good_is_forgotten_after_a_week(cards, monkeypatch):
+    def scan_at(seconds):
+        monkeypatch.setattr(time, "monotonic", lambda: seconds)
+        cards.note_scan(listed(B), NOW)
+        return summary(cards)
+
+    assert scan_at(0)[A][0] == scan_at(FORGET_ABSENT_SECONDS)[A][0] == "absent"
+    assert list(scan_at(FORGET_ABSENT_SECONDS + 1)) == [B]
+
+
+def test_a_clock_step_does_not_forget_an_absent_card(cards):
+    for step in (0, 8):
+        cards.note_scan(listed(B), NOW + timedelta(days=step))
         assert summary(cards)[A][0] == "absent"
-    cards.note_scan(listed(B), NOW + FORGET_ABSENT_AFTER + timedelta(seconds=1))
-    assert list(summary(cards)) == [B]
+
+
+@pytest.mark.parametrize(("days_absent", "days_left"), [(3, 4), (-100, 7)])
+def test_the_week_continues_after_a_restart(cards, monkeypatch, days_absent, days_left):
+    cards.note_scan(listed(B), datetime.now(UTC) - timedelta(days=days_absent))
+    restarted, deadline = Cards(cards.known), time.monotonic() + days_left * 24 * 3600
+    for offset, known in ((-60, [A, B]), (60, [B])):
+        monkeypatch.setattr(time, "monotonic", lambda at=deadline + offset: at)
+        restarted.note_scan(listed(B), NOW)
+        assert list(summary(restarted)) == known
 
 
 def test_a_card_moved_to_another_slot_is_not_absent(cards):
@@ -146,7 +164,7 @@ def test_the_largest_report_fits_in_an_objects_annotations():
             fold.add(line, NOW)
         cards.note_identity(GpuCard(pci=pci, uuid=uuid(number), model="M" * 48, serial="1" * 24))
         cards.users[pci] = [f"{pod:036}" for pod in range(100)]
-        cards.note_witnesses(pci)
+        cards.note_affected_pods(pci)
     worst = {"probe_error": 999, "recovery_action": 4, "uncorrected_errors": 2**63}
     worst |= dict.fromkeys(("remap_pending", "remap_failed", "sram_worn", "readings_failed"), True)
     cards.note_probe([GpuCard(pci=pci, fabric="waiting", **worst) for pci in addresses[:64]], [])

@@ -12,9 +12,10 @@ import msgspec
 import pytest
 
 from akash_ext.agent import clock
-from akash_ext.agent.log_follower import LogFollower
 from akash_ext.agent.memory import Memory
 from akash_ext.agent.observations import Observations
+from akash_ext.agent.service import LogFollower
+from akash_ext.clock import system_time
 from akash_ext.config import AgentConfig
 from tests.agent.machine import A, B, events, xid
 from tests.rig.waiting import eventually
@@ -156,13 +157,13 @@ def test_a_fault_that_came_unread_before_a_reboot_is_not_of_the_next_boot(follow
 
 def test_an_old_fault_is_dated_when_it_happened_and_a_live_one_on_arrival(follower):
     follower.write(f"[{time.monotonic() - 20:.6f}] {xid(79)}")
-    began = clock.now()
+    began = system_time()
     follower.start()
     follower.write(f"[Tue Mar  3 08:15:02 2020] {xid(13)}")
     follower.expect({79: 1, 13: 1})
     old, live = follower.report().events
     assert began - timedelta(seconds=30) < old.first_at < began - timedelta(seconds=19)
-    assert began <= live.first_at <= clock.now()
+    assert began <= live.first_at <= system_time()
 
 
 def test_a_pipe_outlasts_its_writers_and_a_writer_that_starts_over_repeats_nothing(follower):

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from akash_ext.agent.cards import ListedCard, PciBus
 from akash_ext.agent.service import Agent
-from akash_ext.agent.sysfs import ListedCard, PciBus
 from akash_ext.config_reader import load_config
 from akash_ext.sources.gpus.agent_report import decode_heartbeat
 from tests.agent.machine import A, B, events, presence, xid

@@ -122,12 +122,10 @@ def test_every_number_refuses_nonsense(refusal, key):
     "content",
     [
         CLEAN.encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
-        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
     ],
-    ids=["bom", "powershell", "utf-16-unmarked", "comment-in-cp1252", "cr"],
+    ids=["bom", "crlf", "cr"],
 )
 def test_an_untidy_file_gives_the_same_settings(file, content):
     file.write_bytes(content)
@@ -159,13 +157,15 @@ def test_a_slip_of_syntax_gets_its_line_and_a_hint_but_is_not_quoted(refusal, li
     ("content", "cause"),
     [
         (b"[agent]\nsysfs = '/caf\xe9#'", "line 2 is not UTF-8"),
+        (CLEAN.encode("utf-16"), "line 1 is not UTF-8; save the file as UTF-8"),
+        (CLEAN.encode("cp1252"), "line 1 is not UTF-8"),
         ("#" * 2**20 + "\n", "larger than 1 MiB"),
         ("a = " + "[" * 100_000, "nested too deeply"),
         ("a" + ".a" * 100_000 + " = 1", "nested too deeply"),
         ("a = " + "9" * 5000, "too long"),
         ("\r" * 2**19 + "a", "not valid TOML"),
     ],
-    ids=["encoding", "size", "arrays", "keys", "digits", "line-ends"],
+    ids=["encoding", "utf-16", "cp1252", "size", "arrays", "keys", "digits", "line-ends"],
 )
 def test_a_file_that_cannot_be_read(refusal, content, cause):
     assert cause in refusal(content)

@@ -16,8 +16,8 @@ from akash_ext.offline.merging import Saved
 from akash_ext.offline.reading import read_file
 from akash_ext.offline.splitting import split_parts
 from akash_ext.offline.text import clean
-from akash_ext.sources.gpus.events import read_kernel_report
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
+from akash_ext.sources.gpus.saved_log import read_kernel_report
 from akash_ext.sources.provider.saved_log import read_provider_log
 from akash_ext.sources.readers import SOURCES
 from akash_ext.sources.world import World

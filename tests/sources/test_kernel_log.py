@@ -9,11 +9,7 @@ from hypothesis import strategies as st
 
 from akash_ext import AgentReport, GpuCard, GpuEvent
 from akash_ext.sources.gpus.event_fold import MAX_EVENTS
-from akash_ext.sources.gpus.events import (
-    looks_like_kernel_log,
-    read_kernel_log,
-    read_kernel_report,
-)
+from akash_ext.sources.gpus.saved_log import looks_like_kernel_log, read_kernel_report
 from tests.agent.machine import A, B, C, uuid, xid
 
 settings_for_busy_machines = settings(deadline=None, database=None, derandomize=True)
@@ -140,7 +136,7 @@ LOST_AT_LOAD = (
 
 
 def read(*lines):
-    return read_kernel_log(["".join(f"{line}\n" for line in lines).encode()])
+    return read_kernel_report(["".join(f"{line}\n" for line in lines).encode()]).events
 
 
 def undated(events):
@@ -194,7 +190,7 @@ def test_journal_entries_count_only_if_the_kernel_wrote_them():
 )
 def test_the_three_line_loss_is_one_event_even_across_blocks(text):
     blocks = f"{text}\n".encode().splitlines(keepends=True)
-    assert read_kernel_log(blocks) == read(text) == (GpuEvent(kind="off-bus", pci=A),)
+    assert read_kernel_report(blocks).events == read(text) == (GpuEvent(kind="off-bus", pci=A),)
 
 
 @pytest.mark.parametrize("kind", ["x86_64 Kernel Module", "Open Kernel Module for x86_64"])
@@ -255,7 +251,7 @@ def test_memory_does_not_grow_with_the_log():
     def peak(blocks):
         lines = (xid(13, f"{n:04x}:01:{line:02x}") for n in range(blocks) for line in range(50))
         tracemalloc.start()
-        read_kernel_log(f"{line}\n".encode() for line in lines)
+        read_kernel_report(f"{line}\n".encode() for line in lines)
         try:
             return tracemalloc.get_traced_memory()[1]
         finally:
@@ -319,7 +315,10 @@ lines = st.builds(str.__add__, st.sampled_from(PREFIXES), st.sampled_from([*MESS
 @given(st.lists(st.lists(lines, max_size=5), max_size=5))
 def test_where_blocks_end_makes_no_difference(groups):
     blocks = ["".join(f"{line}\n" for line in group).encode() for group in groups]
-    assert read_kernel_log(blocks) == read_kernel_log([b"".join(blocks).removesuffix(b"\n")])
+    assert (
+        read_kernel_report(blocks).events
+        == read_kernel_report([b"".join(blocks).removesuffix(b"\n")]).events
+    )
 
 
 @settings_for_busy_machines
@@ -327,7 +326,7 @@ def test_where_blocks_end_makes_no_difference(groups):
 def test_a_damaged_line_does_not_hide_the_next(line, cut, noise):
     damaged = line.encode()[:cut] + noise + line.encode()[cut + len(noise) :]
     looks_like_kernel_log(damaged)
-    assert read_kernel_log([damaged + b"\n" + xid(48).encode()])[-1].code == 48
+    assert read_kernel_report([damaged + b"\n" + xid(48).encode()]).events[-1].code == 48
 
 
 @pytest.mark.parametrize(

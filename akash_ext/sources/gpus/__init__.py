@@ -1,1 +1,1 @@
-"""What the kernel, the driver and the agents say about GPUs."""
+"""GPU facts from the kernel log, the driver and the node agents."""

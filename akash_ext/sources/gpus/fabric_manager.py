@@ -1,16 +1,15 @@
-"""What the fabric manager says: in syslog or the journal, in its own file, or in a container.
+"""Parses the NVIDIA fabric manager's messages from syslog, the journal, its file or a container.
 
-Any local process can write such a line, so none of these events is ground enough for a cordon.
+Any local process can write such a line, so none of these events alone justifies a cordon.
 """
 
 import re
 
 from akash_ext.api.agent_facts import GpuEvent
 from akash_ext.sources.gpus.identity import PCI, VERSION, pci_address
-from akash_ext.sources.gpus.kernel_log import Record
-from akash_ext.sources.gpus.sightings import Mended
+from akash_ext.sources.gpus.kernel_log import Record, Resolved
 
-_LONGEST_LINE = 500
+_MAX_LINE_LENGTH = 500
 _PREFIX = re.compile(
     r"""
     (?:\d{4}-\d\d-\d\dT\S++\ (?:\S++\ (?=\S++\[))?|\S++\ ++\d\d?\ [\d:.]{8,18}+\ \S++\ )?
@@ -38,7 +37,7 @@ _FAILED = re.compile(
     r"|request to query NVSwitch device information from NVSwitch driver failed"
     r'|"\S*?nv-fabricmanager [^"]*+" failed'
 )
-_WORKS = re.compile(rf"Successfully configured all the available (?:GPUs|NVSw)|Started {_UNIT}")
+_STARTED = re.compile(rf"Successfully configured all the available (?:GPUs|NVSw)|Started {_UNIT}")
 
 
 def is_fabric_manager(record: Record) -> bool:
@@ -46,7 +45,7 @@ def is_fabric_manager(record: Record) -> bool:
     return record.starts_message and bool(prefix["own"] or prefix["level"] or read_fabric(record))
 
 
-def read_fabric(record: Record) -> GpuEvent | Mended | None:
+def read_fabric(record: Record) -> GpuEvent | Resolved | None:
     prefix, text = _split(record)
     failure = GpuEvent(kind="fabric-failed")
     if found := _SWITCH_ERROR.match(text):
@@ -58,13 +57,13 @@ def read_fabric(record: Record) -> GpuEvent | Mended | None:
         return GpuEvent(kind="fabric-failed", cause="no-switch")
     if text.startswith(_TOPOLOGY):
         return GpuEvent(kind="fabric-failed", cause="topology")
-    if _WORKS.match(text):
-        return Mended(failure)
+    if _STARTED.match(text):
+        return Resolved(failure)
     return failure if prefix["level"] in ("ERROR", "FATAL") or _FAILED.match(text) else None
 
 
 def _split(record: Record) -> tuple[re.Match[str], str]:
-    line = record.text[:_LONGEST_LINE]
+    line = record.text[:_MAX_LINE_LENGTH]
     prefix = _PREFIX.match(line)
     assert prefix  # every part is optional
     # Without a tag, systemd's line about the unit looks like the fabric manager's own.

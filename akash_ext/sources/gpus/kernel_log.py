@@ -1,4 +1,4 @@
-"""One line of a kernel log in any of its spellings: who wrote it, when, and what it says."""
+"""Parses one line of a kernel log, in any format, into its origin, time and message."""
 
 import re
 from contextlib import suppress
@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct, field
 
+from akash_ext.api.agent_facts import GpuCard, GpuEvent
 from akash_ext.clock import real_time
 
 MAX_LINE_BYTES = 64 * 2**10
@@ -45,29 +46,29 @@ _PREFIX = re.compile(
     re.VERBOSE | re.ASCII,
 )
 # dmesg and journalctl indent a message's later lines by their prefix, which is wider than this.
-_WIDEST_PASTE_INDENT = 8
+_MAX_PASTE_INDENT = 8
 
 
 class Record(Struct, gc=False):
     text: str
     starts_message: bool = True
-    """False for a later line of a message, where a tenant's file name can put any text."""
+    """False for a continuation line, where a tenant's file name can inject any text."""
     from_kernel: bool = True
     prefixed: bool = True
-    """It is spelt as only a kernel log is."""
+    """Whether the line has a prefix that only kernel logs have."""
     persistent: bool = False
-    """It is spelt as in the logs that outlive a boot: syslog and the journal."""
+    """Whether the line is in the format of a log that outlives a boot: syslog or the journal."""
     sequence: int | None = None
     uptime: float | None = None
     date: str | None = None
     boot_id: str | None = None
 
     def time(self) -> datetime | None:
-        """When it was written, if the line gives a year and a zone."""
+        """Returns the line's time, if it has a year and a zone."""
         if self.date and self.date[0].isdigit():
             with suppress(ValueError):
-                said = datetime.fromisoformat(self.date)
-                return real_time(said) if said.tzinfo else None
+                parsed = datetime.fromisoformat(self.date)
+                return real_time(parsed) if parsed.tzinfo else None
         return None
 
 
@@ -84,7 +85,7 @@ _JOURNAL = msgspec.json.Decoder(_JournalEntry, strict=False)
 
 
 def parse_line(line: bytes) -> Record:
-    """Never fails: what has no known prefix is a bare message."""
+    """Parses a line, and never fails: a line without a known prefix is a bare message."""
     text = line[:MAX_LINE_BYTES].decode(errors="replace").rstrip()
     if text.startswith("{"):
         return _parse_journal(text)
@@ -109,7 +110,7 @@ def _parse_text(text: str) -> Record:
     uptime = found["uptime"] or found["tag_uptime"]
     return Record(
         text[found.end() :],
-        starts_message=indent <= (_WIDEST_PASTE_INDENT if prefixed else 0),
+        starts_message=indent <= (_MAX_PASTE_INDENT if prefixed else 0),
         from_kernel=facility == "kern" and int(found["priority"] or 0) >> 3 == 0,
         prefixed=prefixed,
         persistent=bool(found["tag"]),
@@ -134,3 +135,17 @@ def _parse_journal(text: str) -> Record:
         )
     except (msgspec.DecodeError, RecursionError, ValueError, OverflowError, OSError):
         return Record("", from_kernel=False, prefixed=False)
+
+
+class Driver(Struct, frozen=True):
+    version: str
+
+
+class Resolved(Struct, frozen=True):
+    """A retry has succeeded, so the event of the earlier failure no longer applies."""
+
+    event: GpuEvent
+
+
+Sighting = GpuEvent | GpuCard | Driver | Resolved
+"""The information that one log line can carry."""

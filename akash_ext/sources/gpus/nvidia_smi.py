@@ -1,6 +1,6 @@
-"""What `nvidia-smi` printed: its table, `-L`, `-q`, a CSV query or an error, whole or in part.
+"""Parses `nvidia-smi` output, whole or in part: the table, `-L`, `-q`, a CSV query or an error.
 
-What it says of a card without an address is put on one card, whose address is empty.
+Everything about cards without an address is collected on one card, whose address is empty.
 """
 
 import re
@@ -10,16 +10,23 @@ from msgspec.structs import replace
 
 from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, GpuEventCause
 from akash_ext.sources.gpus.event_fold import EventFold
-from akash_ext.sources.gpus.identity import PCI, UUID, VERSION, driver_version, pci_address
-from akash_ext.sources.gpus.smi_fields import card_facts, nvml_code
+from akash_ext.sources.gpus.identity import (
+    PCI,
+    UUID,
+    VERSION,
+    driver_version,
+    model_name,
+    pci_address,
+    serial_number,
+)
 
 MAX_CARDS = 128
-_LONGEST_LINE = 1000
+_MAX_LINE_LENGTH = 1000
 
 _NO_HANDLE = re.compile(
     rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:\d++: )?(?:({PCI}): |\d++: )?(.*)"
 )
-_NO_START = re.compile(
+_INIT_FAILED = re.compile(
     r"Failed to initialize NVML: |NVIDIA-SMI (?:has failed|couldn't find)|No devices were found"
     r"|(?:[\w-]++: (?:line \d++: )?)?nvidia-smi: command not found|Command 'nvidia-smi' not found"
 )
@@ -36,8 +43,8 @@ _BORDER = re.compile(r"\+[-+]{70,}\+$")
 
 _HEADING = re.compile(rf"GPU ({PCI})$")
 _ECC_PARTS = ("Single Bit", "Double Bit")
-# Enough to tell `-q` by, once grep has taken its banner.
-_OWN_FIELD = re.compile(
+# Fields that identify `-q` output after grep has removed its banner.
+_QUERY_FIELD = re.compile(
     r"(?:Remapping Failure Occurred|Pending Page Blacklist|GPU Recovery Action|Reset Required"
     r"|Drain and Reset Recommended|SRAM Threshold Exceeded|[DS]RAM Uncorrectable|GPU UUID) ++: "
     r"|(?:Remapped Rows|Retired Pages)$"
@@ -52,17 +59,67 @@ _CSV_HEADER = re.compile(
 )
 _QUERY = re.compile(r"""nvidia-smi .{0,80}?--query-(?:gpu|remapped-rows)[= ]["']?([\w.,]++)""")
 
-_SIGNS = (_NO_HANDLE, _NO_START, _INFOROM, _BANNER, _LISTED, _TABLE_ROW, _HEADING)
-_ANY_SIGN = "|".join(sign.pattern for sign in (*_SIGNS, _CSV_ROW, _CSV_HEADER))
-_ITS_OWN = re.compile(rf"(?=[!-~])(?:{_ANY_SIGN})| *+(?:{_OWN_FIELD.pattern})")
+_MARKERS = (_NO_HANDLE, _INIT_FAILED, _INFOROM, _BANNER, _LISTED, _TABLE_ROW, _HEADING)
+_ANY_MARKER = "|".join(marker.pattern for marker in (*_MARKERS, _CSV_ROW, _CSV_HEADER))
+_SMI_LINE = re.compile(rf"(?=[!-~])(?:{_ANY_MARKER})| *+(?:{_QUERY_FIELD.pattern})")
+
+_NVML_CODES = {
+    "insufficient permissions": 4,
+    "external power": 8,
+    "driver not loaded": 9,
+    "couldn't communicate with the nvidia driver": 9,
+    "timeout": 10,
+    "interrupt": 11,
+    "libnvidia-ml": 12,
+    "library not found": 12,
+    "command not found": 12,
+    "'nvidia-smi' not found": 12,
+    "function not found": 13,
+    "inforom": 14,
+    "gpu is lost": 15,
+    "gpu requires res": 16,
+    "blocked by the operating system": 17,
+    "version mismatch": 18,
+    "insufficient memory": 20,
+    "not in ready state": 27,
+    "gpu not found": 28,
+    "unknown error": 999,
+    "no devices were found": 6,
+    "not found": 6,
+}
+_MODEL_FIELDS = ("Product Name", "name", "gpu_name")
+_SERIAL_FIELDS = ("Serial Number", "serial", "gpu_serial")
+_RECOVERY_FIELDS = ("GPU Recovery Action", "gpu_recovery_action")
+_RECOVERY_ACTIONS = {
+    "None": 0, "Reset": 1, "GPU Reset": 1, "Reboot": 2, "Node Reboot": 2, "Drain P2P": 3,
+    "Drain and Reset": 4,
+}  # fmt: skip
+# Other fields named Pending contain a mode, never Yes.
+_WHEN_YES: dict[tuple[str, ...], tuple[str, object]] = {
+    (
+        "Pending", "Pending Page Blacklist", "Channel Repair Pending", "remapped_rows.pending",
+        "retired_pages.pending",
+    ): ("remap_pending", True),
+    ("Remapping Failure Occurred", "remapped_rows.failure"): ("remap_failed", True),
+    ("SRAM Threshold Exceeded", "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded"): (
+        "sram_worn", True,
+    ),
+    ("Reset Required", "reset_status.reset_required"): ("recovery_action", 1),
+    ("Drain and Reset Recommended", "reset_status.drain_and_reset_recommended"): (
+        "recovery_action", 4,
+    ),
+}  # fmt: skip
+_FLAGS = {name: fact for names, fact in _WHEN_YES.items() for name in names}
+_NO_FABRIC_ERROR = re.compile(r"(?i)\[?(?:(?:NVML_)?Success|N/A|Not Supported|$)")
+_FAILED_READING = re.compile(r"(GPU requires res|GPU is lost)|ERR!|Unknown Error")
 
 
 def looks_like_nvidia_smi(head: bytes) -> bool:
     lines = head.decode(errors="replace").lstrip("\r\n").split("\n")
     # Other documents, such as YAML, can quote this output; they indent it.
     margin = len(lines[0]) - len(lines[0].lstrip())
-    starts = (line[margin:][:_LONGEST_LINE].rstrip() for line in lines)
-    return bool(_FABRIC_STATE.search(head)) or any(map(_ITS_OWN.match, starts))
+    starts = (line[margin:][:_MAX_LINE_LENGTH].rstrip() for line in lines)
+    return bool(_FABRIC_STATE.search(head)) or any(map(_SMI_LINE.match, starts))
 
 
 def read_nvidia_smi(text: str) -> AgentReport:
@@ -80,10 +137,10 @@ def read_nvidia_smi(text: str) -> AgentReport:
 
 
 def _outside_process_lists(text: str) -> Iterator[str]:
-    """Tenants name their processes, so nothing in those lists is read."""
+    """Yields the lines outside process lists, since tenants choose their process names."""
     in_table, in_report = False, False
     for whole in text.split("\n"):
-        line = whole[:_LONGEST_LINE].strip()
+        line = whole[:_MAX_LINE_LENGTH].strip()
         if in_table:
             in_table = not _BORDER.match(line)
         elif _PROCESSES.match(line):
@@ -108,7 +165,7 @@ class _Output:
 
     def cards(self) -> tuple[GpuCard, ...]:
         cards = dict(self._cards)
-        # A sound card without an address is most likely one of the others.
+        # A healthy card without an address is most likely one of the others.
         if len(cards) > 1 and "" in cards and cards[""] == GpuCard(pci="", model=cards[""].model):
             del cards[""]
         return tuple(cards.values())
@@ -127,16 +184,16 @@ class _Output:
 
     def _read_error(self, line: str) -> bool:
         if found := _NO_HANDLE.match(line):
-            self._fail(found[1] and pci_address(found[1]), nvml_code(found[2]), no_handle=True)
+            self._fail(found[1] and pci_address(found[1]), _nvml_code(found[2]), no_handle=True)
         elif found := _INFOROM.match(line):
-            self._fail(pci_address(found[1]), nvml_code(line))
-        elif found := _NO_START.match(line):
-            self._fail(None, nvml_code(line))
+            self._fail(pci_address(found[1]), _nvml_code(line))
+        elif found := _INIT_FAILED.match(line):
+            self._fail(None, _nvml_code(line))
         elif found := _LIBRARY.match(line):
-            mismatch = nvml_code("version mismatch")
-            said = GpuEvent(kind="probe-error", code=mismatch, versions=(found[1],), count=0)
-            if said in self.errors:
-                self.errors.add(said, None)
+            mismatch = _nvml_code("version mismatch")
+            event = GpuEvent(kind="probe-error", code=mismatch, versions=(found[1],), count=0)
+            if event in self.errors:
+                self.errors.add(event, None)
         return bool(found)
 
     def _read_table(self, line: str) -> None:
@@ -175,12 +232,12 @@ class _Output:
                 self.driver = driver_version(value) or self.driver
             elif name.startswith("ecc.errors.uncorrected.volatile."):
                 self._count(pci, value)
-            facts |= card_facts(name, value)
+            facts |= _card_facts(name, value)
         # An error fills many cells, and counts once.
         self._note_facts(pci, facts.items())
 
     def _read_report(self, line: str) -> None:
-        """A paste may have lost its indentation, so a field belongs to the last heading."""
+        """Parses a line of `-q`. A field belongs to the last heading, as indents may be lost."""
         name, colon, value = (part.strip() for part in line.partition(" :"))
         if found := _HEADING.match(line):
             self._current, self._section = pci_address(found[1]), ""
@@ -198,29 +255,30 @@ class _Output:
             self._read_field(self._current, name, value)
 
     def _is_recent_uncorrected(self, name: str) -> bool:
-        """`Aggregate` is the card's whole life, in which errors that were remapped are normal."""
-        uncorrected = "RAM Uncorrectable" in name or (self._ecc_part, name) == (
-            _ECC_PARTS[1],
-            "Total",
-        )
+        """Returns whether a field counts uncorrected errors since the driver was loaded.
+
+        `Aggregate` covers the card's lifetime, in which remapped errors are normal.
+        """
+        is_double_bit_total = self._ecc_part == "Double Bit" and name == "Total"
+        uncorrected = "RAM Uncorrectable" in name or is_double_bit_total
         return uncorrected and not self._section.startswith("Aggregate")
 
     def _read_field(self, pci: str, name: str, value: str) -> None:
-        self._note_facts(pci, card_facts(name, value))
+        self._note_facts(pci, _card_facts(name, value))
 
     def _note_facts(self, pci: str, facts: Iterable[tuple[str, object]]) -> None:
-        for fact, said in facts:
-            if fact == "probe_error" and isinstance(said, int):
-                self._fail(pci or None, said)
-            # Several cards may share the empty address, and a sound one must not hide another.
-            elif (pci or fact not in ("uuid", "serial")) and (said or self._is_unset(pci, fact)):
-                self._note(pci, **{fact: said})
+        for fact, value in facts:
+            if fact == "probe_error" and isinstance(value, int):
+                self._fail(pci or None, value)
+            # Several cards may share the empty address; a healthy one must not hide a fault.
+            elif (pci or fact not in ("uuid", "serial")) and (value or self._is_unset(pci, fact)):
+                self._note(pci, **{fact: value})
 
     def _is_unset(self, pci: str, fact: str) -> bool:
         return bool(pci) and getattr(self._cards.get(pci), fact, None) is None
 
     def _count(self, pci: str, value: str) -> None:
-        """The highest counts, since the counters overlap and a paste may repeat them."""
+        """Keeps the highest error count, since counters overlap and a paste may repeat them."""
         if re.fullmatch("[1-9][0-9]{0,17}", value):
             known = self._cards[pci].uncorrected_errors if pci in self._cards else 0
             self._note(pci, uncorrected_errors=max(known, int(value)))
@@ -234,3 +292,31 @@ class _Output:
     def _note(self, pci: str, **facts: object) -> None:
         if pci in self._cards or len(self._cards) < MAX_CARDS:
             self._cards[pci] = replace(self._cards.get(pci) or GpuCard(pci=pci), **facts)
+
+
+def _nvml_code(text: str) -> int | None:
+    lowered = text.lower()
+    return next((code for words, code in _NVML_CODES.items() if words in lowered), None)
+
+
+def _card_facts(name: str, value: str) -> Iterator[tuple[str, object]]:
+    """Yields the `GpuCard` fields and values for one field of `-q` or of a CSV query."""
+    if error := _FAILED_READING.search(value):
+        # ERR! and Unknown Error can mean that only one sensor has failed.
+        yield ("probe_error", _nvml_code(error[1])) if error[1] else ("readings_failed", True)
+    elif re.fullmatch(UUID, value):
+        yield "uuid", value
+    elif name in _MODEL_FIELDS:
+        yield "model", model_name(value)
+    elif name in _SERIAL_FIELDS:
+        yield "serial", serial_number(value)
+    elif name in _RECOVERY_FIELDS and value in _RECOVERY_ACTIONS:
+        yield "recovery_action", _RECOVERY_ACTIONS[value]
+    elif name in _FLAGS and (value == "Yes" or (value == "1" and "." in name)):
+        yield _FLAGS[name]
+    elif name == "fabric.state" and value in ("In Progress", "Not Started"):
+        yield "fabric", "waiting"
+    elif (name == "fabric.status" and not _NO_FABRIC_ERROR.match(value)) or (
+        name == "fabric.summary" and value == "Unhealthy"
+    ):
+        yield "fabric", "failed"

@@ -1,6 +1,6 @@
-"""The kernel's word on which container lost a process for lack of memory.
+"""Parses the kernel's OOM kill messages, which name the container that lost a process.
 
-The line ends with the process's name, which a tenant chooses. All that we read stands before it.
+The line ends with the process name, which a tenant chooses. Only the text before it is read.
 """
 
 import re
@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from akash_ext.api.agent_facts import OomKill, OomScope
 from akash_ext.sources.gpus.kernel_log import Record
 
-# They travel with every heartbeat.
-MOST_KILLS = 30
-_WORTH_TELLING_AGAIN = timedelta(minutes=1)
+# Kills are sent with every heartbeat, so their number is limited.
+MAX_KILLS = 30
+_REPEAT_WINDOW = timedelta(minutes=1)
 _LINE = re.compile(
     r"oom-kill:constraint=CONSTRAINT_\w+,nodemask=[\w(),-]*,cpuset=[^,]*,mems_allowed=[\d,-]*,"
     r"(?:oom_memcg=(?P<full>[^,]*)|global_oom),task_memcg=(?P<victim>[^,]*),task=",
@@ -24,14 +24,15 @@ _LINE = re.compile(
 _GROUP_LINE = re.compile(
     r"Tasks in (?P<victim>\S*) are going to be killed due to memory\.oom\.group set"
 )
-# systemd spells a uid with underscores; cgroupfs as it is. Only the first pod in a path counts.
+# The systemd cgroup driver writes a UID with underscores, and cgroupfs with hyphens. Only the first
+# pod in a path counts.
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[_-][0-9a-f]{4}){3}[_-][0-9a-f]{12})")
 _CONTAINER = re.compile(r"(?:\.slice)?[/:](?:[a-z-]+[-:])?([0-9a-f]{12})[0-9a-f]{52}")
 _KILLED = re.compile(r"(?:(Memory cgroup o)|O)ut of memory: Kill(?:ed)? process \d")
 
 
 def read_oom_kill(record: Record) -> OomKill | None:
-    """From the line that names the victim, or the later one that says that all are killed."""
+    """Parses the line that names the victim, or the later line about a kill of its whole cgroup."""
     if not (record.from_kernel and record.starts_message):
         return None
     line = _LINE.match(record.text) or _GROUP_LINE.match(record.text)
@@ -46,7 +47,7 @@ def read_oom_kill(record: Record) -> OomKill | None:
 
 
 class OomKills:
-    """The latest for each container."""
+    """The latest OOM kill of each container."""
 
     def __init__(self, kills: Iterable[OomKill]) -> None:
         self._by_container = {kill.container_id: kill for kill in kills}
@@ -59,20 +60,20 @@ class OomKills:
         return tuple(self._by_container.values())
 
     def add(self, kill: OomKill, at: datetime | None) -> bool:
-        """False for a quick repeat, which a tenant can cause without end."""
+        """Records a kill. Returns False for a quick repeat, which a tenant can cause endlessly."""
         if kill.whole_container:
             return self._note_whole_container(kill.container_id)
         known = self._by_container.pop(kill.container_id, None)
-        is_repeat = bool(known and known.at and at and at - known.at < _WORTH_TELLING_AGAIN)
+        is_repeat = bool(known and known.at and at and at - known.at < _REPEAT_WINDOW)
         self._by_container[kill.container_id] = (
             known if known and is_repeat else replace(kill, at=at)
         )
-        if len(self._by_container) > MOST_KILLS:
+        if len(self._by_container) > MAX_KILLS:
             self._drop_one()
         return not is_repeat
 
     def _note_whole_container(self, container_id: str) -> bool:
-        """That line does not say whose memory ran out, so it only adds to a known kill."""
+        """Marks a known kill as a group kill. That line does not say whose memory ran out."""
         known = self._by_container.get(container_id)
         if known is None or known.whole_container:
             return False
@@ -80,14 +81,14 @@ class OomKills:
         return True
 
     def _drop_one(self) -> None:
-        """The oldest kill of the pod with the most, so that a crash loop hides no other pod's."""
+        """Drops the oldest kill of the pod with the most, so a crash loop hides no other pod."""
         counts = Counter(kill.pod_uid for kill in self.kills())
         oldest = max(self.kills(), key=lambda kill: counts[kill.pod_uid])
         del self._by_container[oldest.container_id]
 
 
 class SavedKills:
-    """A saved log may lack the line that names the pod, or the victim may have had none."""
+    """OOM kills in a saved log, which may not name the pod, or whose victim was in no pod."""
 
     def __init__(self) -> None:
         self._in_pods = OomKills(())

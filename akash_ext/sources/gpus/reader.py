@@ -1,4 +1,4 @@
-"""Following the agents' reports."""
+"""Watches the Leases that carry the agents' reports."""
 
 from akash_ext.config import Config
 from akash_ext.kube.api import LEASES

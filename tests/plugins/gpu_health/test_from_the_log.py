@@ -10,8 +10,8 @@ from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.observations import Observations
 from akash_ext.agent.probes import ProbeResult
 from akash_ext.config import AgentConfig
-from akash_ext.sources.gpus.events import looks_like_kernel_log, read_kernel_report
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
+from akash_ext.sources.gpus.saved_log import looks_like_kernel_log, read_kernel_report
 from tests.agent.machine import xid
 from tests.plugins.gpu_health.scene import CARDS, A, B, Scene
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from akash_ext import AgentReport, OomKill, PublishEvent, Resources
 from akash_ext.sources.gpus.kernel_log import parse_line
-from akash_ext.sources.gpus.oom_kills import MOST_KILLS, OomKills, read_oom_kill
+from akash_ext.sources.gpus.oom_kills import MAX_KILLS, OomKills, read_oom_kill
 from akash_ext.testing import START, Replay, make_exit, make_node, make_pod
 from akash_ext_pod_status import PodStatus
 from tests.rig import eventually
@@ -77,7 +77,7 @@ def test_a_flood_of_kills_is_bounded_and_repeats_are_no_news():
     assert [kills.add(read(line()), START) for _ in range(3)] == [True, False, False]
     for number in range(100):
         kills.add(read(line(container=f"{number:012}" + "0" * 52)), START)
-    assert len(kills.kills()) == MOST_KILLS
+    assert len(kills.kills()) == MAX_KILLS
 
 
 @pytest.fixture

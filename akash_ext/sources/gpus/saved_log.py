@@ -1,4 +1,4 @@
-"""A saved kernel log of any size, read into a report of bounded size."""
+"""Reads a saved kernel log of any size into a report of bounded size."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,30 +9,30 @@ from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent
 from akash_ext.sources.gpus.driver_messages import MessageReader
 from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.sources.gpus.fabric_manager import is_fabric_manager
-from akash_ext.sources.gpus.kernel_log import Record, parse_line
+from akash_ext.sources.gpus.kernel_log import Driver, Record, Resolved, parse_line
 from akash_ext.sources.gpus.oom_kills import SavedKills
-from akash_ext.sources.gpus.sightings import Driver, Mended
 
 MAX_SAVED_CARDS = 128
 
-# Only lines with a needle are parsed. Each is a pass over the log, and the longer, the faster.
-_NEEDLES = (b"NVRM: ", b": SXid (", b"amdgpu ", b"oom-kill:constraint=", b"ut of memory: Kill")
-_LEADS = (b"severity=Uncorrect", b"-fabricmanager")
-# In a whole log these stand near a lead or the driver's refusal of a card. So after a megabyte
-# without any, they are looked for only where one of those turns up.
-_NEAR_A_LEAD = (
+# Only lines with a keyword are parsed. Each keyword costs a pass over the log, and a longer keyword
+# is faster to search for.
+_KEYWORDS = (b"NVRM: ", b": SXid (", b"amdgpu ", b"oom-kill:constraint=", b"ut of memory: Kill")
+_TRIGGERS = (b"severity=Uncorrect", b"-fabricmanager")
+# In a complete log these keywords appear near a trigger, or near the driver's rejection of a card.
+# So after a megabyte without any, they are searched for only in blocks that have a trigger.
+_NEAR_TRIGGERS = (
     b"Uncorrect", b"(no error_detected callback)", b" failed with error -", b" 64bit pref]",
     b"] [tid ", b"NVSwitch", b"fabric manager", b"memory.oom.group",
 )  # fmt: skip
 _NEAR_BYTES = 2**20
-_ANY_NEEDLE = re.compile(b"|".join(map(re.escape, _NEEDLES + _LEADS + _NEAR_A_LEAD)))
+_ANY_KEYWORD = re.compile(b"|".join(map(re.escape, _KEYWORDS + _TRIGGERS + _NEAR_TRIGGERS)))
 # The journal writes a message as a list of numbers when a process name in it is unprintable.
-_JOURNAL_NEEDLES = (b'"MESSAGE":[', b'"MESSAGE" : [', b'"MESSAGE": [')
+_JOURNAL_KEYWORDS = (b'"MESSAGE":[', b'"MESSAGE" : [', b'"MESSAGE": [')
 _DRIVERS = ("NVRM: ", "nvidia-nvswitch", "amdgpu ", "pcieport ")
 
 
 def looks_like_kernel_log(head: bytes) -> bool:
-    """True also where no line is about a GPU."""
+    """Returns whether the text starts like a kernel log, even one without GPU messages."""
     # Other documents, such as YAML, can quote a log; they indent it.
     margin = _indent(head.lstrip(b"\r\n"))
     lines = [line for line in head.split(b"\n") if line.strip() and _indent(line) <= margin]
@@ -43,24 +43,20 @@ def looks_like_kernel_log(head: bytes) -> bool:
         in_syslog = record.persistent and record.date
         if by_kernel and (in_syslog or record.text.startswith(_DRIVERS)):
             return True
-        if _ANY_NEEDLE.search(line) and _tells_something(record):
+        if _ANY_KEYWORD.search(line) and _is_relevant(record):
             return True
         prefixed += record.prefixed
     return prefixed > 0 and prefixed * 2 >= len(lines)
 
 
-def _tells_something(record: Record) -> bool:
+def _is_relevant(record: Record) -> bool:
     kills = SavedKills()
     kills.read(record)
     return is_fabric_manager(record) or any((*kills.kills(), *MessageReader().read(record)))
 
 
-def read_kernel_log(blocks: Iterable[bytes]) -> tuple[GpuEvent, ...]:
-    return read_kernel_report(blocks).events
-
-
 def read_kernel_report(blocks: Iterable[bytes]) -> AgentReport:
-    """Each block must end at the end of a line. The fabric manager's lines are read too."""
+    """Parses kernel and fabric manager lines. Each block must end at the end of a line."""
     messages, fold, kills, driver = MessageReader(), EventFold(), SavedKills(), None
     cards: dict[str, GpuCard] = {}
     for record in map(parse_line, _lines_of_interest(blocks)):
@@ -68,45 +64,45 @@ def read_kernel_report(blocks: Iterable[bytes]) -> AgentReport:
         for seen in messages.read(record):
             if isinstance(seen, GpuEvent):
                 fold.add(seen, record.time())
-            elif isinstance(seen, Mended):
+            elif isinstance(seen, Resolved):
                 fold.drop(seen.event)
             elif isinstance(seen, Driver):
                 driver = seen.version
             elif seen.pci in cards or len(cards) < MAX_SAVED_CARDS:
-                cards[seen.pci] = _named_again(cards.get(seen.pci, seen), seen)
+                cards[seen.pci] = _updated_identity(cards.get(seen.pci, seen), seen)
     return AgentReport(
         driver=driver, events=fold.events(), cards=tuple(cards.values()), oom_kills=kills.kills()
     )
 
 
-def _named_again(known: GpuCard, seen: GpuCard) -> GpuCard:
+def _updated_identity(known: GpuCard, seen: GpuCard) -> GpuCard:
     if seen.uuid and seen.uuid != known.uuid:
         return seen
     return replace(known, serial=seen.serial or known.serial)
 
 
 def _lines_of_interest(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    since_lead = 0
+    since_trigger = 0
     for block in blocks:
         journal = block.startswith(b"{") or block.endswith((b"}", b"}\n"))
-        lines = _lines_with(_NEEDLES + _LEADS + (_JOURNAL_NEEDLES if journal else ()), block)
-        if (led := _has_lead(lines)) or since_lead < _NEAR_BYTES:
-            lines |= (near := _lines_with(_NEAR_A_LEAD, block))
-            since_lead = 0 if led or near else since_lead + len(block)
+        lines = _lines_with(_KEYWORDS + _TRIGGERS + (_JOURNAL_KEYWORDS if journal else ()), block)
+        if (triggered := _has_trigger(lines)) or since_trigger < _NEAR_BYTES:
+            lines |= (near := _lines_with(_NEAR_TRIGGERS, block))
+            since_trigger = 0 if triggered or near else since_trigger + len(block)
         yield from (lines[start] for start in sorted(lines))
 
 
-def _has_lead(lines: dict[int, bytes]) -> bool:
+def _has_trigger(lines: dict[int, bytes]) -> bool:
     text = b"".join(lines.values())
-    return any(lead in text for lead in (*_LEADS, b"NVRM: The NVIDIA ", b"oom-kill:"))
+    return any(trigger in text for trigger in (*_TRIGGERS, b"NVRM: The NVIDIA ", b"oom-kill:"))
 
 
-def _lines_with(needles: tuple[bytes, ...], block: bytes) -> dict[int, bytes]:
-    """By where they start."""
+def _lines_with(keywords: tuple[bytes, ...], block: bytes) -> dict[int, bytes]:
+    """Returns the lines that contain a keyword, by their offset in the block."""
     lines = {}
-    for needle in needles:
+    for keyword in keywords:
         end = 0
-        while (hit := block.find(needle, end)) >= 0:
+        while (hit := block.find(keyword, end)) >= 0:
             start = block.rfind(b"\n", 0, hit) + 1
             end = block.find(b"\n", hit) + 1 or len(block)
             lines[start] = block[start:end]

@@ -1,1 +1,0 @@
-"""What Akash's own programs and scripts print."""

@@ -1,1 +1,0 @@
-"""What kubectl prints for people: descriptions, tables and Events."""
