@@ -24,7 +24,7 @@ from akash_ext.offline.blocks import Block
 from akash_ext.sources.gpus.agent_report import Heartbeat
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.kubernetes.shapes import PodObject
-from akash_ext.sources.provider.tally import both
+from akash_ext.sources.provider.orders import merge_bidding
 
 if TYPE_CHECKING:
     from akash_ext.offline.bundle import Bundle
@@ -112,7 +112,7 @@ class Saved:
     def add_orders(self, orders: tuple[Order, ...], bidding: Bidding) -> None:
         """An order's lines may span two files of a rotated log."""
         self.sources.add("provider-log")
-        self.bidding = both(self.bidding or Bidding(), bidding)
+        self.bidding = merge_bidding(self.bidding or Bidding(), bidding)
         for order in orders:
             whole = filled(order, self.orders.get(order.id))
             self.orders[order.id] = replace(whole, held=whole.held and not whole.released_at)

@@ -9,9 +9,13 @@ from akash_ext.api.facts import LoggedError
 from akash_ext.offline.akash import status_parts
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
-from akash_ext.sources.provider.declines import fit_to_show
-from akash_ext.sources.provider.log_lines import PREFIX, SNAPSHOT, parse_line
-from akash_ext.sources.provider.saved_log import looks_like_provider_log
+from akash_ext.sources.provider.log_lines import (
+    PREFIX,
+    SNAPSHOT,
+    fit_to_show,
+    looks_like_provider_log,
+    parse_line,
+)
 
 _Program = Literal["provider", "inventory operator", "device plugin"]
 _LINE = rb"\n" + PREFIX.replace(b"?P<stamp>", b"?:")

@@ -1,4 +1,4 @@
-"""Says why the provider does not bid, and when it gives up on a lease."""
+"""Reports why the provider does not bid, and when it gives up on a lease."""
 
 from akash_ext_bid_watch.plugin import BidWatch
 

@@ -1,14 +1,183 @@
-"""The settings and the hook."""
+"""Findings and metrics from the provider's log: failing bids, abandoned leases, unclosed bids."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from akash_ext import Cluster, Memory, Metric, Result, Seconds, hookimpl
-from akash_ext_bid_watch.closings import closings
-from akash_ext_bid_watch.failures import failing_bids
+from akash_ext import (
+    Bidding,
+    Cluster,
+    Finding,
+    Memory,
+    Metric,
+    Order,
+    Remember,
+    Result,
+    Seconds,
+    Severity,
+    Wake,
+    counted,
+    hookimpl,
+)
+
+# By decline reason, the cause and its fix.
+_FAULTS = {
+    "wallet-empty": (
+        "the wallet is empty",
+        "Send AKT to the provider's address: each bid needs a deposit and gas.",
+    ),
+    "sequence-mismatch": (
+        "the chain refuses the account's sequence number",
+        "Stop whatever else signs with the provider's key, check that the RPC node is in sync, "
+        "then restart the provider.",
+    ),
+    "fee-too-low": (
+        "the fee or the gas is too low",
+        "Raise the provider's gas price or gas adjustment.",
+    ),
+    "chain-unreachable": (
+        "the chain's RPC node does not answer",
+        "Check that the node runs and is in sync, or give the provider another.",
+    ),
+    "chain-error": (
+        "the chain refuses the bids",
+        "Check the provider's bid deposit, its registration and its version against the chain's.",
+    ),
+    "script-failed": (
+        "the price script fails",
+        "Run the script by hand in the provider's pod, and fix it.",
+    ),
+}
+# Any provider declines most orders for these reasons, so they matter only if it never bids.
+_MAY_BE_MEANT = {
+    "script-refused": (
+        "the price script refuses each one",
+        "If that is not meant, run the script by hand in the provider's pod.",
+    ),
+    "price-too-high": ("the price is above what tenants offer", "Check the price script's rates."),
+    "attributes": (
+        "none matches the provider's attributes",
+        "Compare the attributes on chain with the hardware, GPU models above all, and check "
+        "that an auditor has signed them.",
+    ),
+}
+_ON_PURPOSE = re.compile(r"whitelist|rate is too low|not above zero|zero bid", re.IGNORECASE)
+_KEY = "failing"
+_SOURCES = ("provider-log",)
+
+
+def failing_bids(
+    bidding: Bidding, memory: Memory, failures: int, orders: int, pasted: bool
+) -> Iterator[Result]:
+    """Reports `bids-failing` until a bid is placed. A log that starts afresh shows no recovery."""
+    found = next(_in_the_log(bidding, failures, orders, pasted), None)
+    if not found and not bidding.bid and (known := memory.get(_KEY)):
+        reason, severity = known
+        found = _finding(bidding, reason, severity)
+    if found:
+        yield found
+    yield Remember(_KEY, found and [found.details["reason"], found.severity])
+
+
+def _in_the_log(bidding: Bidding, failures: int, orders: int, pasted: bool) -> Iterator[Finding]:
+    since = bidding.since_bid
+    faults = [reason for reason in since if reason in _FAULTS]
+    if sum(since[reason] for reason in faults) >= failures:
+        yield _finding(bidding, faults[-1], "critical")
+    elif faults and pasted:
+        yield _finding(bidding, faults[-1], "warning")
+    elif since.get("script-refused", 0) >= orders:
+        meant = _ON_PURPOSE.search(bidding.latest["script-refused"].detail or "")
+        yield _finding(bidding, "script-refused", "info" if meant else "warning")
+    elif since.get("price-too-high", 0) >= orders:
+        yield _finding(bidding, "price-too-high", "info")
+    elif since.get("attributes", 0) >= orders and since.keys() <= {"attributes", "order-gone"}:
+        yield _finding(bidding, "attributes", "info")
+
+
+def _finding(bidding: Bidding, reason: str, severity: Severity) -> Finding:
+    why, fix = (_FAULTS | _MAY_BE_MEANT)[reason]
+    total, latest = sum(bidding.since_bid.values()), bidding.latest.get(reason)
+    quote = f' The provider says: "{latest.detail}"' if latest and latest.detail else ""
+    count = f"0 bids on {counted(total, 'order')}" if total else "Still no bid"
+    return Finding(
+        code="bids-failing",
+        severity=severity,
+        message=f"{count}: {why}.{quote}",
+        advice=f"{fix} This ends with the next bid that is placed.",
+        details={"reason": reason, "orders": total, "declined": dict(bidding.since_bid)},
+        sources=_SOURCES,
+    )
+
+
+# These errors mean that the chain had already closed the bid.
+_HARMLESS = re.compile(
+    r"unknown lease for bid|bid not (open|active|found)|unknown bid|lease closed"
+)
+
+
+def closings(
+    bidding: Bidding, cluster: Cluster, recent: timedelta, now: datetime
+) -> Iterator[Result]:
+    """Reports the leases that the provider gave up on, and the bids that it could not close."""
+    for order in _recent(bidding.given_up, recent, now):
+        yield Finding(
+            code="lease-given-up",
+            severity="warning",
+            key=order.id,
+            message=f"The provider closes the lease {_name(order)}, because a service of it "
+            "stayed down.",
+            advice=f"See why it was down: akash-ext lease {_dseq(order)}",
+            details={"lease": order.id, "expires": True} | _down_node(order, cluster),
+            sources=("provider-log",),
+        )
+    if unclosed := _recent(bidding.unclosed, recent, now):
+        yield _unclosed(unclosed)
+    ends = (o.ended_at + recent for o in (*bidding.given_up, *bidding.unclosed) if o.ended_at)
+    yield from (Wake(at) for at in ends if at > now)
+
+
+def _down_node(order: Order, cluster: Cluster) -> dict[str, str]:
+    for name, node in cluster.nodes.items():
+        leases = () if node.ready else (cluster.leases.get(p.namespace) for p in node.lease_pods)
+        if any(str(lease) == order.id for lease in leases):
+            return {"because_of": name}
+    return {}
+
+
+def _unclosed(orders: list[Order]) -> Finding:
+    stuck = [order for order in orders if not _HARMLESS.search(order.detail or "")]
+    latest = (stuck or orders)[-1]
+    return Finding(
+        code="bid-not-closed",
+        severity="warning" if stuck else "info",
+        message=f'The provider could not close its bid on {_name(latest)}: "{latest.detail}"',
+        advice="Its deposit may stay locked, and the tenant can still accept it. Fix the cause, "
+        "then close it with provider-services tx market bid close."
+        if stuck
+        else "Nothing: the chain had closed it already, and no capacity is reserved for it.",
+        details={"orders": [order.id for order in stuck or orders], "expires": True},
+        sources=("provider-log",),
+    )
+
+
+def _recent(orders: Iterable[Order], recent: timedelta, now: datetime) -> list[Order]:
+    """Returns the orders that ended recently, and those from a log without dates."""
+    return [order for order in orders if not order.ended_at or now < order.ended_at + recent]
+
+
+def _dseq(order: Order) -> str:
+    return (order.id or "/").split("/")[1]
+
+
+def _name(order: Order) -> str:
+    """Formats an order like `LeaseId.brief`. An order has no provider, so it has no `LeaseId`."""
+    owner = order.owner or ""
+    return f"{_dseq(order)} ({owner if len(owner) < 16 else f'{owner[:8]}..{owner[-4:]}'})"
+
 
 _ANY_AGE = timedelta(days=365 * 50)
 
@@ -22,7 +191,7 @@ class BidWatch(Struct, frozen=True, kw_only=True):
     def cluster_health(self, cluster: Cluster, memory: Memory, now: datetime) -> Iterator[Result]:
         if (bidding := cluster.bidding) is None:
             return
-        # People cut a log down to the order that it is about, and send it days later.
+        # A saved log may be days old and cut down to one order, so neither age nor count matters.
         pasted = cluster.paste is not None
         recent = _ANY_AGE if pasted else timedelta(seconds=self.recent_seconds)
         yield from failing_bids(

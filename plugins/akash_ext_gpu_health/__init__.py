@@ -1,4 +1,4 @@
-"""Catches a failing GPU, keeps new pods off its node, and brings the node back after a reboot."""
+"""Detects a failing GPU, cordons its node, and uncordons the node after a reboot."""
 
 from akash_ext_gpu_health.plugin import GpuHealth
 

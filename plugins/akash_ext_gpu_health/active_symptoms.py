@@ -1,13 +1,13 @@
-"""The symptoms that count now: what is reported and remembered, less what has been dealt with."""
+"""A node's active symptoms, and what ends them: a reboot, `clear-fault` or a card reset."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from msgspec.structs import replace
 
-from akash_ext import AgentReport, Node
-from akash_ext_gpu_health.memory import NodeMemory, ThisBoot
-from akash_ext_gpu_health.recovery import clear_reported, note_clear, note_reboot, note_resets
+from akash_ext import AgentReport, GpuCard, Node
+from akash_ext_gpu_health.meanings import ADVICE, RECOVERY_XID
+from akash_ext_gpu_health.memory import Episode, NodeMemory, ThisBoot
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.symptoms import (
     ABSENT,
@@ -17,28 +17,28 @@ from akash_ext_gpu_health.symptoms import (
     condition_symptoms,
     report_symptoms,
 )
-from akash_ext_gpu_health.xid_table import ADVICE
 
-# A corrupt InfoROM is left out: it stays for good, and would confirm whatever a tenant provokes.
+# NVML errors that confirm a fault. A corrupt InfoROM (14) is left out: it is permanent, and would
+# confirm any Xid that a tenant provokes.
 _CONFIRMING_ERRORS = (8, 10, 11, 15, 16, 28, 999)
 
 
 def active_symptoms(
     record: NodeMemory, node: Node, settings: Settings, now: datetime
 ) -> list[Symptom]:
-    """Also brings the record up to date."""
-    rebooted = record.boots.follow(node)
-    report = record.boots.present_report(node)
+    """Returns the reported and remembered symptoms that are unresolved, and updates `record`."""
+    rebooted = record.boots.update(node)
+    report = record.boots.current_report(node)
     found = report_symptoms(report, settings.xids, saved=node.name is None) if report else ()
     reported = {symptom.key: symptom for symptom in found}
     if rebooted:
-        note_reboot(record, node, reported if report and not report.boot_id else {}, now)
+        record_reboot(record, node, reported if report and not report.boot_id else {}, now)
     if node.cleared_at and node.cleared_at != record.cleared_at:
-        note_clear(record, node.cleared_at)
+        record_clear(record, node.cleared_at)
     if report and record.clearing:
         clear_reported(record, node, reported, now)
     states = [symptom for symptom in reported.values() if not symptom.logged]
-    _note_states(record, report, [*states, *condition_symptoms(node, settings.fault_conditions)])
+    _update_states(record, report, [*states, *condition_symptoms(node, settings.fault_conditions)])
     symptoms = _logged(record.boot, report, reported) | record.states
     symptoms = {
         key: symptom
@@ -46,17 +46,19 @@ def active_symptoms(
         if symptom.count > record.cleared.get(key, 0)
     }
     if report:
-        note_resets(record.boot, report, symptoms)
+        record_resets(record.boot, report, symptoms)
     current = [_after_any_reset(symptom, record.boot) for symptom in symptoms.values()]
-    # The first sighting is kept, so that a repeat is no write.
-    kept = record.boot.grave
-    record.boot.grave = {s.key: kept.get(s.key, s) for s in current if s.logged and s.is_grave}
+    # Keep the first occurrence, so that a repeat causes no write to the stored state.
+    kept = record.boot.severe
+    record.boot.severe = {s.key: kept.get(s.key, s) for s in current if s.logged and s.is_severe}
     return current
 
 
-def _note_states(record: NodeMemory, report: AgentReport | None, seen: Iterable[Symptom]) -> None:
+def _update_states(record: NodeMemory, report: AgentReport | None, seen: Iterable[Symptom]) -> None:
     before, boot = record.states, record.boot
-    states = {key: symptom for key, symptom in before.items() if _nothing_newer_of(symptom, report)}
+    states = {
+        key: symptom for key, symptom in before.items() if _lacks_evidence_about(symptom, report)
+    }
     for symptom in seen:
         carried = symptom.key in before and before[symptom.key].from_earlier_boot
         never_came_up = symptom.kind == ABSENT and symptom.device not in boot.cards
@@ -68,33 +70,34 @@ def _note_states(record: NodeMemory, report: AgentReport | None, seen: Iterable[
     boot.cards = sorted({*boot.cards, *on_the_bus})
 
 
-def _nothing_newer_of(symptom: Symptom, report: AgentReport | None) -> bool:
+def _lacks_evidence_about(symptom: Symptom, report: AgentReport | None) -> bool:
+    """Returns whether the report has no evidence about a state symptom, which then stays."""
     if report is None:
         return symptom.kind != CONDITION
     if symptom.kind == ABSENT:
         # The agent forgets an absent card after a week, or with its stored memory.
-        return symptom.is_grave and all(card.pci != symptom.device for card in report.cards)
-    # A probe that hangs or fails is silent about a card, which is not the card answering.
+        return symptom.is_severe and all(card.pci != symptom.device for card in report.cards)
+    # A probe that hangs or fails says nothing about the card, so it shows no recovery.
     return symptom.kind in PROBED and symptom.is_fault and report.probe != "ok"
 
 
 def _logged(
     boot: ThisBoot, report: AgentReport | None, reported: Mapping[str, Symptom]
 ) -> dict[str, Symptom]:
-    symptoms = dict(boot.grave)
+    symptoms = dict(boot.severe)
     for key, symptom in reported.items():
         if not symptom.logged or not report:
             continue
-        # The fabric manager's lines are not the kernel's, and so can be forged.
+        # The fabric manager's lines do not come from the kernel, so they can be forged.
         if symptom.fault_class == "confirm" and symptom.kind != "fabric-failed":
-            confirmed = key in boot.grave and boot.grave[key].confirmed
+            confirmed = key in boot.severe and boot.severe[key].confirmed
             symptom = replace(symptom, confirmed=confirmed or _probe_confirms(report, symptom))
         symptoms[key] = symptom
     return symptoms
 
 
 def _probe_confirms(report: AgentReport, symptom: Symptom) -> bool:
-    # No new probe starts while one hangs, so that one speaks for the present.
+    # No new probe starts while one hangs, so a hung probe is always current.
     if report.probe == "hung":
         return True
     if report.probed_at and symptom.first_at and report.probed_at < symptom.first_at:
@@ -112,3 +115,113 @@ def _after_any_reset(symptom: Symptom, boot: ThisBoot) -> Symptom:
         return symptom
     text = f"{symptom.text} (reset since)"
     return replace(symptom, fault_class="info", text=text, advice=ADVICE["info"])
+
+
+def record_reboot(
+    record: NodeMemory, node: Node, undated: Mapping[str, Symptom], now: datetime
+) -> None:
+    """Starts a new boot's record.
+
+    `undated` has the symptoms of a report without a boot id, which are cleared here because nothing
+    else would end them.
+    """
+    # Use the pods' own times: our clock may be behind the API server's.
+    newest = max((pod.created_at for pod in node.rejections if pod.created_at), default=None)
+    record.boot, record.clearing = ThisBoot(began=now, old_pods_until=newest), False
+    record.states = {
+        key: replace(symptom, from_earlier_boot=True)
+        for key, symptom in record.states.items()
+        if symptom.kind in (ABSENT, CONDITION)
+    }
+    record.cleared = {key: count for key, count in record.cleared.items() if key in record.states}
+    record.cleared |= {key: symptom.count for key, symptom in undated.items() if symptom.logged}
+
+
+def record_clear(record: NodeMemory, at: datetime) -> None:
+    """Applies `clear-fault` to everything on record, all of which predates the command."""
+    boot = record.boot
+    record.cleared_at, record.clearing = at, True
+    record.cleared |= {key: symptom.count for key, symptom in (boot.severe | record.states).items()}
+    record.faults, record.replacements = [], {}
+    record.boot = ThisBoot(
+        began=boot.began, old_pods_until=boot.old_pods_until, reset=boot.reset, cards=boot.cards
+    )
+
+
+def clear_reported(
+    record: NodeMemory, node: Node, symptoms: Mapping[str, Symptom], now: datetime
+) -> None:
+    """Applies `clear-fault` to the first report after it.
+
+    Times are compared only this once, and counts from then on, since the node's clock may be off.
+    """
+    at = record.cleared_at or now
+    booted_before = node.ready_since is not None and node.ready_since <= at
+    for key, symptom in symptoms.items():
+        if symptom.logged:
+            earlier = not (symptom.last_at and at < symptom.last_at <= now)
+        else:
+            earlier = (
+                symptom.kind == ABSENT and symptom.device not in record.boot.cards and booted_before
+            )
+        if earlier:
+            record.cleared[key] = symptom.count
+    record.clearing = False
+
+
+def record_resets(boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Symptom]) -> None:
+    """Records the resets that the driver confirms.
+
+    A card that merely answers again has had none.
+    """
+    cards = {card.pci: card for card in report.cards}
+    for device in {symptom.device for symptom in symptoms.values() if symptom.is_fault}:
+        own = [symptom for symptom in symptoms.values() if symptom.device == device]
+        episode = boot.episodes.setdefault(device, Episode())
+        resolved = _resolved_by_log(report, device, own)
+        if _probed_healthy_since(report, cards.get(device), own):
+            resolved += [s for s in own if episode.recovery_asked or s.kind == "init-failed"]
+        for symptom in resolved:
+            resettable = symptom.logged and symptom.fault_class in ("confirm", "reset")
+            if resettable and symptom.count > boot.reset.get(symptom.key, 0):
+                boot.reset[symptom.key] = symptom.count
+                episode.was_reset = True
+
+
+def asks_for_recovery(symptom: Symptom) -> bool:
+    return symptom.is_fault and (symptom.kind == "recovery" or _is_recovery_xid(symptom))
+
+
+def _is_recovery_xid(symptom: Symptom) -> bool:
+    return symptom.kind == "xid" and symptom.code == RECOVERY_XID
+
+
+def _resolved_by_log(report: AgentReport, device: str, symptoms: list[Symptom]) -> list[Symptom]:
+    # Events come in the order of their latest lines.
+    resolved: list[Symptom] = []
+    so_far = set()
+    for event in (event for event in report.events if (event.pci or "") == device):
+        so_far.add((event.kind, event.code))
+        earlier = [symptom for symptom in symptoms if (symptom.kind, symptom.code) in so_far]
+        if event.recovery_action == 0:
+            resolved += earlier
+        elif event.kind == "reset-succeeded":
+            resolved += [symptom for symptom in earlier if symptom.kind == "reset-failed"]
+    return resolved
+
+
+def _probed_healthy_since(
+    report: AgentReport, card: GpuCard | None, symptoms: list[Symptom]
+) -> bool:
+    if not card or card.recovery_action != 0 or card.probe_error or report.probe != "ok":
+        return False
+    at = report.probed_at
+    return all(at and s.last_at and at > s.last_at for s in symptoms if s.logged and s.is_fault)
+
+
+def clamp_future_times(record: NodeMemory, now: datetime) -> None:
+    """Moves recorded times out of the future, where they are after the clock was set back."""
+    boot = record.boot
+    boot.began = boot.began and min(boot.began, now)
+    if boot.storm and boot.storm.seen_at:
+        boot.storm.seen_at = min(boot.storm.seen_at, now)

@@ -1,4 +1,4 @@
-"""One finding for each device that something is known against."""
+"""One finding for each device that has symptoms."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -6,15 +6,15 @@ from typing import Any
 
 from akash_ext import Finding, Impact, Result, Wake, format_time, listed, sentences
 from akash_ext_gpu_health.devices import Device
-from akash_ext_gpu_health.node_state import FROM_THE_AGENT, LEASES_NAMED, NodeState
+from akash_ext_gpu_health.node_state import AGENT_SOURCES, LEASES_NAMED, NodeState
 from akash_ext_gpu_health.recurrence import recurrence
-from akash_ext_gpu_health.symptoms import ABSENT, CONDITION, FABRIC, NOT_TAKEN, Symptom
+from akash_ext_gpu_health.symptoms import ABSENT, BIND_FAILED, CONDITION, FABRIC, Symptom
 from akash_ext_gpu_health.tenants import POSSIBLE_FAULT, PROVIDER_FAULT
 
 BUG_REPORT = (
     "Run nvidia-bug-report.sh on the node before rebooting: the evidence goes with the boot."
 )
-_NOTICE_LASTS = timedelta(hours=24)
+_NOTICE_LIFETIME = timedelta(hours=24)
 # A boot's first probe comes before the fabric manager is up, and the next one 5 minutes later.
 _FABRIC_STARTS = timedelta(minutes=10)
 _SYMPTOMS_SHOWN = 4
@@ -29,52 +29,54 @@ def device_findings(state: NodeState) -> Iterator[Result]:
 
 
 def _fault(state: NodeState, device: Device) -> Finding:
-    message, grave = _message(state, device, device.symptoms), device.is_grave
+    message, severe = _message(state, device, device.symptoms), device.is_severe
     details = _details(state, device, device.symptoms)
     if state.node.name:
         on_card = state.lease_ids(set(device.episode.namespaces))
-        details |= {**state.lease_details, "leases_on_card": on_card, "gpus_unsellable": grave}
+        details |= {**state.lease_details, "leases_on_card": on_card, "gpus_unsellable": severe}
         details["pods_on_card"] = list(device.episode.pods)
-    history = sentences(recurrence(state.record, device), _who_had_it(device))
+    history = sentences(recurrence(state.record, device), _affected_leases(device))
     only_conditions = all(symptom.kind == CONDITION for symptom in device.symptoms)
     return Finding(
         code="gpu-fault",
-        severity="critical" if grave else "warning",
+        severity="critical" if severe else "warning",
         message=f"{message}. {history}" if history else message,
         advice=_advice(state, device),
         node=state.node.name,
-        # A fault of the next boot is another fault, to which a person's lift does not apply.
+        # The key includes the boot, so a manual uncordon does not carry over to the next boot's
+        # fault.
         key="@".join(filter(None, (device.pci, state.record.boots.name))) or None,
         details=details,
         impact=Impact(gpu_fault=True, since=device.began, pods_on_card=tuple(device.episode.pods)),
-        sources=("kubernetes",) if only_conditions else FROM_THE_AGENT,
-        for_tenant=PROVIDER_FAULT if grave else POSSIBLE_FAULT,
-        requests=state.containment(message, device.episode.owners) if grave else (),
+        sources=("kubernetes",) if only_conditions else AGENT_SOURCES,
+        for_tenant=PROVIDER_FAULT if severe else POSSIBLE_FAULT,
+        requests=state.containment(message, device.episode.owners) if severe else (),
     )
 
 
-def _who_had_it(device: Device) -> str:
+def _affected_leases(device: Device) -> str:
     if not (leases := sorted(device.episode.leases.values())):
         return ""
-    return f"Lease{'s' * (len(leases) > 1)} {listed(leases, LEASES_NAMED)} had the card."
+    noun = "Lease" if len(leases) == 1 else "Leases"
+    return f"{noun} {listed(leases, LEASES_NAMED)} had the card."
 
 
 def _advice(state: NodeState, device: Device) -> str:
     worst, amd = device.symptoms[0], device.card and device.card.vendor == "amd"
-    # A driver that does not suit the card fails in other ways too, which no reboot cures.
-    refusal = next((each for each in device.symptoms if each.kind == NOT_TAKEN), None)
-    if refusal and worst.kind in (NOT_TAKEN, "init-failed"):
-        ending = f"If it is not meant for sale, run {state.clear_command}."
+    # An unsuitable driver causes other errors too, which no reboot fixes.
+    refusal = next((each for each in device.symptoms if each.kind == BIND_FAILED), None)
+    if refusal and worst.kind in (BIND_FAILED, "init-failed"):
+        ending = f"If it is not meant for rent, run {state.clear_command}."
         return sentences(refusal.advice, ending if state.node.name else "")
     if not state.node.name:
         return sentences(_evidence_advice(worst, bool(amd)), worst.advice)
-    if device.is_grave:
+    if device.is_severe:
         outlook = f"The fault ends with the next boot, or with {state.clear_command}."
     elif worst.from_earlier_boot:
         outlook = f"A reboot has not ended it; {state.clear_command} does."
     else:
         outlook = (
-            "A workload can provoke this, so the node stays open unless a probe confirms it. "
+            "A workload can provoke this, so the node is not cordoned unless a probe confirms it. "
             f"If the card works, run {state.clear_command}."
         )
     return sentences(_evidence_advice(worst, bool(amd)), worst.advice, outlook, state.lease_advice)
@@ -91,11 +93,12 @@ def _evidence_advice(worst: Symptom, amd: bool) -> str:
 def _notice(state: NodeState, device: Device) -> Iterator[Result]:
     symptoms = []
     for symptom in device.symptoms:
-        # A saved log is read for all that it holds.
-        ends = symptom.last_at + _NOTICE_LASTS if symptom.last_at and state.node.name else None
+        # In a saved log, which has no node name, notices never expire.
+        ends = symptom.last_at + _NOTICE_LIFETIME if symptom.last_at and state.node.name else None
         if ends is None or ends > state.now:
             symptoms.append(symptom)
-            yield from [Wake(ends)] if ends else ()
+            if ends:
+                yield Wake(ends)
     may_pass = state.node.name and all(symptom.kind == FABRIC for symptom in symptoms)
     if symptoms:
         yield Finding(
@@ -106,13 +109,13 @@ def _notice(state: NodeState, device: Device) -> Iterator[Result]:
             node=state.node.name,
             key=device.pci or None,
             details=_details(state, device, symptoms),
-            sources=FROM_THE_AGENT,
+            sources=AGENT_SOURCES,
             confirm_after=_FABRIC_STARTS if may_pass else timedelta(0),
         )
 
 
 def _message(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> str:
-    # The driver follows Xid 79 with a line that says the same.
+    # Drop duplicates: the driver follows Xid 79 with a line that says the same.
     texts = list(dict.fromkeys(symptom.text for symptom in symptoms))
     texts = [text for text in texts if not any(other.endswith(f", {text}") for other in texts)]
     if len(texts) > _SYMPTOMS_SHOWN:
@@ -120,7 +123,7 @@ def _message(state: NodeState, device: Device, symptoms: Sequence[Symptom]) -> s
     subject = " on ".join(filter(None, (device.name, state.node.name)))
     if symptoms[0].kind == CONDITION:
         subject = state.node.name or subject
-    confirmed = ", confirmed by a probe" if symptoms[0].is_grave and symptoms[0].confirmed else ""
+    confirmed = ", confirmed by a probe" if symptoms[0].is_severe and symptoms[0].confirmed else ""
     return ": ".join(filter(None, (subject, "; ".join([texts[0] + confirmed, *texts[1:]]))))
 
 

@@ -1,4 +1,4 @@
-"""The symptoms of one device taken together, and who was using it."""
+"""Symptoms grouped by device, and the leases that were using each device."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,15 +8,14 @@ from typing import get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext import AgentReport, Cluster, GpuCard, Node
+from akash_ext import AgentReport, Cluster, GpuCard, LeaseId, Node
+from akash_ext_gpu_health.active_symptoms import asks_for_recovery
+from akash_ext_gpu_health.meanings import FaultClass
 from akash_ext_gpu_health.memory import Episode, ThisBoot
-from akash_ext_gpu_health.recovery import asks_for_recovery
 from akash_ext_gpu_health.symptoms import Symptom
-from akash_ext_gpu_health.wording import lease_name
-from akash_ext_gpu_health.xid_table import FaultClass
 
 _PODS_KEPT = 24
-_GRAVITY = {name: rank for rank, name in enumerate(get_args(FaultClass))}
+_SEVERITY = {name: rank for rank, name in enumerate(get_args(FaultClass))}
 
 
 class Device(Struct, frozen=True):
@@ -24,7 +23,7 @@ class Device(Struct, frozen=True):
     """Empty for evidence that names no device."""
     card: GpuCard | None
     symptoms: tuple[Symptom, ...]
-    """The gravest first."""
+    """Most severe first."""
     episode: Episode
 
     @property
@@ -32,13 +31,13 @@ class Device(Struct, frozen=True):
         return self.symptoms[0].is_fault
 
     @property
-    def is_grave(self) -> bool:
-        return self.symptoms[0].is_grave
+    def is_severe(self) -> bool:
+        return self.symptoms[0].is_severe
 
     @property
     def began(self) -> datetime | None:
-        """When its fault first showed. An earlier, lesser symptom does not count."""
-        own = (s for s in self.symptoms if s.is_fault and s.is_grave == self.is_grave)
+        """When the fault first showed. An earlier, less severe symptom does not count."""
+        own = (s for s in self.symptoms if s.is_fault and s.is_severe == self.is_severe)
         return min((symptom.first_at for symptom in own if symptom.first_at), default=None)
 
     @property
@@ -47,7 +46,10 @@ class Device(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        """Empty for the node's software."""
+        """The device's name in messages.
+
+        It is empty if the symptoms are about the node's software.
+        """
         part = self.symptoms[0].part
         return f"{part} {self.pci}" if self.pci else part and f"a {part}"
 
@@ -57,7 +59,7 @@ def group_by_device(
 ) -> list[Device]:
     cards = {card.pci: card for card in report.cards} if report else {}
     grouped = defaultdict(list)
-    for symptom in sorted(symptoms, key=_gravest_first):
+    for symptom in sorted(symptoms, key=_most_severe_first):
         grouped[symptom.device].append(symptom)
     return [
         Device(pci, cards.get(pci), tuple(own), boot.episodes.get(pci, Episode()))
@@ -65,7 +67,8 @@ def group_by_device(
     ]
 
 
-def note_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -> None:
+def record_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -> None:
+    """Records which pods and leases use a faulty device, or starts a new episode after a reset."""
     episode = device.episode
     if not device.is_faulty:
         if episode.was_reset:
@@ -88,26 +91,46 @@ def note_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -
     episode.owners = sorted({*episode.owners, *owners})
 
 
+def lease_name(namespace: str, id: LeaseId | None) -> str:
+    """Returns a short name. A saved file may have only the namespace, which is a long hash."""
+    if id:
+        return id.brief
+    return namespace if len(namespace) < 16 else f"{namespace[:8]}.."
+
+
 def no_gpu_pod_can_start(devices: Iterable[Device], report: AgentReport | None) -> bool:
-    """NVIDIA's device plugin queries every card to hand out one, so one lost card fails all."""
-    broken = {device.pci: device for device in devices if device.is_grave}
+    """Returns whether all cards are broken, or any NVIDIA card is lost.
+
+    NVIDIA's device plugin queries every card to allocate one, so one lost card fails them all.
+    """
+    broken = {device.pci: device for device in devices if device.is_severe}
     cards = report.cards if report else ()
     if cards and all(card.pci in broken for card in cards):
         return True
     return any(
-        symptom.lost and symptom.is_grave and not (device.card and device.card.vendor == "amd")
+        symptom.lost and symptom.is_severe and not (device.card and device.card.vendor == "amd")
         for device in broken.values()
         for symptom in device.symptoms
     )
 
 
-def beyond_doubt(devices: Iterable[Device], report: AgentReport | None) -> Iterator[Device]:
-    """A probe can fail for a passing cause, and a silent agent would not tell of a recovery."""
-    heard = report is not None and not report.silent
+def with_certain_symptoms(
+    devices: Iterable[Device], report: AgentReport | None
+) -> Iterator[Device]:
+    """Yields the devices with only their certain symptoms.
+
+    A probe can fail for a transient reason, and a silent agent would not report a recovery.
+    """
+    reporting = report is not None and not report.silent
     for device in devices:
-        if sure := [s for s in device.symptoms if s.logged or (heard and s.kind != "probe")]:
+        if sure := [s for s in device.symptoms if s.logged or (reporting and s.kind != "probe")]:
             yield replace(device, symptoms=tuple(sure))
 
 
-def _gravest_first(symptom: Symptom) -> tuple[bool, int, bool, str]:
-    return not symptom.is_grave, -_GRAVITY[symptom.fault_class], symptom.kind != "xid", symptom.key
+def _most_severe_first(symptom: Symptom) -> tuple[bool, int, bool, str]:
+    return (
+        not symptom.is_severe,
+        -_SEVERITY[symptom.fault_class],
+        symptom.kind != "xid",
+        symptom.key,
+    )

@@ -1,10 +1,171 @@
-"""What the kernel's events are taken to mean, other than Xids, and what cures each."""
+"""The meaning of each kernel event, Xid and NVML error, with its fix."""
 
 from collections.abc import Mapping
+from importlib.resources import files
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
 
 from akash_ext import GpuEvent
-from akash_ext_gpu_health.nvml_errors import UPGRADED, error_meaning
-from akash_ext_gpu_health.xid_table import ADVICE, Meaning, XidOverride, xid_meaning
+
+FaultClass = Literal["application", "info", "warn", "confirm", "reset", "reboot", "repair"]
+"""In order of severity, the most harmless first."""
+
+
+class XidOverride(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    fault_class: FaultClass | None = field(default=None, name="class")
+    advice: str = ""
+
+
+class Meaning(Struct, frozen=True):
+    fault_class: FaultClass
+    name: str
+    advice: str = ""
+
+
+class _Row(Struct):
+    codes: list[int]
+    name: str
+    advice: str = ""
+
+
+class _File(Struct):
+    advice: dict[FaultClass, str]
+    xids: dict[FaultClass, list[_Row]]
+
+
+_FILE = msgspec.toml.decode(files(__package__).joinpath("xids.toml").read_bytes(), type=_File)
+ADVICE: Mapping[FaultClass, str] = _FILE.advice
+TABLE: Mapping[int, Meaning] = {
+    code: Meaning(fault_class, entry.name, entry.advice)
+    for fault_class, entries in _FILE.xids.items()
+    for entry in entries
+    for code in entry.codes
+}
+_UNLISTED = Meaning("warn", "a code that akash-ext does not know")
+
+RECOVERY_XID = 154
+RECOVERY_ACTIONS: Mapping[int | None, Meaning] = {
+    0: Meaning("info", "the driver asks for no more recovery"),
+    1: Meaning("reset", "the driver asks for a GPU reset"),
+    2: Meaning("reboot", "the driver asks for a reboot"),
+    3: Meaning("warn", "the driver asks for peer traffic to stop"),
+    4: Meaning("reset", "the driver asks for the GPU to be drained and reset"),
+    5: Meaning("warn", "the driver asks for the IMEX domain to be recovered"),
+    6: Meaning("reset", "the driver asks for a bus reset"),
+    7: Meaning("reboot", "the driver asks for a reboot"),
+}
+
+
+def xid_meaning(
+    code: int, fatal: bool | None, recovery_action: int | None, override: XidOverride | None
+) -> Meaning:
+    meaning = _by_payload(code, fatal, recovery_action) or TABLE.get(code, _UNLISTED)
+    # The driver's all-clear is never a fault, whatever class the settings give Xid 154.
+    if override is None or recovery_action == 0:
+        return meaning
+    if override.fault_class in (None, meaning.fault_class):
+        return Meaning(meaning.fault_class, meaning.name, override.advice or meaning.advice)
+    return Meaning(override.fault_class or meaning.fault_class, meaning.name, override.advice)
+
+
+def _by_payload(code: int, fatal: bool | None, recovery_action: int | None) -> Meaning | None:
+    if code == RECOVERY_XID and (asked := RECOVERY_ACTIONS.get(recovery_action)):
+        if asked.fault_class in ("reset", "reboot"):
+            return Meaning("confirm", asked.name, ADVICE[asked.fault_class])
+        return asked
+    if fatal is None:
+        return None
+    if fatal:
+        return Meaning("reset", "a fatal NVLink error")
+    return Meaning("info", "an NVLink error that is not fatal")
+
+
+# NVML errors. One that names no card is usually about the node's setup.
+LOST, UNKNOWN = 15, 999
+_READ_THE_LOG = "`dmesg | grep NVRM` says why."
+UPGRADED = (
+    "the driver was upgraded under the loaded module, so no new GPU container starts. No card is "
+    "broken: reboot the node, and keep unattended upgrades off the driver's packages."
+)
+
+CARD_ERRORS: Mapping[int | None, Meaning] = {
+    6: Meaning("warn", "the driver lists the card but cannot open it", _READ_THE_LOG),
+    8: Meaning("warn", "the card lacks power", "Check its power cables."),
+    10: Meaning("warn", "a query of the card timed out", f"Reboot if it lasts. {_READ_THE_LOG}"),
+    11: Meaning(
+        "warn",
+        "the card has an interrupt problem",
+        "Reboot, and take pci=nomsi off the kernel's command line if it is there.",
+    ),
+    14: Meaning(
+        "warn",
+        "the card's InfoROM is corrupt",
+        "It may still work, but cannot keep its record of bad memory. Ask the vendor to fix it.",
+    ),
+    LOST: Meaning("reboot", "the driver has lost the card"),
+    16: Meaning("reset", "the driver says that the card needs a reset"),
+    28: Meaning("warn", "the driver does not find the card", _READ_THE_LOG),
+    UNKNOWN: Meaning("reboot", "the driver cannot open the card (Unknown Error)"),
+}
+_SETUP_ERRORS: Mapping[int | None, tuple[str, str]] = {
+    4: (
+        "NVML may not open the driver's devices",
+        "See who may with `ls -l /dev/nvidia*`. In a container, check SELinux and its user.",
+    ),
+    6: (
+        "the driver is loaded but has started no GPU",
+        f"{_READ_THE_LOG} In a container, check that it was given one.",
+    ),
+    9: (
+        "the NVIDIA driver is not loaded",
+        "`modprobe nvidia` says why. After a kernel upgrade, rebuild it with `dkms autoinstall`; "
+        "with Secure Boot, it must be signed.",
+    ),
+    12: (
+        "nvidia-smi or its library is not installed",
+        "On a node, install the driver's utilities. A container gets them only from the nvidia "
+        "runtime class.",
+    ),
+    13: (
+        "NVML is older than the program that calls it",
+        "`ldconfig -p | grep libnvidia-ml` finds the stray copy; remove it.",
+    ),
+    17: (
+        "the operating system blocks access to the GPUs",
+        "A container needs the nvidia runtime and a GPU of its own, or its cgroup keeps it out.",
+    ),
+    18: ("a version mismatch between NVML and the kernel module", f"Most likely {UPGRADED}"),
+    20: ("NVML found too little host memory", "Free memory on the node; `free -h` shows how much."),
+    27: (
+        "the GPUs are not ready",
+        "On a node with NVSwitches, see `systemctl status nvidia-fabricmanager`.",
+    ),
+    UNKNOWN: (
+        "NVML does not start (Unknown Error)",
+        "In a container, this means that its cgroup has lost the devices, as after `systemctl "
+        "daemon-reload`: the cards are healthy, and a new pod fixes it. `nvidia-ctk system "
+        "create-dev-char-symlinks --create-all` on the node prevents it. If `nvidia-smi` fails on "
+        "the node too, read its kernel log.",
+    ),
+}
+_UNLISTED_ERROR = Meaning("warn", "nvidia-smi reports an error", _READ_THE_LOG)
+
+
+def error_meaning(event: GpuEvent) -> Meaning:
+    if not is_about_a_card(event):
+        name, advice = _SETUP_ERRORS[event.code]
+        library = f" (NVML is {event.versions[0]})" if event.versions else ""
+        return Meaning("warn", name + library, advice)
+    if event.code in _SETUP_ERRORS and event.code not in CARD_ERRORS:
+        return Meaning("warn", *_SETUP_ERRORS[event.code])
+    return CARD_ERRORS.get(event.code, _UNLISTED_ERROR)
+
+
+def is_about_a_card(event: GpuEvent) -> bool:
+    return bool(event.pci or event.cause == "no-handle") or event.code not in _SETUP_ERRORS
+
 
 _NO_HOST_MEMORY = 0x51
 _KINDS = {
@@ -15,7 +176,7 @@ _KINDS = {
     "reset-succeeded": Meaning("info", "the driver has reset the card or one of its queues"),
     "memory-fault": Meaning("reset", "an uncorrectable memory error", "Reboot the node."),
 }
-_STARVED = Meaning(
+_OUT_OF_HOST_MEMORY = Meaning(
     "confirm",
     "the driver had too little host memory to start the card",
     "Free memory on the node, and run nvidia-persistenced so that the card stays started.",
@@ -27,18 +188,18 @@ _SWITCH = {
 }
 
 _RESEAT = "If it comes back, reseat the card and its riser, or lower the slot's PCIe generation."
-_IS_IT_DEAD = f"`nvidia-smi` shows whether the card still answers; if not, reboot. {_RESEAT}"
-# A workload's own traffic may draw such an error, so only a probe can make it a reason to cordon.
+_CHECK_CARD = f"`nvidia-smi` shows whether the card still answers; if not, reboot. {_RESEAT}"
+# A workload's own traffic can cause a link error, so it cordons only once a probe confirms it.
 _LINK = {
-    True: Meaning("confirm", "a fatal error on its PCIe link", _IS_IT_DEAD),
-    None: Meaning("confirm", "a PCIe error that the kernel could not recover from", _IS_IT_DEAD),
-    False: Meaning("warn", "a PCIe error that was not corrected, and not fatal", _IS_IT_DEAD),
+    True: Meaning("confirm", "a fatal error on its PCIe link", _CHECK_CARD),
+    None: Meaning("confirm", "a PCIe error that the kernel could not recover from", _CHECK_CARD),
+    False: Meaning("warn", "a PCIe error that was not corrected, and not fatal", _CHECK_CARD),
 }
 _MORE_ADDRESS_SPACE = (
-    "A reboot alone will not mend it. Turn on Above 4G Decoding in the BIOS, or give the virtual "
+    "A reboot alone will not fix it. Turn on Above 4G Decoding in the BIOS, or give the virtual "
     "machine more 64-bit MMIO space; failing that, boot with pci=realloc."
 )
-_NOT_TAKEN = {
+_BIND_FAILURES = {
     "no-address-space": ("it was given no PCI address space (BAR)", _MORE_ADDRESS_SPACE),
     "unsupported": (
         "this driver does not support it",
@@ -80,7 +241,7 @@ def event_meaning(event: GpuEvent, overrides: Mapping[str, XidOverride]) -> Mean
         return meaning
     name = f"{meaning.name}, after a fatal PCIe error"
     if meaning.fault_class in ("application", "info"):
-        return Meaning("warn", name, _IS_IT_DEAD)
+        return Meaning("warn", name, _CHECK_CARD)
     advice = meaning.advice or ADVICE[meaning.fault_class]
     return Meaning(meaning.fault_class, name, f"{advice} The PCIe link failed first. {_RESEAT}")
 
@@ -94,18 +255,18 @@ def _meaning(event: GpuEvent, overrides: Mapping[str, XidOverride]) -> Meaning:
         case "probe-error":
             return error_meaning(event)
         case "init-failed" if event.code == _NO_HOST_MEMORY:
-            return _STARVED
+            return _OUT_OF_HOST_MEMORY
         case "link-failed":
             return _LINK[event.fatal]
         case "port-failed":
-            advice = f"`lspci -tv` shows whether a GPU is behind it. {_IS_IT_DEAD}"
+            advice = f"`lspci -tv` shows whether a GPU is behind it. {_CHECK_CARD}"
             return Meaning("warn", "a fatal error on its link", advice)
         case "bar-unassigned":
             check = f"`lspci -vs {event.pci}` shows what it is, and whether it still lacks any."
             name = f"the kernel found no address space for BAR {event.code}"
             return Meaning("warn", name, f"{check} {_MORE_ADDRESS_SPACE}")
         case "bind-failed":
-            why, advice = _NOT_TAKEN.get(event.cause, _NOT_TAKEN[None])
+            why, advice = _BIND_FAILURES.get(event.cause, _BIND_FAILURES[None])
             return Meaning("repair", f"the driver did not take the card: {why}", advice)
         case "version-mismatch":
             return _mismatch(event)
@@ -125,7 +286,8 @@ def _xid(event: GpuEvent, override: XidOverride | None) -> Meaning:
     name = f"an earlier Xid {event.code}"
     if meaning.fault_class in ("application", "info"):
         return _named(name, meaning)
-    # It is second-hand, and the verdict of some codes stands only in their own line.
+    # An earlier Xid is only mentioned in another line, and some codes can be classified only from
+    # their own line.
     find = f"Its own line is not here: `journalctl -k | grep -E 'Xid.*: {event.code},'` finds it."
     if meaning.fault_class == "warn":
         return _named(name, Meaning("warn", meaning.name, f"{find} Give that to `check`."))
@@ -134,10 +296,10 @@ def _xid(event: GpuEvent, override: XidOverride | None) -> Meaning:
 
 
 def _mismatch(event: GpuEvent) -> Meaning:
-    told = " ({} against {})".format(*event.versions) if len(event.versions) == 2 else ""
+    versions = " ({} against {})".format(*event.versions) if len(event.versions) == 2 else ""
     return Meaning(
         "warn",
-        f"a version mismatch between a program's NVIDIA libraries and the kernel module{told}",
+        "a version mismatch between a program's NVIDIA libraries and the kernel module" + versions,
         "If `nvidia-smi` on the node works, a container brought its own libraries, and there is "
         f"nothing to do. If it fails too, {UPGRADED}",
     )
@@ -145,8 +307,8 @@ def _mismatch(event: GpuEvent) -> Meaning:
 
 def _fabric(event: GpuEvent) -> Meaning:
     if event.pci:
-        said = _named(f"SXid {event.code}", _SWITCH[event.fatal])
-        return Meaning("confirm", said.name, said.advice) if event.fatal else said
+        switch = _named(f"SXid {event.code}", _SWITCH[event.fatal])
+        return Meaning("confirm", switch.name, switch.advice) if event.fatal else switch
     if len(event.versions) == 2:
         own, driver = event.versions
         advice = f"{_NO_CUDA} Install nvidia-fabricmanager {driver}, and start it."

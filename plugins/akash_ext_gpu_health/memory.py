@@ -1,68 +1,119 @@
-"""What is remembered about a node. It is one value, so a crash never keeps half of a change."""
+"""The plugin's memory of a node.
+
+It is stored as one value, so a crash never keeps half a change.
+"""
 
 from datetime import datetime, timedelta
 
 import msgspec
 from msgspec import Struct, field
 
-from akash_ext import Remember
-from akash_ext_gpu_health.boots import Boots
+from akash_ext import AgentReport, Node, Remember
 from akash_ext_gpu_health.symptoms import Symptom
+
+_NODE, _AGENT = "node", "agent"
+_ENDED_KEPT = 8
+
+
+class Boots(Struct, omit_defaults=True):
+    """Tracks a node's boot id from the Node object and from the agent, either of which may lag."""
+
+    current: dict[str, str] = {}
+    """The current boot's id by source. A source that has not caught up is missing."""
+    ended: list[str] = []
+    alike: bool = False
+    """Whether the sources have ever agreed. A kubelet in a container may never match the agent."""
+
+    @property
+    def name(self) -> str:
+        return self.current.get(_AGENT) or self.current.get(_NODE, "")
+
+    def update(self, node: Node) -> bool:
+        """Returns whether the node has rebooted since the last call."""
+        report = node.agent or AgentReport()
+        agreed = node.boot_id is not None and node.boot_id == report.boot_id
+        rebooted = self._record(_NODE, node.boot_id, agreed)
+        # An unfamiliar id from a silent agent is more likely an old boot than a new one.
+        if agreed or not report.silent or _AGENT in self.current:
+            rebooted |= self._record(_AGENT, report.boot_id, agreed)
+        self.alike |= agreed
+        return rebooted
+
+    def current_report(self, node: Node) -> AgentReport | None:
+        """Returns the agent's report, unless it is about another boot."""
+        report = node.agent
+        return report if report and report.boot_id in (None, self.current.get(_AGENT)) else None
+
+    def _record(self, source: str, boot_id: str | None, agreed: bool) -> bool:
+        if not boot_id or boot_id == self.current.get(source):
+            return False
+        if boot_id in self.ended and not agreed:
+            return False
+        is_new = source in self.current or (self.alike and boot_id not in self.current.values())
+        if is_new:
+            ended = dict.fromkeys((*self.ended, *self.current.values()))
+            self.ended = [each for each in ended if each != boot_id][-_ENDED_KEPT:]
+            self.current = {}
+        self.current[source] = boot_id
+        return is_new
+
 
 KEY = "record"
 _KEEP_FOR = timedelta(days=400)
 
 
 class Episode(Struct, omit_defaults=True):
-    """One device's trouble within a boot."""
+    """One fault of one device, from its first symptom until a reset or reboot."""
 
     number: int = 0
-    """How many of its faults a reset has ended."""
+    """How many earlier faults of this device were ended by a reset in this boot."""
     recovery_asked: bool = False
     was_reset: bool = False
     owners: list[str] = []
-    """Of the leases that were on the card."""
+    """The owners of the leases that were using the card."""
     namespaces: list[str] = []
     pods: list[str] = []
     leases: dict[str, str] = {}
-    """Their names for people, by namespace, which outlast the leases."""
+    """Lease names for messages, by namespace. They are kept after a lease closes."""
 
 
 class Storm(Struct, omit_defaults=True):
+    """A run of GPU pods that the kubelet rejected because its GPU query failed."""
+
     since: datetime
     explained: bool = False
-    """A card's fault accounts for it."""
+    """Whether a card's own fault accounts for the storm."""
     last_at: datetime | None = None
-    """When the newest rejected pod was made."""
+    """When the newest rejected pod was created."""
     last_pod: str = ""
     seen_at: datetime | None = None
     """When we first saw that pod, by our own clock."""
     bound: list[str] = []
-    """The GPU pods that were on the node by then. Their running proves nothing."""
+    """The GPU pods that were already on the node then. Their running shows no recovery."""
     common: bool = False
-    """Many nodes were rejecting pods at the time."""
+    """Whether many nodes were rejecting pods at the time."""
 
 
 class ThisBoot(Struct, omit_defaults=True):
     began: datetime | None = None
-    """When it was noticed; `None` for the boot that the node was in when first seen."""
+    """When the reboot was noticed; `None` for the boot that the node was in when first seen."""
     old_pods_until: datetime | None = None
-    """When the newest pod was made that an earlier boot, or a storm that is over, has rejected."""
-    grave: dict[str, Symptom] = {}
-    """Logged symptoms that hold until a reset, even if the agent's report is lost."""
+    """Pods created up to this time were rejected in an earlier boot or an earlier storm."""
+    severe: dict[str, Symptom] = field(default_factory=dict, name="grave")
+    """Logged severe symptoms. They stay until a reset, even if the agent's report is lost."""
     reset: dict[str, int] = {}
-    """By symptom, how many of its occurrences a reset has dealt with."""
+    """By symptom key, how many of its occurrences a card reset has resolved."""
     episodes: dict[str, Episode] = {}
     cards: list[str] = []
-    """Those that have been on the bus."""
+    """The PCI addresses of the cards that have been on the bus in this boot."""
     rejections: dict[str, datetime] = {}
     storm: Storm | None = None
     released: bool = False
-    """The cordon for worn-out hardware has been given up."""
+    """Whether the cordon for `replace-hardware` has been given up."""
 
 
 class CountedFault(Struct, frozen=True, omit_defaults=True):
-    """One fault, as counted towards new hardware."""
+    """One fault, counted towards `replace_after_faults`."""
 
     id: str
     at: datetime
@@ -73,7 +124,7 @@ class CountedFault(Struct, frozen=True, omit_defaults=True):
 class Replacement(Struct, frozen=True, omit_defaults=True):
     """Hardware that should be replaced."""
 
-    strikes: tuple[CountedFault, ...]
+    faults: tuple[CountedFault, ...] = field(name="strikes")
     uuids: tuple[str, ...] = ()
     """All the node's cards at the time."""
     owners: tuple[str, ...] = ()
@@ -93,14 +144,14 @@ class NodeMemory(Struct, omit_defaults=True):
     """The symptoms that are states, as last reported."""
     cleared_at: datetime | None = None
     clearing: bool = False
-    """`clear-fault` has yet to be applied to a report."""
+    """Whether `clear-fault` has yet to be applied to a report."""
     cleared: dict[str, int] = {}
-    """By symptom, how many of its occurrences `clear-fault` has dealt with."""
+    """By symptom key, how many of its occurrences `clear-fault` has resolved."""
     uuids: list[str] = []
-    strikes: list[CountedFault] = []
-    verdicts: dict[str, Replacement] = {}
+    faults: list[CountedFault] = field(default_factory=list, name="strikes")
+    replacements: dict[str, Replacement] = field(default_factory=dict, name="verdicts")
     warned: dict[str, dict[str, WarnedService]] = {}
-    """By namespace and service. It outlasts a reboot, after which the node may reject pods."""
+    """By namespace and service. It survives a reboot, after which the node may reject pods."""
 
 
 def remember(record: NodeMemory) -> Remember:

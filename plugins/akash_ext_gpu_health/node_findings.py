@@ -1,47 +1,50 @@
-"""Findings about the node as a whole that can close it: a storm, and worn-out hardware."""
+"""Findings about a node as a whole: storms, worn-out hardware, and warnings that never cordon."""
 
 from collections.abc import Iterator
 from datetime import timedelta
 
 from akash_ext import (
-    Cluster,
+    AgentReport,
     Finding,
     Impact,
     Result,
     Wake,
     counted,
     format_time,
-    listed,
     sentences,
 )
 from akash_ext_gpu_health.device_findings import BUG_REPORT
 from akash_ext_gpu_health.memory import Replacement, Storm
-from akash_ext_gpu_health.node_state import NodeState
-from akash_ext_gpu_health.storms import FORGOTTEN_AFTER
+from akash_ext_gpu_health.node_state import AGENT_SOURCES, NodeState
+from akash_ext_gpu_health.recurrence import within
+from akash_ext_gpu_health.storms import (
+    FORGOTTEN_AFTER,
+    rejections_that_count,
+    says_gpu_query_failed,
+)
 from akash_ext_gpu_health.tenants import PROVIDER_FAULT
-from akash_ext_gpu_health.wording import within
 
-_OFF_SALE_FOR = timedelta(minutes=2)
+_UNSELLABLE_FOR = timedelta(minutes=2)
 
 
 def node_findings(state: NodeState) -> Iterator[Result]:
     if storm := state.record.boot.storm:
         yield from _storm(state, storm)
-    holding = _keeps_cordon(state)
-    for device, replacement in state.record.verdicts.items():
-        yield _replacement(state, device, replacement, holding)
+    keeps_cordon = _should_keep_cordon(state)
+    for device, replacement in state.record.replacements.items():
+        yield _replacement(state, device, replacement, keeps_cordon)
 
 
 def _storm(state: NodeState, storm: Storm) -> Iterator[Result]:
     message = f"{state.node.name} rejects new GPU pods because the query of its GPUs fails"
-    # A tenant that can provoke a fault must not get past its cap by way of the storm.
+    # Name the tenants, so that one who provokes a fault cannot evade its cordon cap by a storm.
     owners = {owner for episode in state.record.boot.episodes.values() for owner in episode.owners}
-    on_a_card = any(device.is_grave for device in state.devices)
+    on_a_card = any(device.is_severe for device in state.devices)
     common, seen_at = storm.common and not on_a_card, storm.seen_at or state.now
-    # The bid screen must let an order through in the end, or nothing would ever try the node.
-    unsellable = state.node.held or state.now < seen_at + _OFF_SALE_FOR
-    turns = (seen_at + _OFF_SALE_FOR, seen_at + FORGOTTEN_AFTER)
-    yield from (Wake(at) for at in turns if at > state.now)
+    # The bid screen must accept orders again soon, or no pod would ever test the node.
+    unsellable = state.node.held or state.now < seen_at + _UNSELLABLE_FOR
+    deadlines = (seen_at + _UNSELLABLE_FOR, seen_at + FORGOTTEN_AFTER)
+    yield from (Wake(at) for at in deadlines if at > state.now)
     yield Finding(
         code="pod-storm",
         severity="info" if common else "critical",
@@ -66,45 +69,31 @@ def _storm(state: NodeState, storm: Storm) -> Iterator[Result]:
     )
 
 
-def common_cause(cluster: Cluster) -> Iterator[Finding]:
-    """One finding for storms on many nodes, whose own findings are only `info`."""
-    storms = (each for each in cluster.findings if each.code == "pod-storm")
-    if nodes := sorted(each.node or "" for each in storms if each.details.get("common_cause")):
-        yield Finding(
-            code="storms-common-cause",
-            severity="critical",
-            message="Many nodes began to reject GPU pods at once, so the cause is likely no card "
-            f"but something that they share. Not yet seen to work again: {listed(nodes)}.",
-            advice="Look at what changed on all of them: the driver, the device plugin or its "
-            "config, the container runtime, or a systemctl daemon-reload. Restarting the device "
-            "plugin's pods often mends it. No reboot is needed for a node to be tried again.",
-            details={"nodes": nodes},
-        )
-
-
-def _keeps_cordon(state: NodeState) -> bool:
-    """Whether the last fault's cordon outlasts the reboot. Once given up, it is not set again."""
+def _should_keep_cordon(state: NodeState) -> bool:
+    """Returns whether to keep the cordon after the reboot. Once given up, it is not set again."""
     node, boot = state.node, state.record.boot
-    if not state.record.verdicts or state.settings.insist:
-        return bool(state.record.verdicts)
+    if not state.record.replacements or state.settings.insist:
+        return bool(state.record.replacements)
     if state.is_broken:
         return False
     cordoned = node.held and node.unschedulable
-    awaited = bool(state.cluster.pods_waiting_for(node))
-    boot.released |= not cordoned or awaited or bool(state.homeless)
+    pods_wait = bool(state.cluster.pods_waiting_for(node))
+    boot.released |= not cordoned or pods_wait or bool(state.unmovable_pods)
     return not boot.released
 
 
-def _replacement(state: NodeState, device: str, replacement: Replacement, holding: bool) -> Finding:
-    first, last = replacement.strikes[0], replacement.strikes[-1]
+def _replacement(
+    state: NodeState, device: str, replacement: Replacement, keeps_cordon: bool
+) -> Finding:
+    first, last = replacement.faults[0], replacement.faults[-1]
     subject = f"GPU {device} on {state.node.name}" if device else f"a GPU on {state.node.name}"
-    faults = counted(len(replacement.strikes), "time")
+    faults = counted(len(replacement.faults), "time")
     message = f"replace hardware: {subject} has failed {faults} {within(last.at - first.at)}"
-    uuids = {fault.uuid for fault in replacement.strikes if fault.uuid}
+    uuids = {fault.uuid for fault in replacement.faults if fault.uuid}
     if len(uuids) > 1:
         part = "Different cards have failed in this slot: suspect its riser, power or the board."
     else:
-        part = "Reboots do not cure it: replace the card, and check its riser and power cables."
+        part = "Reboots do not fix it: replace the card, and check its riser and power cables."
     return Finding(
         code="replace-hardware",
         severity="critical",
@@ -112,27 +101,116 @@ def _replacement(state: NodeState, device: str, replacement: Replacement, holdin
         advice=sentences(
             part,
             f"This ends when the card's UUID changes, or with {state.clear_command}.",
-            _outlook(state, holding),
+            _outlook(state, keeps_cordon),
         ),
         node=state.node.name,
         key="@".join(filter(None, (device, format_time(last.at)))),
         details={
             "pci": device or None,
             "uuid": last.uuid,
-            "faults": [format_time(fault.at) for fault in replacement.strikes],
-            "gpus_unsellable": holding,
+            "faults": [format_time(fault.at) for fault in replacement.faults],
+            "gpus_unsellable": keeps_cordon,
             **state.lease_details,
         },
-        # Since the last reboot the card may have worked.
+        # The card may have worked since the last reboot, so this explains no tenant's crash.
         impact=Impact(gpu_fault=False),
-        requests=state.containment(message, list(replacement.owners)) if holding else (),
+        requests=state.containment(message, list(replacement.owners)) if keeps_cordon else (),
         escalate=True,
     )
 
 
-def _outlook(state: NodeState, holding: bool) -> str:
-    if holding:
+def _outlook(state: NodeState, keeps_cordon: bool) -> str:
+    if keeps_cordon:
         return ""
     if state.is_broken:
-        return "After a reboot the node goes back on sale, unless all its leases fit elsewhere."
-    return "Meanwhile the node stays on sale, so that no lease is lost."
+        return "After a reboot the node is for rent again, unless all its leases fit elsewhere."
+    return "Meanwhile the node stays for rent, so that no lease is lost."
+
+
+_ESSENTIAL_READERS = ("kernel log", "boot id")
+_AFTER_FAILED_QUERY = (
+    "These are too few or too old to count as a storm, but a card may be lost. Run nvidia-smi on "
+    "the node, and look for Xid lines in its kernel log."
+)
+_AFTER_OTHER_REJECTION = (
+    "Check the device plugin on the node. A few rejections just after a boot or a driver upgrade "
+    "are harmless."
+)
+
+
+def node_warnings(state: NodeState) -> Iterator[Result]:
+    if state.node.name is None:
+        return
+    if state.node.agent and state.node.agent.silent:
+        yield _silence(state, state.node.agent)
+    elif state.report and (state.report.problems or state.report.lost_records):
+        yield _impairment(state, state.report)
+    if state.is_broken:
+        return
+    if state.report and state.report.probe in ("failed", "hung"):
+        yield _failed_probe(state, state.report)
+    yield from _rejections(state)
+
+
+def _silence(state: NodeState, report: AgentReport) -> Finding:
+    return Finding(
+        code="agent-silent",
+        severity="warning",
+        message=f"the agent on {state.node.name} is silent, so the state of its GPUs is unknown",
+        advice="Check the node and the agent's pod. Its last report applies until a reboot.",
+        node=state.node.name,
+        details={"problems": list(report.problems)},
+        sources=AGENT_SOURCES,
+    )
+
+
+def _impairment(state: NodeState, report: AgentReport) -> Finding:
+    overrun = ["kernel log records were overwritten unread"] if report.lost_records else []
+    blind = any(problem.startswith(_ESSENTIAL_READERS) for problem in report.problems)
+    causes = "; ".join((*report.problems, *overrun))
+    return Finding(
+        code="agent-impaired",
+        severity="warning" if blind or overrun else "info",
+        message=f"the agent on {state.node.name} may miss faults: {causes}",
+        advice="Give the agent the access that it lacks. If records were lost, run nvidia-smi on "
+        "the node, and find what floods its kernel log.",
+        node=state.node.name,
+        details={"problems": list(report.problems), "lost_records": report.lost_records},
+        sources=AGENT_SOURCES,
+    )
+
+
+def _failed_probe(state: NodeState, report: AgentReport) -> Finding:
+    outcome = "hangs" if report.probe == "hung" else "fails"
+    return Finding(
+        code="gpu-probe-failed",
+        severity="warning",
+        message=f"the query of the GPUs on {state.node.name} {outcome}",
+        advice="Run nvidia-smi on the node and read its kernel log.",
+        node=state.node.name,
+        details={"probe": report.probe},
+        sources=AGENT_SOURCES,
+    )
+
+
+def _rejections(state: NodeState) -> Iterator[Result]:
+    window = timedelta(seconds=state.settings.storm_seconds)
+    rejected = rejections_that_count(state.record, state.node)
+    # A failed GPU query is reported for as long as its dead pod exists; other rejections expire.
+    failed_query = [pod for pod, _ in rejected if says_gpu_query_failed(pod)]
+    if not failed_query:
+        ends = max((at + window for _, at in rejected), default=state.now)
+        if ends <= state.now:
+            return
+        yield Wake(ends)
+    cause = (failed_query or [rejected[0][0]])[0].message or "no cause given"
+    yield Finding(
+        code="pods-rejected",
+        severity="warning",
+        message=f"the kubelet on {state.node.name} has rejected pods: {cause}",
+        advice=_AFTER_FAILED_QUERY if failed_query else _AFTER_OTHER_REJECTION,
+        node=state.node.name,
+        details={"gpu_query_failed": bool(failed_query)},
+        # Wait in case this becomes a storm, which has its own finding.
+        confirm_after=timedelta(seconds=10),
+    )

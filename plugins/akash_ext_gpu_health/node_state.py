@@ -1,5 +1,6 @@
-"""Everything that is known about one node's GPUs, ready to be put into findings."""
+"""Everything known about one node's GPUs, from which its findings are built."""
 
+from bisect import insort
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -12,26 +13,25 @@ from akash_ext import (
     Node,
     Pod,
     Request,
+    Resources,
     counted,
     listed,
 )
-from akash_ext_gpu_health.active_symptoms import active_symptoms
+from akash_ext_gpu_health.active_symptoms import active_symptoms, clamp_future_times
 from akash_ext_gpu_health.devices import (
     Device,
-    beyond_doubt,
     group_by_device,
+    lease_name,
     no_gpu_pod_can_start,
-    note_episode,
+    record_episode,
+    with_certain_symptoms,
 )
 from akash_ext_gpu_health.memory import NodeMemory
-from akash_ext_gpu_health.placement import homeless
-from akash_ext_gpu_health.recovery import note_clock
-from akash_ext_gpu_health.recurrence import count_faults, note_hardware
+from akash_ext_gpu_health.recurrence import count_faults, forget_replaced_hardware
 from akash_ext_gpu_health.settings import Settings
-from akash_ext_gpu_health.storms import note_storm
-from akash_ext_gpu_health.wording import lease_name
+from akash_ext_gpu_health.storms import update_storm
 
-FROM_THE_AGENT = ("kubernetes", "agents")
+AGENT_SOURCES = ("kubernetes", "agents")
 LEASES_NAMED = 2
 
 
@@ -42,24 +42,24 @@ class NodeState:
     settings: Settings
     record: NodeMemory
     report: AgentReport | None
-    """About the present boot."""
+    """The agent's report, if it is about the current boot."""
     devices: list[Device]
     now: datetime
 
     @property
     def is_broken(self) -> bool:
         """Whether a fault of this boot calls for a cordon."""
-        return bool(self.record.boot.storm) or any(device.is_grave for device in self.devices)
+        return bool(self.record.boot.storm) or any(device.is_severe for device in self.devices)
 
     @cached_property
-    def homeless(self) -> list[Pod]:
-        return homeless(self.node, self.cluster)
+    def unmovable_pods(self) -> list[Pod]:
+        return find_unmovable_pods(self.node, self.cluster)
 
     @cached_property
     def lease_details(self) -> dict[str, list[str]]:
         return {
             "leases": self.lease_ids({pod.namespace for pod in self.node.lease_pods}),
-            "nowhere_else": self.lease_ids({pod.namespace for pod in self.homeless}),
+            "nowhere_else": self.lease_ids({pod.namespace for pod in self.unmovable_pods}),
         }
 
     @property
@@ -67,7 +67,7 @@ class NodeState:
         if not (leases := self.lease_details["leases"]):
             return "No lease runs on the node." if self.node.name else ""
         on_it = f"The node has {counted(len(leases), 'lease')}"
-        if not (stuck := sorted({self.lease_name(pod.namespace) for pod in self.homeless})):
+        if not (stuck := sorted({self.lease_name(pod.namespace) for pod in self.unmovable_pods})):
             return f"{on_it}, and other nodes have room."
         return (
             f"{on_it}, and no other node has room for {listed(stuck, LEASES_NAMED)}. Keep the "
@@ -90,7 +90,7 @@ class NodeState:
         if self.node.name is None:
             return ()
         lost = no_gpu_pod_can_start(self.devices, self.report)
-        surely = no_gpu_pod_can_start(beyond_doubt(self.devices, self.report), self.report)
+        surely = no_gpu_pod_can_start(with_certain_symptoms(self.devices, self.report), self.report)
         cordon = Cordon(
             reason=reason,
             tenants=tuple(owners),
@@ -107,15 +107,45 @@ class NodeState:
 def assess(
     node: Node, cluster: Cluster, settings: Settings, record: NodeMemory, now: datetime
 ) -> NodeState:
-    """Brings the record up to date."""
-    note_clock(record, now)
+    """Returns the node's current state, and updates `record`."""
+    clamp_future_times(record, now)
     symptoms = active_symptoms(record, node, settings, now)
-    report = record.boots.present_report(node)
+    report = record.boots.current_report(node)
     devices = group_by_device(symptoms, record.boot, report)
     for device in devices:
-        note_episode(device, record.boot, node, cluster)
-    note_storm(record, node, cluster, settings, now)
-    note_hardware(record, report)
+        record_episode(device, record.boot, node, cluster)
+    update_storm(record, node, cluster, settings, now)
+    forget_replaced_hardware(record, report)
     if node.name is not None:
         count_faults(record, devices, settings, now)
     return NodeState(node, cluster, settings, record, report, devices, now)
+
+
+def find_unmovable_pods(node: Node, cluster: Cluster) -> list[Pod]:
+    """Returns the node's lease pods that would fit on no other node if all had to move.
+
+    The biggest go first, each to the emptiest node, which is how the scheduler spreads them.
+    """
+    others = (each for each in cluster.nodes.values() if each.name != node.name and each.takes_pods)
+    rooms = sorted(((free, each) for each in others if (free := each.free)), key=_emptiest_first)
+    left = []
+    # A terminating pod already has its replacement, or needs none.
+    staying = (pod for pod in node.lease_pods if not pod.deleting)
+    for pod in sorted(staying, key=_biggest_first):
+        home = next((r for r in rooms if pod.requests.fits_in(r[0]) and r[1].suits(pod)), None)
+        # A persistent volume may be on the node's own disk.
+        if home and not pod.has_volumes:
+            rooms.remove(home)
+            insort(rooms, (home[0] - pod.requests, home[1]), key=_emptiest_first)
+        else:
+            left.append(pod)
+    return left
+
+
+def _emptiest_first(room: tuple[Resources, Node]) -> tuple[int, int, int, str]:
+    free, node = room
+    return -free.gpu, -free.cpu, -free.memory, node.name or ""
+
+
+def _biggest_first(pod: Pod) -> tuple[int, int, int, str]:
+    return -pod.requests.gpu, -pod.requests.cpu, -pod.requests.memory, pod.uid

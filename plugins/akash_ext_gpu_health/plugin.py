@@ -4,20 +4,18 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from akash_ext import Cluster, Memory, Node, Result, hookimpl, recall
+from akash_ext_gpu_health.cluster_findings import common_cause, missing_agents, withdrawn_findings
 from akash_ext_gpu_health.device_findings import device_findings
 from akash_ext_gpu_health.memory import KEY, NodeMemory, remember
-from akash_ext_gpu_health.missing_agents import missing_agents
-from akash_ext_gpu_health.node_findings import common_cause, node_findings
+from akash_ext_gpu_health.node_findings import node_findings, node_warnings
 from akash_ext_gpu_health.node_state import assess
 from akash_ext_gpu_health.saved_kills import saved_kills
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.tenants import tenant_findings
-from akash_ext_gpu_health.warnings import node_warnings
-from akash_ext_gpu_health.withdrawn import withdrawn_findings
 
 
 class GpuHealth(Settings, frozen=True, kw_only=True):
-    """Contains failing GPUs."""
+    """Reports failing GPUs and cordons their nodes."""
 
     @hookimpl
     def gpu_health(

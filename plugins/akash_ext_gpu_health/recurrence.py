@@ -1,61 +1,61 @@
-"""Counting faults by card and by slot, until the hardware should be replaced."""
+"""Counts faults by card and by slot, to decide when hardware should be replaced."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from akash_ext import AgentReport
+from akash_ext import AgentReport, counted
 from akash_ext_gpu_health.devices import Device
 from akash_ext_gpu_health.memory import CountedFault, NodeMemory, Replacement
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.storms import fault_id
-from akash_ext_gpu_health.wording import ordinal, within
 
 
-def note_hardware(record: NodeMemory, report: AgentReport | None) -> None:
-    """Forget what was held against cards that have been replaced."""
+def forget_replaced_hardware(record: NodeMemory, report: AgentReport | None) -> None:
+    """Forgets the faults of cards that have been replaced."""
     cards = report.cards if report else ()
     uuids = {card.uuid for card in cards if card.uuid and card.presence != "absent"}
     if not uuids:
         return
     if len(record.uuids) > 1 and uuids.isdisjoint(record.uuids):
-        # Another machine: its slots are new too.
-        record.strikes, record.verdicts = [], {}
+        # All cards are new, so this is another machine, and its slots are new too.
+        record.faults, record.replacements = [], {}
     record.uuids = sorted(uuids)
     # A card whose slot is still empty has not been replaced.
     listed = {card.uuid for card in cards}
-    for device, replacement in list(record.verdicts.items()):
-        gone, uuid = set(replacement.uuids) - listed, replacement.strikes[-1].uuid
+    for device, replacement in list(record.replacements.items()):
+        gone, uuid = set(replacement.uuids) - listed, replacement.faults[-1].uuid
         if uuids.difference(replacement.uuids) and (uuid in gone if uuid else gone):
-            del record.verdicts[device]
-            record.strikes = [each for each in record.strikes if each not in replacement.strikes]
+            del record.replacements[device]
+            record.faults = [each for each in record.faults if each not in replacement.faults]
 
 
 def count_faults(
     record: NodeMemory, devices: Sequence[Device], settings: Settings, now: datetime
 ) -> None:
-    grave = [device for device in devices if device.is_grave]
-    present = {CountedFault(_id(record, d), now, d.pci, d.uuid): d for d in grave}
+    severe = [device for device in devices if device.is_severe]
+    present = {CountedFault(_id(record, d), now, d.pci, d.uuid): d for d in severe}
     owners = {fault: tuple(device.episode.owners) for fault, device in present.items()}
     if storm := record.boot.storm:
-        storm.explained |= bool(grave)
+        storm.explained |= bool(severe)
         fault = CountedFault(fault_id(storm), now, "")
         if storm.explained or storm.common:
-            record.strikes = [each for each in record.strikes if each.id != fault.id]
+            record.faults = [each for each in record.faults if each.id != fault.id]
         else:
             owners[fault] = ()
     # A fault that is still open stays on the list, or it would be counted again.
     horizon, open_ids = now - timedelta(days=settings.replace_within_days), {s.id for s in owners}
-    record.strikes = [s for s in record.strikes if s.at > horizon or s.id in open_ids]
+    record.faults = [s for s in record.faults if s.at > horizon or s.id in open_ids]
     for fault, tenants in owners.items():
-        if all(fault.id != each.id for each in record.strikes):
-            record.strikes.append(fault)
-            _judge(record, fault, tenants, settings.replace_after_faults, horizon)
+        if all(fault.id != each.id for each in record.faults):
+            record.faults.append(fault)
+            _check_limit(record, fault, tenants, settings.replace_after_faults, horizon)
 
 
 def recurrence(record: NodeMemory, device: Device) -> str:
-    """As in "It is the second fault of this card in 3 days." Empty for a first one."""
-    latest = next((fault for fault in record.strikes if fault.id == _id(record, device)), None)
-    if not latest or len(faults := _like(latest, record.strikes)) < 2:
+    """Returns a sentence such as "It is the second fault of this card in 3 days.", if any."""
+    latest = next((fault for fault in record.faults if fault.id == _id(record, device)), None)
+    if not latest or len(faults := _related(latest, record.faults)) < 2:
         return ""
     one_card = len({fault.uuid for fault in faults if fault.uuid}) <= 1
     part = "on this node" if not device.pci else "of this card" if one_card else "in this slot"
@@ -66,20 +66,36 @@ def _id(record: NodeMemory, device: Device) -> str:
     return f"{record.boots.name}/{device.pci}/{device.episode.number}"
 
 
-def _like(latest: CountedFault, faults: Sequence[CountedFault]) -> list[CountedFault]:
-    """Those of its slot or those of its card, whichever are more."""
+def _related(latest: CountedFault, faults: Sequence[CountedFault]) -> list[CountedFault]:
+    """Returns the faults in the same slot or those of the same card, whichever are more."""
     of_slot = [fault for fault in faults if fault.device == latest.device]
     of_card = [fault for fault in faults if latest.uuid and fault.uuid == latest.uuid]
     return max(of_slot, of_card, key=len)
 
 
-def _judge(
+def _check_limit(
     record: NodeMemory, latest: CountedFault, owners: tuple[str, ...], limit: int, horizon: datetime
 ) -> None:
-    recent = [fault for fault in record.strikes if fault.at > horizon]
-    if len(strikes := _like(latest, recent)) >= limit:
-        # A card that has moved is still the one to replace.
-        for device, replacement in list(record.verdicts.items()):
-            if latest.uuid and replacement.strikes[-1].uuid == latest.uuid:
-                del record.verdicts[device]
-        record.verdicts[latest.device] = Replacement(tuple(strikes), tuple(record.uuids), owners)
+    recent = [fault for fault in record.faults if fault.at > horizon]
+    if len(faults := _related(latest, recent)) >= limit:
+        # A card that has moved to another slot is still the one to replace.
+        for device, replacement in list(record.replacements.items()):
+            if latest.uuid and replacement.faults[-1].uuid == latest.uuid:
+                del record.replacements[device]
+        record.replacements[latest.device] = Replacement(tuple(faults), tuple(record.uuids), owners)
+
+
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
+
+
+def ordinal(number: int) -> str:
+    if number <= len(_ORDINALS):
+        return _ORDINALS[number - 1]
+    endings = {} if 10 < number % 100 < 14 else {1: "st", 2: "nd", 3: "rd"}
+    return f"{number}{endings.get(number % 10, 'th')}"
+
+
+def within(span: timedelta) -> str:
+    """Returns a phrase such as "in 3 days". The span is rounded up, so that it stays true."""
+    hours = max(1, math.ceil(span / timedelta(hours=1)))
+    return f"in {counted(hours, 'hour') if hours <= 48 else counted(math.ceil(hours / 24), 'day')}"

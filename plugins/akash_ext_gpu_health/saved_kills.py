@@ -1,14 +1,14 @@
-"""The kills for lack of memory in a saved kernel log. On a live node, pod-status tells of them."""
+"""OOM kills in a saved kernel log. On a live node, pod-status reports them."""
 
 from collections.abc import Iterator
 
 from akash_ext import Finding, Node, OomKill, format_time, sentences
-from akash_ext_gpu_health.node_state import FROM_THE_AGENT
+from akash_ext_gpu_health.node_state import AGENT_SOURCES
 
 _WHY = {"limit": "at its memory limit", "node": "because the node ran out of memory"}
 _ADVICE = {
     "limit": "This explains an exit code 137, or a worker that vanished. The workload needs more "
-    "memory than it asked for; the node is sound.",
+    "memory than it asked for; the node is healthy.",
     "node": "See what else uses the node's memory, and reserve that with the kubelet's "
     "system-reserved.",
 }
@@ -35,5 +35,5 @@ def _finding(kill: OomKill) -> Finding:
         advice=sentences(_ADVICE[kill.scope], find),
         key=f"{kill.pod_uid}/{kill.scope}",
         details={"pod_uid": kill.pod_uid or None, "scope": kill.scope},
-        sources=FROM_THE_AGENT,
+        sources=AGENT_SOURCES,
     )

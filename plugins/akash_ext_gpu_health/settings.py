@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from akash_ext_gpu_health.xid_table import XidOverride
+from akash_ext_gpu_health.meanings import XidOverride
 
 _OUR_CONDITION = "AkashExtFault"
 _HEALTHY_WHEN_TRUE = "Ready"
@@ -28,7 +28,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 def split_condition(entry: str) -> tuple[str, str]:
-    """The type of a node condition, and the status in which it means a fault."""
+    """Returns the type of a node condition, and the status in which it means a fault."""
     name, _, status = entry.partition("=")
     return name, status or "True"
 

@@ -1,4 +1,4 @@
-"""Pods that the kubelet refuses because it cannot query the GPUs. This needs no agent."""
+"""Detects storms: pods that the kubelet rejects because its GPU query fails. Needs no agent."""
 
 import re
 from datetime import datetime, timedelta
@@ -8,17 +8,17 @@ from akash_ext import Cluster, Node, Pod
 from akash_ext_gpu_health.memory import NodeMemory, Storm
 from akash_ext_gpu_health.settings import Settings
 
-# A node on which no GPU pod has been tried for so long gets the benefit of the doubt.
+# A storm ends after this long without a new rejection, unless we have cordoned or tainted the node.
 FORGOTTEN_AFTER = timedelta(days=1)
 _MANY_NODES = 3
-# The kubelet may name the pod and its containers, which a tenant chooses. So only what no such
-# name can hold counts: a space, a capital letter, and nothing that stands in quotes.
+# The kubelet's message may include pod and container names, which a tenant chooses. So match only
+# what no such name can contain (a space or a capital letter), and ignore quoted text.
 _ABOUT_GPUS = re.compile(r"GPU is lost|NVML|\bnvml\.[A-Z]")
 _QUERY = "GetPreferredAllocation"
 _QUOTED = re.compile(r'"[^"]*"')
-# A device plugin that is restarting, or a driver in mid-upgrade, says nothing about the cards.
-# Nor does running out of MIG slices or time slices, which the plugin hands out without a query.
-_SET_UP = re.compile(
+# These errors say nothing about the cards: a device plugin that is restarting, a driver in
+# mid-upgrade, or running out of MIG or time slices, which are allocated without a query.
+_SETUP_ERROR = re.compile(
     r"code = (Unavailable|Canceled|Unimplemented)|version.mismatch|driver.not.loaded"
     r"|library.not.found|uninitialized|insufficient.permissions|no_permission"
     r"|not enough available devices",
@@ -29,11 +29,11 @@ _SET_UP = re.compile(
 def says_gpu_query_failed(pod: Pod) -> bool:
     message = _QUOTED.sub("", pod.message or "")
     about_gpus = _ABOUT_GPUS.search(message) or (_QUERY in message and pod.requests.gpu)
-    return bool(about_gpus) and not _SET_UP.search(message)
+    return bool(about_gpus) and not _SETUP_ERROR.search(message)
 
 
 def rejections_that_count(record: NodeMemory, node: Node) -> list[tuple[Pod, datetime]]:
-    """Those since the boot, `clear-fault` and the last storm, each with its time."""
+    """Returns the rejected pods since the boot, `clear-fault` and the last storm, with times."""
     ends = (record.boot.began, record.boot.old_pods_until, node.cleared_at)
     ended = max(filter(None, ends), default=None)
     # Where no reboot has been seen, turning Ready is the best sign of the last one.
@@ -44,15 +44,15 @@ def rejections_that_count(record: NodeMemory, node: Node) -> list[tuple[Pod, dat
     ]
 
 
-def note_storm(
+def update_storm(
     record: NodeMemory, node: Node, cluster: Cluster, settings: Settings, now: datetime
 ) -> None:
-    """Begin a storm, follow it, or end it once the node takes GPU pods again."""
+    """Starts a storm, updates it, or ends it once the node admits GPU pods again."""
     boot = record.boot
     failed = [(p, at) for p, at in rejections_that_count(record, node) if says_gpu_query_failed(p)]
     horizon = now - timedelta(seconds=settings.storm_seconds)
     if not boot.storm:
-        # They are remembered because a StatefulSet deletes each dead pod before it makes the next.
+        # Rejections are remembered because a StatefulSet deletes each dead pod before its next one.
         seen = boot.rejections | {pod.uid: at for pod, at in failed}
         boot.rejections = {uid: at for uid, at in sorted(seen.items()) if at > horizon}
         if len(boot.rejections) < settings.storm_pods:
@@ -60,8 +60,8 @@ def note_storm(
         boot.storm, boot.rejections = Storm(since=min(boot.rejections.values())), {}
     storm, gpu_pods = boot.storm, [pod for pod in node.lease_pods if pod.requests.gpu]
     newest = max(((at, pod.uid) for pod, at in failed), default=None)
-    is_news = newest and newest > (storm.last_at or storm.since, storm.last_pod)
-    if is_news or not storm.seen_at:
+    is_new = newest and newest > (storm.last_at or storm.since, storm.last_pod)
+    if is_new or not storm.seen_at:
         storm.last_at, storm.last_pod = newest or (storm.since, "")
         storm.seen_at, storm.bound = now, sorted(pod.uid for pod in gpu_pods)
         storm.common = _many_reject(cluster, horizon)
@@ -75,20 +75,20 @@ def fault_id(storm: Storm) -> str:
 
 
 def _came_after(pod: Pod, storm: Storm) -> bool:
-    """Whether the kubelet has given it a GPU since the last rejection."""
+    """Returns whether the kubelet has admitted the pod since the storm's last rejection."""
     newer = pod.created_at and storm.last_at and pod.created_at >= storm.last_at
     return pod.admitted and bool(pod.uid not in storm.bound or newer)
 
 
 def _end_storm(record: NodeMemory, storm: Storm) -> None:
-    """It has passed by itself, so it counts against no hardware."""
+    """Ends a storm that has passed by itself, which therefore counts against no hardware."""
     record.boot.storm, record.boot.old_pods_until = None, storm.last_at
     id = fault_id(storm)
-    record.strikes = [fault for fault in record.strikes if fault.id != id]
-    record.verdicts = {
+    record.faults = [fault for fault in record.faults if fault.id != id]
+    record.replacements = {
         device: replacement
-        for device, replacement in record.verdicts.items()
-        if all(fault.id != id for fault in replacement.strikes)
+        for device, replacement in record.replacements.items()
+        if all(fault.id != id for fault in replacement.faults)
     }
 
 
@@ -104,7 +104,7 @@ def _has_gpus(node: Node) -> bool:
 
 
 def _is_rejecting(node: Node, horizon: datetime) -> bool:
-    """Its newest rejection is a recent failed query, and no GPU pod has got in since."""
+    """Returns whether the node's last GPU admission was recent and failed on the GPU query."""
     newest = node.rejections[0] if node.rejections else None
     if not newest or not (at := newest.created_at) or at <= horizon:
         return False

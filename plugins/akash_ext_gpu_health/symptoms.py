@@ -7,18 +7,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext import AgentReport, GpuCard, GpuEvent, Node, counted
-from akash_ext_gpu_health.meanings import event_meaning
-from akash_ext_gpu_health.nvml_errors import LOST, OF_A_CARD, UNKNOWN, is_about_a_card
-from akash_ext_gpu_health.settings import split_condition
-from akash_ext_gpu_health.xid_table import (
+from akash_ext_gpu_health.meanings import (
     ADVICE,
+    CARD_ERRORS,
+    LOST,
     RECOVERY_ACTIONS,
+    UNKNOWN,
     FaultClass,
     Meaning,
     XidOverride,
+    event_meaning,
+    is_about_a_card,
 )
+from akash_ext_gpu_health.settings import split_condition
 
-ABSENT, CONDITION, FABRIC, NOT_TAKEN = "absent", "condition", "fabric", "bind-failed"
+ABSENT, CONDITION, FABRIC, BIND_FAILED = "absent", "condition", "fabric", "bind-failed"
 PROBED = ("probe", "recovery", "remap-failed")
 _OFF_THE_BUS_XID = 79
 _UNREACHABLE = Meaning("reboot", "the card does not answer on the PCI bus")
@@ -59,14 +62,14 @@ class Symptom(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A PCI address; empty where the evidence names none."""
     code: int | str | None = None
     part: str = "GPU"
-    """What the device is; empty for the node's software."""
+    """The kind of device; empty if the symptom is about the node's software."""
     fault_class: FaultClass
     text: str
     advice: str
     lost: bool = False
-    """The driver cannot reach the card."""
+    """Whether the driver cannot reach the card."""
     logged: bool = False
-    """It happened. Any other symptom is a state, which ends when it is no longer reported."""
+    """Whether it is a log event. Other symptoms are states, which end when no longer reported."""
     count: int = 1
     first_at: datetime | None = None
     last_at: datetime | None = None
@@ -82,18 +85,18 @@ class Symptom(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.fault_class in ("confirm", "reset", "reboot", "repair")
 
     @property
-    def is_grave(self) -> bool:
-        """Reason enough to take the node out."""
-        doubted = self.fault_class == "confirm" and not self.confirmed
+    def is_severe(self) -> bool:
+        """Whether the symptom is reason enough to cordon the node."""
+        unconfirmed = self.fault_class == "confirm" and not self.confirmed
         # The other cards can run without one that never came up.
-        never_up = self.from_earlier_boot or self.kind == NOT_TAKEN
-        return self.is_fault and not doubted and not never_up
+        never_up = self.from_earlier_boot or self.kind == BIND_FAILED
+        return self.is_fault and not unconfirmed and not never_up
 
 
 def report_symptoms(
     report: AgentReport, overrides: Mapping[str, XidOverride], *, saved: bool
 ) -> Iterator[Symptom]:
-    for event in _events_that_tell(report, saved):
+    for event in _relevant_events(report, saved):
         yield _event_symptom(event, overrides)
     for card in report.cards:
         yield from _card_symptoms(card)
@@ -108,43 +111,37 @@ def condition_symptoms(node: Node, watched: tuple[str, ...]) -> Iterator[Symptom
             yield _symptom(CONDITION, "", meaning, code=name)
 
 
-def _events_that_tell(report: AgentReport, saved: bool) -> Iterator[GpuEvent]:
-    """Without those that a better line makes needless, or that are about no GPU."""
-    told = {(event.kind, event.pci) for event in report.events}
+def _relevant_events(report: AgentReport, saved: bool) -> Iterator[GpuEvent]:
+    """Yields the report's events, except redundant ones and those that concern no GPU."""
+    seen = {(event.kind, event.pci) for event in report.events}
     xids = {(event.pci, event.code) for event in report.events if event.kind == "xid"}
     cards = {card.pci for card in report.cards}
     reached_a_gpu = any(e.kind == "link-failed" or e.cause == "pcie" for e in report.events)
-    refused = any(kind == "bind-failed" and pci for kind, pci in told)
+    refused = any(kind == "bind-failed" and pci for kind, pci in seen)
     for event in report.events:
         match event.kind:
             case "earlier-xid":
-                tells = (event.pci, event.code) not in xids
+                relevant = (event.pci, event.code) not in xids
             case "port-failed":
                 # On a live node, a GPU behind the port would have had a line of its own.
-                tells = saved and not reached_a_gpu
+                relevant = saved and not reached_a_gpu
             case "bar-unassigned":
-                tells = (saved or event.pci in cards) and ("bind-failed", event.pci) not in told
+                relevant = (saved or event.pci in cards) and ("bind-failed", event.pci) not in seen
             case "bind-failed":
-                # Without an address it may be a card that is kept for a virtual machine.
-                tells = bool(event.pci) or (saved and not refused)
+                # Without an address it may be a card that is reserved for a virtual machine.
+                relevant = bool(event.pci) or (saved and not refused)
             case _:
-                tells = True
-        if tells:
+                relevant = True
+        if relevant:
             yield event
 
 
 def _event_symptom(event: GpuEvent, overrides: Mapping[str, XidOverride]) -> Symptom:
     meaning = event_meaning(event, overrides)
     lost = event.kind == "off-bus" or (event.kind, event.code) == ("xid", _OFF_THE_BUS_XID)
-    return Symptom(
-        kind=event.kind,
-        device=event.pci or "",
-        code=event.code,
+    return replace(
+        _symptom(event.kind, event.pci or "", meaning, code=event.code, lost=lost),
         part=_part(event),
-        fault_class=meaning.fault_class,
-        text=meaning.name,
-        advice=meaning.advice or ADVICE[meaning.fault_class],
-        lost=lost,
         logged=True,
         count=event.count,
         first_at=event.first_at,
@@ -161,7 +158,7 @@ def _part(event: GpuEvent) -> str:
 
 
 def _fabric_symptoms(cards: Sequence[GpuCard]) -> Iterator[Symptom]:
-    """What all cards say is the fabric's trouble, and is told once."""
+    """Yields one symptom for the whole fabric if all cards agree, else one for each card."""
     if len(cards) > 1 and (state := cards[0].fabric) and all(c.fabric == state for c in cards):
         name = f"all {len(cards)} GPUs {_FABRIC[state]} join the NVLink fabric"
         yield replace(_symptom(FABRIC, "", Meaning("warn", name, _FABRIC_ADVICE)), part="")
@@ -178,7 +175,7 @@ def _card_symptoms(card: GpuCard) -> Iterator[Symptom]:
         return
     if card.presence == "unreachable":
         yield _symptom("unreachable", card.pci, _UNREACHABLE, lost=True)
-    if error := OF_A_CARD.get(card.probe_error):
+    if error := CARD_ERRORS.get(card.probe_error):
         lost = card.probe_error in (LOST, UNKNOWN)
         yield _symptom("probe", card.pci, error, code=card.probe_error, lost=lost)
     if card.recovery_action and (asked := RECOVERY_ACTIONS.get(card.recovery_action)):

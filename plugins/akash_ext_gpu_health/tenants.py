@@ -1,4 +1,4 @@
-"""Telling the tenants on a broken node that the fault is not theirs."""
+"""Notifies the tenants on a node with a failed GPU that the fault is the provider's."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from akash_ext import Diagnosis, Finding, Pod, PublishEvent, Result, Wake, format_time, sentences
 from akash_ext_gpu_health.memory import WarnedService
-from akash_ext_gpu_health.node_state import FROM_THE_AGENT, NodeState
+from akash_ext_gpu_health.node_state import AGENT_SOURCES, NodeState
 
 PROVIDER_FAULT = Diagnosis(
     cause="A GPU in the provider's machine has failed.",
@@ -21,17 +21,19 @@ POSSIBLE_FAULT = Diagnosis(
     side="unknown",
     next_step="If your workload keeps failing with GPU errors, tell the provider.",
 )
-_BE_READY = (
+_SAVE_YOUR_WORK = (
     "Save your work outside this lease: the machine will probably be restarted. Until then, "
     "an update of the deployment may find no place to start."
 )
 _ON_THE_CARD = Diagnosis(
-    cause="A GPU that your service was given has failed.", side="provider", next_step=_BE_READY
+    cause="A GPU that your service was given has failed.",
+    side="provider",
+    next_step=_SAVE_YOUR_WORK,
 )
 _ON_THE_NODE = Diagnosis(
     cause="A GPU has failed in the machine that runs your service.",
     side="provider",
-    next_step=_BE_READY,
+    next_step=_SAVE_YOUR_WORK,
 )
 _NOT_BACK = Diagnosis(
     cause="A GPU failed in the machine that ran your service, which has not started again yet.",
@@ -40,19 +42,19 @@ _NOT_BACK = Diagnosis(
     "or deploy elsewhere.",
 )
 _ALL_CLEAR = "The GPU fault is over, or your service no longer runs on that machine."
-# The hook is not called when a pod starts on another node.
-_LOOK_AGAIN = timedelta(seconds=10)
+# Poll, because the hook is not called when a pod starts on another node.
+_POLL_INTERVAL = timedelta(seconds=10)
 # A service that has had no pod at all for this long has been removed from its lease.
 _REPLACED_WITHIN = timedelta(minutes=1)
 
 
 def tenant_findings(state: NodeState) -> Iterator[Result]:
-    """One finding for each lease, open until the fault no longer affects any of its services.
+    """Yields one finding for each lease, until the fault no longer affects any of its services.
 
     They are `info`, so that the admin is alerted once for the fault and not for each lease.
     """
-    grave = [device for device in state.devices if device.is_grave]
-    on_card = {uid for device in grave if device.card for uid in device.card.pod_uids}
+    severe = [device for device in state.devices if device.is_severe]
+    on_card = {uid for device in severe if device.card for uid in device.card.pod_uids}
     exposed = _exposed_pods(state, on_card)
     warned = state.record.warned
     for namespace, pods in exposed.items():
@@ -69,11 +71,11 @@ def tenant_findings(state: NodeState) -> Iterator[Result]:
             continue
         yield _finding(state, namespace, notes)
         if elsewhere:
-            yield Wake(state.now + _LOOK_AGAIN)
+            yield Wake(state.now + _POLL_INTERVAL)
 
 
 def _exposed_pods(state: NodeState, on_card: set[str]) -> dict[str, dict[str, Pod]]:
-    """By namespace and service, a pod that runs on the broken node; one on the card if any is."""
+    """Returns a running pod by namespace and service, preferring one on the failed card."""
     exposed: dict[str, dict[str, Pod]] = defaultdict(dict)
     pods = state.node.lease_pods if state.is_broken else ()
     for pod in sorted(pods, key=lambda pod: (pod.uid in on_card, pod.name)):
@@ -83,7 +85,7 @@ def _exposed_pods(state: NodeState, on_card: set[str]) -> dict[str, dict[str, Po
 
 
 def _is_down(state: NodeState, namespace: str, service: str) -> bool:
-    """Whether a pod of the service still waits for a node, is being rejected, or is about to be."""
+    """Returns whether a pod of the service is unscheduled, rejected or about to be rejected."""
 
     def of_service(pod: Pod) -> bool:
         return (pod.namespace, pod.service) == (namespace, service) and not pod.deleting
@@ -96,20 +98,22 @@ def _is_down(state: NodeState, namespace: str, service: str) -> bool:
         return state.now < warned.without_pods_since + _REPLACED_WITHIN
     # Just after a reboot a GPU pod still reads Running, although the kubelet will reject it.
     has_gpus = bool(node.allocatable and node.allocatable.gpu)
-    doomed = any(pod.node == node.name and pod.requests.gpu and not has_gpus for pod in pods)
+    will_be_rejected = any(
+        pod.node == node.name and pod.requests.gpu and not has_gpus for pod in pods
+    )
     newest = max(filter(None, (pod.created_at for pod in pods)), default=state.now)
     rejected = (pod.created_at for pod in node.rejections if of_service(pod))
     is_rejected = any(at and at > newest for at in rejected)
-    return doomed or is_rejected or not all(pod.admitted for pod in pods)
+    return will_be_rejected or is_rejected or not all(pod.admitted for pod in pods)
 
 
 def _finding(state: NodeState, namespace: str, notes: dict[str, Diagnosis]) -> Finding:
-    told = next(said for said in (_ON_THE_CARD, _ON_THE_NODE, _NOT_BACK) if said in notes.values())
+    diagnosis = next(d for d in (_ON_THE_CARD, _ON_THE_NODE, _NOT_BACK) if d in notes.values())
     where = {
         _ON_THE_CARD: "runs on the failed GPU",
         _ON_THE_NODE: "runs on a node with a failed GPU",
         _NOT_BACK: "has not started again since a GPU failed on its node",
-    }[told]
+    }[diagnosis]
     needs_agent = state.is_broken and not state.record.boot.storm
     services = sorted(state.record.warned[namespace].items())
     return Finding(
@@ -119,15 +123,15 @@ def _finding(state: NodeState, namespace: str, notes: dict[str, Diagnosis]) -> F
         advice="See the node's own finding.",
         node=state.node.name,
         namespace=namespace,
-        details={"on_card": told is _ON_THE_CARD},
-        sources=FROM_THE_AGENT if needs_agent else ("kubernetes",),
-        for_tenant=told,
+        details={"on_card": diagnosis is _ON_THE_CARD},
+        sources=AGENT_SOURCES if needs_agent else ("kubernetes",),
+        for_tenant=diagnosis,
         requests=tuple(_event(state, name, each.pod, notes.get(name)) for name, each in services),
     )
 
 
-def _event(state: NodeState, service: str, pod: str, told: Diagnosis | None) -> PublishEvent:
-    """`told` is `None` for a service that is back while others of its lease are not."""
+def _event(state: NodeState, service: str, pod: str, diagnosis: Diagnosis | None) -> PublishEvent:
+    """Returns a service's Event. Without a diagnosis it says that the service has recovered."""
     event = PublishEvent(
         key=f"gpu-fault/{state.node.name}/{service}",
         reason="ProviderGpuFault",
@@ -138,20 +142,20 @@ def _event(state: NodeState, service: str, pod: str, told: Diagnosis | None) -> 
         keep_current=True,
         afterwards=_ALL_CLEAR,
     )
-    if told is None:
+    if diagnosis is None:
         return event
     note = sentences(
-        told.cause,
-        f"Next step: {told.next_step}",
+        diagnosis.cause,
+        f"Next step: {diagnosis.next_step}",
         "The fault is the provider's, not yours.",
-        "" if told is _NOT_BACK else _since(state),
+        "" if diagnosis is _NOT_BACK else _since(state),
     )
     return replace(event, note=note, warning=True)
 
 
 def _since(state: NodeState) -> str:
-    """The gateway drops an Event's time, and the Event outlives the fault by up to an hour."""
+    """Dates the fault: the gateway drops an Event's time, and an Event lasts up to an hour."""
     storm = state.record.boot.storm
-    times = [device.began for device in state.devices if device.is_grave]
+    times = [device.began for device in state.devices if device.is_severe]
     first = min(filter(None, (*times, storm.since if storm else None)), default=None)
     return f"It was first seen at {format_time(first)}." if first else ""

@@ -1,13 +1,12 @@
-"""Whether Kubernetes itself has the GPUs. No restart of the operator can help with that."""
+"""How many GPUs a node should have, and whether its device plugin advertises them."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import NamedTuple
 
-from akash_ext import Finding, Impact, Node, Result, format_resource
+from akash_ext import Finding, Impact, Node, Remember, Result, format_resource
 from akash_ext_inventory_gate import hardware
-from akash_ext_inventory_gate.comparison import NodeComparison
-from akash_ext_inventory_gate.context import CheckContext
-from akash_ext_inventory_gate.expected import evidence
+from akash_ext_inventory_gate.context import CheckContext, NodeComparison
 
 
 class Cause(NamedTuple):
@@ -30,8 +29,8 @@ _PLUGIN_NOT_SHOWN = Cause(
 _UNHEALTHY = Cause(
     "gpu-unhealthy",
     "The device plugin has marked the rest unhealthy.",
-    "Look for an Xid in the node's kernel log. If the card is sound, restart the device plugin's "
-    "pod; that would also put a broken card back on sale.",
+    "Look for an Xid in the node's kernel log. If the card is healthy, restart the device plugin's "
+    "pod; that would also offer a broken card for rent again.",
 )
 _ABSENT = Cause(
     "gpu-absent",
@@ -42,10 +41,10 @@ _ABSENT = Cause(
 
 
 def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
-    if not (node := compared.for_sale):
+    if not (node := compared.for_rent):
         return
-    vouched = evidence(node, context)
-    has, should_have = hardware.advertised(node), max(vouched.values(), default=0)
+    reported = evidence(node, context)
+    has, should_have = hardware.advertised(node), max(reported.values(), default=0)
     if has >= should_have:
         return
     booting = not has and context.within(context.grace, node.ready_since)
@@ -56,9 +55,10 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
         text = f"It has only just become Ready. {cause.text}"
         cause = Cause("booting", text, f"Give it a few minutes. {cause.advice}")
     plugin = hardware.device_plugin_pod(node)
-    # Without NFD the device plugin is scheduled by a label that the operator writes, so the
-    # operator must not be held for it. Nor will one that has registered some cards find more.
-    on_its_way = not has and (plugin or {"nfd", "config"} & vouched.keys())
+    # Without NFD, the device plugin is scheduled by a label that the inventory operator writes, so
+    # `wait-gpus` must not block the operator. Nor will a device plugin that has registered some
+    # cards find more.
+    on_its_way = not has and (plugin or {"nfd", "config"} & reported.keys())
     yield Finding(
         code="gpus-not-allocatable",
         severity="info" if booting else "warning",
@@ -70,7 +70,7 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
             "cause": cause.name,
             "expected": should_have,
             "allocatable": has,
-            "evidence": list(vouched),
+            "evidence": list(reported),
             "device_plugin": f"{plugin.namespace}/{plugin.name}" if plugin else None,
             "gpus_unsellable": not has,
         },
@@ -80,7 +80,7 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
 
 
 def check_resource_names(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
-    node = compared.for_sale
+    node = compared.for_rent
     if node and (names := sorted(name for name, count in node.other_gpus.items() if count)):
         yield Finding(
             code="gpus-not-counted",
@@ -95,7 +95,7 @@ def check_resource_names(compared: NodeComparison, context: CheckContext) -> Ite
 
 
 def shortage_cause(node: Node) -> Cause:
-    """Why a node has fewer GPUs allocatable than it should."""
+    """Returns why a node has fewer GPUs allocatable than it should."""
     has, registered = hardware.advertised(node), hardware.registered(node)
     if has:
         return _UNHEALTHY if has < registered else _ABSENT
@@ -113,3 +113,54 @@ def shortage_cause(node: Node) -> Cause:
         "Restarting the inventory operator does not help."
     )
     return Cause("device-plugin-down", text, advice)
+
+
+_KEEP_COUNT = timedelta(days=7)
+
+
+def evidence(node: Node, context: CheckContext) -> dict[str, int]:
+    """Returns the node's expected GPU count by source. `expected_gpus` overrides all others."""
+    if node.name and node.name in context.configured_gpus:
+        counts = {"config": context.configured_gpus[node.name]}
+    else:
+        counts = {"kubelet": 0, "remembered": _remembered(node, context)} | node.gpu_evidence
+    return {source: count for source, count in counts.items() if count}
+
+
+def lacks_all_gpus(node: Node, context: CheckContext) -> bool:
+    return not hardware.advertised(node) and bool(evidence(node, context))
+
+
+def remember_gpus(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
+    """Remembers the highest GPU count for a while, since a fault shrinks labels and capacity."""
+    if node := compared.node:
+        count = hardware.advertised(node)
+        # Prefer physical cards: slices and replicas change whenever sharing is reconfigured.
+        cards = min(count, hardware.physical_cards(node) or hardware.labelled_cards(node) or count)
+        if cards and count >= _remembered(node, context):
+            kept = {"count": cards, "era": _machine_id(node)}
+            yield Remember(f"gpus/{node.name}", kept, _KEEP_COUNT)
+
+
+def check_configured_names(context: CheckContext) -> Iterator[Result]:
+    for name in context.configured_gpus if context.nodes else ():
+        if name not in context.nodes:
+            yield Finding(
+                code="configured-node-unknown",
+                severity="info",
+                key=name,
+                message=f"expected_gpus names {name}, but the cluster has no such node.",
+                advice="Correct the name, unless the node has yet to join.",
+                impact=Impact(wait_gpus="note"),
+                confirm_after=context.confirm,
+            )
+
+
+def _remembered(node: Node, context: CheckContext) -> int:
+    kept = context.memory.get(f"gpus/{node.name}")
+    return int(kept["count"]) if kept and kept["era"] == _machine_id(node) else 0
+
+
+def _machine_id(node: Node) -> str:
+    """Returns an id that changes with a new machine of the same name, and with `clear-fault`."""
+    return f"{node.uid}/{node.cleared_at.isoformat() if node.cleared_at else ''}"

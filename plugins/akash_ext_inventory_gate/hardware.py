@@ -6,27 +6,27 @@ from akash_ext import Node, Pod
 
 AKASH = "akash.network"
 _DEVICE_PLUGIN = re.compile(r"(nvidia|nvdp|amd|gpu).*device-plugin|amdgpu-dp")
-# The nvdp chart gives these DaemonSets the name and labels of the plugin's own.
-_BESIDE_THE_PLUGIN = re.compile(r"feature-discovery|mps-control|validator|labeller")
+# The nvdp chart gives these other DaemonSets the device plugin's name and labels.
+_NOT_THE_PLUGIN = re.compile(r"feature-discovery|mps-control|validator|labeller")
 
 
 def advertised(node: Node) -> int:
-    """Allocatable GPUs under any name, so with shared ones and MIG slices."""
+    """Returns the allocatable GPUs under any resource name, shared ones and MIG slices included."""
     return (node.allocatable.gpu if node.allocatable else 0) + sum(node.other_gpus.values())
 
 
 def registered(node: Node) -> int:
-    """GPUs that the kubelet knows of, healthy or not."""
+    """Returns the GPUs that the kubelet knows of, healthy or not."""
     return node.gpu_evidence.get("kubelet", 0)
 
 
 def labelled_cards(node: Node) -> int:
-    """By Akash's model labels."""
+    """Returns the number of cards according to Akash's model labels."""
     return node.gpu_evidence.get("akash-labels", 0)
 
 
 def physical_cards(node: Node) -> int:
-    """Cards on the bus now by a source other than the operator; 0 if there is none."""
+    """Returns the cards on the bus according to the agent or GFD; 0 if neither says."""
     if node.agent and node.agent.cards:
         return sum(card.presence == "present" for card in node.agent.cards)
     # With this strategy GFD counts slices.
@@ -39,13 +39,13 @@ def device_plugin_pod(node: Node) -> Pod | None:
         pod
         for pod in node.other_pods
         if _DEVICE_PLUGIN.search(f"{pod.app} {pod.controller_name or pod.name}")
-        and not _BESIDE_THE_PLUGIN.search(pod.controller_name or pod.name)
+        and not _NOT_THE_PLUGIN.search(pod.controller_name or pod.name)
     )
     return min(pods, key=lambda pod: (pod.deleting, pod.name), default=None)
 
 
 def discovery_pod(node: Node) -> Pod | None:
-    """The inventory operator asks it for the node's hardware."""
+    """Returns the pod that the inventory operator asks for the node's hardware."""
     return next((pod for pod in node.other_pods if "-hardware-discovery-" in pod.name), None)
 
 

@@ -1,10 +1,9 @@
-"""Whether the operator lists the nodes that take leases, and no others."""
+"""Checks that the inventory operator lists the nodes that take leases, and no others."""
 
 from collections.abc import Iterator
 
 from akash_ext import Finding, Node, RestartInventory, Result
-from akash_ext_inventory_gate.comparison import NodeComparison
-from akash_ext_inventory_gate.context import CheckContext
+from akash_ext_inventory_gate.context import CheckContext, NodeComparison
 from akash_ext_inventory_gate.hardware import discovery_pod
 
 
@@ -12,21 +11,21 @@ def check_presence(compared: NodeComparison, context: CheckContext) -> Iterator[
     if not compared.listed_by or not context.nodes:
         return
     node = compared.node
-    # An excerpt of one side says nothing by leaving a node out.
+    # A node that is missing from a partial saved file proves nothing.
     lacking = "kubernetes" if node is None else None if compared.listed else compared.listed_by
     if context.cluster.knows_part_of(lacking):
         return
     if compared.listed and (node is None or node.unschedulable or not node.ready):
         yield _lingering(compared, context)
     elif not compared.listed and node and compared.schedulable:
-        if compared.for_sale or _undiscovered(node, context):
+        if compared.for_rent or _undiscovered(node, context):
             yield _missing(compared, node, context)
         else:
             yield _left_out(compared, context)
 
 
 def _undiscovered(node: Node, context: CheckContext) -> bool:
-    """The operator runs a discovery pod even on a node that it excludes."""
+    """Returns whether the node's discovery pod is not running. Even an excluded node has one."""
     if pod := discovery_pod(node):
         return pod.phase != "Running"
     return context.has_discovery_pods
@@ -35,7 +34,7 @@ def _undiscovered(node: Node, context: CheckContext) -> bool:
 def _missing(compared: NodeComparison, node: Node, context: CheckContext) -> Finding:
     pod = discovery_pod(node)
     stuck = pod if pod and pod.phase != "Running" else None
-    # After an upgrade its image takes minutes to pull, which no restart shortens.
+    # After an upgrade the discovery pod's image takes minutes to pull, which no restart shortens.
     starts = (node.ready_since, stuck.created_at if stuck else None)
     early = context.operator_starting or any(context.within(context.grace, at) for at in starts)
     message = (

@@ -1,4 +1,4 @@
-"""GPU models. A bid needs them in the operator's `info`, and a lease's pod in the node's labels."""
+"""Checks GPU models. Bids need them in the inventory's `info`, and pods in the node's labels."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -13,26 +13,26 @@ from akash_ext import (
     format_resource,
 )
 from akash_ext_inventory_gate import hardware
-from akash_ext_inventory_gate.comparison import NodeComparison
-from akash_ext_inventory_gate.context import CheckContext
+from akash_ext_inventory_gate.context import CheckContext, NodeComparison
 
 REGISTRY_ADVICE = (
     "Check that the operator can reach https://provider-configs.akash.network/devices/gpus and "
     "that the card's PCI id is listed there; if it is not, have it added to "
     "akash-network/provider-configs."
 )
-_PROVEN = "outlasted a restart"
+_SURVIVED_RESTART = "outlasted a restart"
 
 
 def check_models(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
-    if compared.excluded or (compared.node and not compared.for_sale):
+    if compared.excluded or (compared.node and not compared.for_rent):
         return
     counted = compared.counted
     if counted and counted.allocatable.gpu and not counted.gpu_models:
         yield from _without_info(compared, counted, context)
         return
     if counted and counted.gpu_models:
-        yield from context.forget(_first_without_info(compared))
+        if (key := _first_without_info(compared)) in context.memory:
+            yield Remember(key, None)
         if (cards := _cards(compared.node, counted)) > len(counted.gpu_models):
             seen = f"recognises {len(counted.gpu_models)} of the {cards} cards on {compared.title}"
             yield _model_unknown(compared, seen, context, after_restart=False)
@@ -43,13 +43,15 @@ def check_models(compared: NodeComparison, context: CheckContext) -> Iterator[Re
 def _without_info(
     compared: NodeComparison, counted: InventoryNode, context: CheckContext
 ) -> Iterator[Result]:
-    """The same symptom as an unknown model. Only a restart, ours or anyone's, tells them apart."""
+    """Reports GPUs without `info`. If that outlasts anyone's restart, the model is unknown."""
     key, run = _first_without_info(compared), context.operator_run
     first_run = context.memory.get(key, run)
     gpus = format_resource("gpu", counted.allocatable.gpu)
-    proven = first_run == _PROVEN or (run and first_run != run and not context.operator_starting)
+    proven = first_run == _SURVIVED_RESTART or (
+        run and first_run != run and not context.operator_starting
+    )
     if first_run and compared.node:
-        yield Remember(key, _PROVEN if proven else first_run)
+        yield Remember(key, _SURVIVED_RESTART if proven else first_run)
     if proven:
         seen = f"recognises none of the {gpus} on {compared.title}, even after a restart"
         yield _model_unknown(compared, seen, context, after_restart=True)
@@ -72,7 +74,7 @@ def _first_without_info(compared: NodeComparison) -> str:
 
 
 def _cards(node: Node | None, counted: InventoryNode) -> int:
-    """How many models `info` should list."""
+    """Returns how many models `info` should list."""
     gpus, known = counted.allocatable.gpu, len(counted.gpu_models)
     if node is None or gpus != (node.allocatable and node.allocatable.gpu):
         return known
@@ -99,10 +101,10 @@ def _model_unknown(
 
 def _missing_labels(compared: NodeComparison, node: Node, context: CheckContext) -> str | None:
     if context.cluster.knows_part_of("kubernetes") and "kubernetes.io/hostname" not in node.labels:
-        return None  # its labels were cut off
+        return None  # The saved file's labels were cut off.
     if compared.listed and hardware.AKASH not in node.labels:
         return f"the label {hardware.AKASH}"
-    if context.lost("inventory") or hardware.AKASH not in node.labels:
+    if context.is_unknown("inventory") or hardware.AKASH not in node.labels:
         return None
     has_cards = compared.counted.gpu_models if compared.counted else compared.allocatable.gpu
     unlisted = compared.listed_by and not compared.listed

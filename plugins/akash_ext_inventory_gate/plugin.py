@@ -11,36 +11,32 @@ from akash_ext import Cluster, Finding, Memory, Result, Seconds, hookimpl
 from akash_ext_inventory_gate import (
     counts,
     device_plugin,
-    expected,
     listed_nodes,
     models,
-    negative_counts,
-    offer,
     restarts,
     storage,
     usage,
 )
-from akash_ext_inventory_gate.comparison import compare_nodes
-from akash_ext_inventory_gate.context import CheckContext
+from akash_ext_inventory_gate.context import CheckContext, compare_nodes
 
 _NODE_CHECKS = (
-    expected.remember_gpus,
+    device_plugin.remember_gpus,
     device_plugin.check_device_plugin,
     device_plugin.check_resource_names,
     listed_nodes.check_presence,
     counts.check_allocatable,
     models.check_models,
-    negative_counts.check_wrapped,
-    negative_counts.check_clamped,
+    usage.check_wrapped,
+    usage.check_clamped,
     usage.check_dead_pods,
     usage.check_foreign_workloads,
     usage.check_allocated,
-    offer.check_offer,
+    counts.check_offer,
 )
 _CLUSTER_CHECKS = (
-    offer.check_anything_offered,
+    counts.check_anything_offered,
     storage.check_storage,
-    expected.check_configured_names,
+    device_plugin.check_configured_names,
 )
 
 
@@ -70,5 +66,5 @@ class InventoryGate(Struct, frozen=True, kw_only=True):
         results += [result for check in _CLUSTER_CHECKS for result in check(context)]
         yield from (result for result in results if not isinstance(result, Finding))
         findings = [result for result in results if isinstance(result, Finding)]
-        yield from restarts.govern(findings, comparisons, context)
+        yield from restarts.gate_restarts(findings, comparisons, context)
         yield from context.wakes

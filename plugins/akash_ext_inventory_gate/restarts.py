@@ -1,4 +1,4 @@
-"""When a restart that a check asks for may happen, what it mended, and what it broke."""
+"""Decides when a requested restart of the inventory operator is safe, and checks its result."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -6,29 +6,29 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec.structs import replace
 
-from akash_ext import Finding, Remember, RestartInventory, Result, Wake
+from akash_ext import Finding, Remember, RestartInventory, Result
 from akash_ext_inventory_gate import hardware
-from akash_ext_inventory_gate.comparison import NodeComparison
-from akash_ext_inventory_gate.context import CheckContext
-from akash_ext_inventory_gate.expected import lacks_all_gpus
+from akash_ext_inventory_gate.context import CheckContext, NodeComparison
+from akash_ext_inventory_gate.device_plugin import lacks_all_gpus
 from akash_ext_inventory_gate.models import REGISTRY_ADVICE
 
 _AWAITED = "awaited-since"
 _CORDON_FIRST = (
-    "The inventory operator is not restarted, since that could put the broken GPUs of {0} back on "
-    "sale. Mend the fault, or run kubectl cordon {0}."
+    "The inventory operator is not restarted, since that could offer the broken GPUs of {0} for "
+    "rent again. Fix the fault, or run kubectl cordon {0}."
 )
-_LEAST_SETTLE = timedelta(seconds=10)
+_MIN_SETTLE = timedelta(seconds=10)
 _ASKING, _LABELS = "asking", "labels-before"
 _KEEP = timedelta(days=1)
-# A new operator lists a node, and writes its labels, a moment apart.
+# A new inventory operator writes a node's labels a moment after it lists the node.
 _LABELS_SETTLE = timedelta(seconds=5)
 _ABOUT_MODELS = ("gpu-info-missing", "gpu-model-unknown", "labels-missing")
 
 
-def govern(
+def gate_restarts(
     findings: list[Finding], comparisons: list[NodeComparison], context: CheckContext
 ) -> Iterator[Result]:
+    """Yields the findings, without their restart wherever it has to wait."""
     damage = list(_lost_labels(comparisons, context))
     yield from damage
     findings = _with_unverified(findings, comparisons, context)
@@ -36,16 +36,16 @@ def govern(
     asking = [finding for finding in findings if _asks(finding)]
     awaited = _awaited_since(comparisons, context)
     if context.nodes:
-        yield from [Remember(_AWAITED, awaited)] if awaited else context.forget(_AWAITED)
+        yield Remember(_AWAITED, awaited or None)
     if context.nodes and comparisons[0].listed_by:
         yield from _remember_asking(asking, context)
         yield from _remember_labels(comparisons, context, asking=bool(asking), lost=bool(damage))
-    broken = _kept_off_sale_by_dead_pods(comparisons, context)
-    held = bool(asking) and bool(damage or broken or _is_a_bad_moment(awaited, context))
-    restart = RestartInventory(settle=max(context.grace, _LEAST_SETTLE))
+    broken = _unavailable_only_by_dead_pods(comparisons, context)
+    blocked = bool(asking) and bool(damage or broken or _must_wait(awaited, context))
+    restart = RestartInventory(settle=max(context.grace, _MIN_SETTLE))
     for finding in findings:
         if _asks(finding):
-            waits = held or _is_left_to_the_probe(finding, context)
+            waits = blocked or _is_left_to_the_probe(finding, context)
             advice = _CORDON_FIRST.format(" ".join(broken)) if broken else finding.advice
             finding = replace(finding, advice=advice, remedies=() if waits else (restart,))
         yield finding
@@ -55,21 +55,24 @@ def _asks(finding: Finding) -> bool:
     return RestartInventory() in finding.remedies
 
 
-def _is_a_bad_moment(awaited: dict[str, str], context: CheckContext) -> bool:
-    """A restart while a device plugin is on its way would only swap one wrong count for another."""
+def _must_wait(awaited: dict[str, str], context: CheckContext) -> bool:
+    """Returns whether a restart must wait, as it would miscount while a device plugin starts."""
     if context.cluster.provider_stopped or context.operator_starting:
         return True
-    # Going by `/status` alone, what was read before the wait began has confirmed nothing.
+    # With `/status` as the only source, a read from before the confirmation wait confirms nothing.
     read_at = context.cluster.status_read_at
     if context.inventory is None and read_at and context.now - read_at > context.confirm:
         return True
     return any(context.within(context.grace, datetime.fromisoformat(at)) for at in awaited.values())
 
 
-def _kept_off_sale_by_dead_pods(
+def _unavailable_only_by_dead_pods(
     comparisons: list[NodeComparison], context: CheckContext
 ) -> list[str]:
-    """From v0.6.7 an operator that starts does not count the pods that a kubelet has rejected."""
+    """Returns the faulty nodes whose GPUs a restart would offer for rent again.
+
+    From v0.6.7 a new inventory operator does not count the pods that a kubelet has rejected.
+    """
     return [
         compared.title
         for compared in comparisons
@@ -82,12 +85,12 @@ def _kept_off_sale_by_dead_pods(
 
 
 def _awaited_since(comparisons: list[NodeComparison], context: CheckContext) -> dict[str, str]:
-    """Nodes that are booting or whose device plugin is away, each with when that began."""
+    """Returns the nodes that are booting or lack their device plugin, each with a start time."""
     known = context.memory.get(_AWAITED, {})
     awaited = {}
     for compared in comparisons:
-        if compared.for_sale and lacks_all_gpus(compared.for_sale, context):
-            # One in the future was dated by a clock that has since been set back.
+        if compared.for_rent and lacks_all_gpus(compared.for_rent, context):
+            # A stored time is in the future if the clock has since been set back.
             since = datetime.fromisoformat(known.get(compared.title, context.now.isoformat()))
             awaited[compared.title] = min(since, context.now).isoformat()
         elif (
@@ -101,7 +104,10 @@ def _awaited_since(comparisons: list[NodeComparison], context: CheckContext) -> 
 
 
 def _is_left_to_the_probe(finding: Finding, context: CheckContext) -> bool:
-    """The chart's liveness probe restarts an operator that has no nodes, or GPUs without `info`."""
+    """Returns whether the chart's liveness probe will restart the inventory operator anyway.
+
+    The probe fails if the operator has no nodes, or GPUs without `info`.
+    """
     pod = context.cluster.inventory_operator
     covered = finding.code == "gpu-info-missing" or (
         context.inventory and not context.inventory.nodes
@@ -110,17 +116,14 @@ def _is_left_to_the_probe(finding: Finding, context: CheckContext) -> bool:
 
 
 def _remember_asking(asking: list[Finding], context: CheckContext) -> Iterator[Result]:
-    if asking:
-        plain = [msgspec.to_builtins(replace(finding, remedies=())) for finding in asking]
-        yield Remember(_ASKING, plain, _KEEP)
-    else:
-        yield from context.forget(_ASKING)
+    plain = [msgspec.to_builtins(replace(finding, remedies=())) for finding in asking]
+    yield Remember(_ASKING, plain or None, _KEEP)
 
 
 def _with_unverified(
     findings: list[Finding], comparisons: list[NodeComparison], context: CheckContext
 ) -> list[Finding]:
-    """A fault is not mended just because the new operator has yet to list the node."""
+    """Adds the earlier findings of nodes that a starting inventory operator has yet to list."""
     if _ASKING not in context.memory or not context.operator_starting:
         return findings
     unlisted = {
@@ -137,14 +140,16 @@ def _with_unverified(
 def _remember_labels(
     comparisons: list[NodeComparison], context: CheckContext, *, asking: bool, lost: bool
 ) -> Iterator[Result]:
-    """The labelled cards before a restart, kept until the new operator has had time to settle."""
+    """Remembers the labelled cards from before a restart, until the new operator has settled."""
     before, pod = context.memory.get(_LABELS), context.cluster.inventory_operator
     if pod is None or context.operator_starting:
         return
     replaced = before and before["pod"] != pod.uid
-    if replaced and (lost or context.within(context.grace, pod.running_since)):
+    if replaced and lost:
+        # Without a `keep_for`, the value lasts for as long as `labels-lost` is open.
+        yield Remember(_LABELS, before)
+    elif replaced and context.within(context.grace, pod.running_since):
         yield Remember(_LABELS, before, _KEEP)
-        yield Wake(context.now + _KEEP / 2)
     elif asking:
         cards = {
             compared.title: hardware.labelled_cards(compared.node)
@@ -153,7 +158,7 @@ def _remember_labels(
         }
         yield Remember(_LABELS, {"pod": pod.uid, "cards": cards}, _KEEP)
     else:
-        yield from context.forget(_LABELS)
+        yield Remember(_LABELS, None)
 
 
 def _lost_labels(comparisons: list[NodeComparison], context: CheckContext) -> Iterator[Finding]:
@@ -161,9 +166,9 @@ def _lost_labels(comparisons: list[NodeComparison], context: CheckContext) -> It
     if not before or (pod and pod.uid == before["pod"]):
         return
     for compared in comparisons:
-        if node := compared.for_sale:
+        if node := compared.for_rent:
             had, has = before["cards"].get(compared.title, 0), hardware.labelled_cards(node)
-            # A card that has since been taken out is not the restart's doing.
+            # A card that has since been removed is not the restart's fault.
             if has < min(had, hardware.registered(node) or had):
                 yield _lost(compared, had, has, context)
 

@@ -1,4 +1,4 @@
-"""Persistent storage. It is counted by class for the whole cluster, so no node is blamed."""
+"""Checks persistent storage. It is counted by class for the whole cluster, not by node."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from akash_ext import Finding, Result, format_amount
 from akash_ext_inventory_gate.context import CheckContext
 
 _AKASH_CLASSES = ("beta1", "beta2", "beta3")
-# Charged to a node's memory; it has no pool.
+# The `ram` class is charged to a node's memory, and has no pool.
 _RAM = "ram"
 
 

@@ -1,4 +1,4 @@
-"""Says when a node, the provider or its inventory operator is down."""
+"""Reports when a node, the provider or its inventory operator is down."""
 
 from akash_ext_outages.plugin import Outages
 

@@ -1,11 +1,21 @@
-"""A node that is not Ready, told to the operator and to the tenants on it."""
+"""Reports a node that is not Ready or is under maintenance, to the admin and to its tenants."""
 
 from collections.abc import Iterator
 from datetime import UTC, timedelta
 
-from akash_ext import Cluster, Diagnosis, Finding, Node, Pod, PublishEvent, Severity
+from akash_ext import (
+    Cluster,
+    Diagnosis,
+    Finding,
+    Node,
+    Pod,
+    PublishEvent,
+    Severity,
+    counted,
+    format_time,
+    listed,
+)
 
-_LEASES_NAMED = 5
 _NOT_YOURS = Diagnosis(
     cause="The machine that runs your service is down, or cut off from the provider's cluster.",
     side="provider",
@@ -14,15 +24,13 @@ _NOT_YOURS = Diagnosis(
 _OVER = "The machine is up again, or your service no longer depends on it."
 
 
-def node_down(node: Node, cluster: Cluster, patience: timedelta) -> Iterator[Finding]:
-    # A file that holds only part of a node says nothing of its state.
+def node_down(node: Node, cluster: Cluster, delay: timedelta) -> Iterator[Finding]:
+    # A partial saved file may lack the node's conditions.
     if node.ready or "Ready" not in node.conditions:
         return
-    since = (
-        f" since {node.ready_since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if node.ready_since else ""
-    )
+    since = f" since {format_time(node.ready_since)}" if node.ready_since else ""
     by_lease = services_on(node, cluster)
-    yield _for_the_operator(node, cluster, list(by_lease), since, patience)
+    yield _node_finding(node, cluster, list(by_lease), since, delay)
     for namespace, services in by_lease.items():
         yield Finding(
             code="lease-on-down-node",
@@ -31,14 +39,14 @@ def node_down(node: Node, cluster: Cluster, patience: timedelta) -> Iterator[Fin
             namespace=namespace,
             message=f"The lease {lease_name(namespace, cluster)} runs on a node that is down.",
             advice="See the node's own finding.",
-            confirm_after=patience,
+            confirm_after=delay,
             for_tenant=_NOT_YOURS,
             requests=tuple(_event(node, pod, since) for pod in services.values()),
         )
 
 
 def services_on(node: Node, cluster: Cluster) -> dict[str, dict[str, Pod]]:
-    """By lease and service, one of its pods."""
+    """Returns one of the node's pods for each service, by namespace and service."""
     by_lease: dict[str, dict[str, Pod]] = {}
     for pod in sorted(node.lease_pods, key=lambda pod: (pod.namespace, pod.name)):
         if pod.namespace in cluster.leases:
@@ -46,27 +54,28 @@ def services_on(node: Node, cluster: Cluster) -> dict[str, dict[str, Pod]]:
     return by_lease
 
 
-def _for_the_operator(
-    node: Node, cluster: Cluster, leases: list[str], since: str, patience: timedelta
+def _node_finding(
+    node: Node, cluster: Cluster, leases: list[str], since: str, delay: timedelta
 ) -> Finding:
-    names = ", ".join(lease_name(each, cluster) for each in leases[:_LEASES_NAMED])
-    names += ", ..." * (len(leases) > _LEASES_NAMED)
-    hit = f"{len(leases)} lease{'s' * (len(leases) > 1)}: {names}" if leases else "no lease"
-    gpus = f"{node.expected_gpus or 'no'} GPU{'s' * (node.expected_gpus != 1)}"
-    # One that is cordoned and empty has been taken down on purpose.
+    names = listed([lease_name(each, cluster) for each in leases])
+    hit = f"{counted(len(leases), 'lease')}: {names}" if leases else "no lease"
+    gpus = counted(node.expected_gpus, "GPU") if node.expected_gpus else "no GPUs"
+    advice = "Check its power and network, then its kubelet."
+    if leases:
+        advice += f" The provider closes a lease that stays down {cluster.lease_timeout}."
+    # A node that is cordoned and empty has been taken down on purpose.
     severity: Severity = "critical" if leases else "info" if node.unschedulable else "warning"
     return Finding(
         code="node-down",
         severity=severity,
         node=node.name,
         message=f"{node.name} is not Ready{since}. It has {gpus} and {hit}.",
-        advice="Check its power and network, then its kubelet."
-        + f" The provider closes a lease that stays down {cluster.lease_timeout}." * bool(leases),
+        advice=advice,
         details={
             "gpus": node.expected_gpus,
             "leases": [str(cluster.leases[each] or each) for each in leases],
         },
-        confirm_after=patience,
+        confirm_after=delay,
     )
 
 
@@ -86,3 +95,36 @@ def _event(node: Node, pod: Pod, since: str) -> PublishEvent:
 def lease_name(namespace: str, cluster: Cluster) -> str:
     lease = cluster.leases[namespace]
     return lease.brief if lease else namespace
+
+
+def node_under_maintenance(node: Node, cluster: Cluster) -> Iterator[Finding]:
+    """Notifies the tenants of a node that is under maintenance."""
+    if not node.maintenance_until:
+        return
+    diagnosis = Diagnosis(
+        cause="The provider is working on the machine that runs your service, until about "
+        f"{node.maintenance_until.astimezone(UTC):%Y-%m-%dT%H:%MZ}.",
+        side="provider",
+        next_step="Your service may be restarted. Save your work outside this lease.",
+    )
+    for namespace, services in services_on(node, cluster).items():
+        yield Finding(
+            code="lease-under-maintenance",
+            severity="info",
+            node=node.name,
+            namespace=namespace,
+            message=f"The lease {lease_name(namespace, cluster)} runs on a node under maintenance.",
+            for_tenant=diagnosis,
+            requests=tuple(
+                PublishEvent(
+                    key=f"maintenance/{node.name}/{pod.service}",
+                    reason="ProviderMaintenance",
+                    note=f"{diagnosis.cause} {diagnosis.next_step}",
+                    pod=pod.name,
+                    service=pod.service,
+                    keep_current=True,
+                    afterwards="The maintenance is over, or your service has left that machine.",
+                )
+                for pod in services.values()
+            ),
+        )

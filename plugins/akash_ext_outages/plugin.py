@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from akash_ext import Cluster, Memory, Node, Result, Seconds, hookimpl
-from akash_ext_outages.maintenance import node_under_maintenance
-from akash_ext_outages.nodes import node_down
+from akash_ext_outages.nodes import node_down, node_under_maintenance
 from akash_ext_outages.releases import known_faults
 from akash_ext_outages.services import services_down
 

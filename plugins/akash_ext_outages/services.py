@@ -1,4 +1,4 @@
-"""The provider or its inventory operator, when it keeps dying or does not come up."""
+"""Reports a provider or inventory operator that is in a crash loop or does not start."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from akash_ext import Cluster, Finding, Memory, Pod, Remember, Result, Wake
 
-# In a crash loop it is up for moments, which must not pass for a recovery.
+# A pod in a crash loop is up for moments, which must not count as a recovery.
 _SHORT_RUN, _STEADY = timedelta(minutes=5), timedelta(minutes=1)
 _RESTARTS_IN_A_LOOP = 2
 
@@ -30,19 +30,20 @@ _OPERATOR = _Service(
 
 
 def services_down(
-    cluster: Cluster, memory: Memory, patience: timedelta, now: datetime
+    cluster: Cluster, memory: Memory, delay: timedelta, now: datetime
 ) -> Iterator[Result]:
-    """A pod that goes while it is down mends nothing, so we remember when its finding opens."""
+    """Remembers when each finding opens, so that deleting the failing pod does not close it."""
     for service, pod in (
         (_PROVIDER, cluster.provider_pod),
         (_OPERATOR, cluster.inventory_operator),
     ):
         opens_at = memory.get(service.code)
         if pod:
-            yield from [Wake(at)] if (at := _steady_at(pod)) and now < at else ()
-            found = _failing(service, pod, cluster, patience, now)
+            if (at := _steady_at(pod)) and now < at:
+                yield Wake(at)
+            found = _failing(service, pod, cluster, delay, now)
         else:
-            found = _gone(service, cluster, patience) if opens_at else None
+            found = _gone(service, cluster, delay) if opens_at else None
         is_open = opens_at and opens_at <= now.timestamp()
         if found and (is_open or not cluster.provider_stopped):
             due = (now + found.confirm_after).timestamp()
@@ -52,7 +53,7 @@ def services_down(
 
 
 def _failing(
-    service: _Service, pod: Pod, cluster: Cluster, patience: timedelta, now: datetime
+    service: _Service, pod: Pod, cluster: Cluster, delay: timedelta, now: datetime
 ) -> Finding | None:
     relapsing = now < (_steady_at(pod) or now)
     if pod.ready and pod.running_since and not relapsing:
@@ -65,26 +66,26 @@ def _failing(
         code=service.code,
         severity="critical",
         message=message,
-        advice=f"{service.loss} {_look_at(pod)}",
+        advice=f"{service.loss} {_next_step(pod)}",
         details=_details(pod),
-        confirm_after=timedelta(0) if looping else patience,
+        confirm_after=timedelta(0) if looping else delay,
     )
 
 
-def _gone(service: _Service, cluster: Cluster, patience: timedelta) -> Finding:
+def _gone(service: _Service, cluster: Cluster, delay: timedelta) -> Finding:
     stopped = service is _PROVIDER and cluster.provider_stopped
-    step = "Scale it up once it is mended." if stopped else "See its namespace's Events for why."
+    step = "Scale it up once it is fixed." if stopped else "See its namespace's Events for why."
     return Finding(
         code=service.code,
         severity="critical",
         message=f"{service.name} {'is scaled to 0' if stopped else 'has no pod'}.",
         advice=f"{service.loss} {step}",
-        confirm_after=patience,
+        confirm_after=delay,
     )
 
 
 def _steady_at(pod: Pod) -> datetime | None:
-    """If it has come back from a crash loop, when that may be believed."""
+    """Returns when a pod that was in a crash loop counts as recovered; `None` for any other."""
     exit = pod.last_exit
     if not (exit and exit.started_at and pod.running_since):
         return None
@@ -106,7 +107,7 @@ def _last_exit(pod: Pod) -> str:
     return f" {who} last ended with {code} ({exit.reason}); restart count {pod.restart_count}."
 
 
-def _look_at(pod: Pod) -> str:
+def _next_step(pod: Pod) -> str:
     kubectl = f"kubectl -n {pod.namespace}"
     if pod.last_exit and pod.last_exit.oom == "yes":
         return "It ran out of memory: raise its limit."

@@ -1,4 +1,4 @@
-"""Gives back the capacity of dropped reservations, and screens orders before the provider bids."""
+"""Releases the capacity of dropped reservations, and screens orders before the provider bids."""
 
 from akash_ext_reservation_release.plugin import ReservationRelease
 

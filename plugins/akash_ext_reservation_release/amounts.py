@@ -1,4 +1,4 @@
-"""Sums and words for resources."""
+"""Arithmetic on `Resources`, and their text form."""
 
 from collections.abc import Iterable
 
@@ -13,22 +13,22 @@ def total(amounts: Iterable[Resources]) -> Resources:
 
 
 def least(one: Resources, other: Resources) -> Resources:
-    """The smaller amount of each resource."""
+    """Returns the smaller amount of each resource."""
     return one - (one - other).floored()
 
 
 def most(one: Resources, other: Resources) -> Resources:
-    """The larger amount of each resource."""
+    """Returns the larger amount of each resource."""
     return one + (other - one).floored()
 
 
 def unleased(inventory: Inventory) -> Resources:
-    """What no pod takes, by the inventory operator's count."""
+    """Returns what no pod uses, by the inventory operator's count."""
     return total((node.allocatable - node.allocated).floored() for node in inventory.nodes)
 
 
-def in_words(resources: Resources) -> str:
-    """As in `8 GPU, 0.5 CPU, 16Gi memory`."""
+def format_resources(resources: Resources) -> str:
+    """Returns text such as `8 GPU, 0.5 CPU, 16Gi memory`."""
     amounts = resources.as_dict()
     return ", ".join(
         f"{format_amount(name, amounts[name])} {noun}"

@@ -1,20 +1,20 @@
-"""Reservations that the provider should have given up by itself. Nothing outside can end them."""
+"""Reports reservations that have outlived the provider's timeouts. Only it can drop them."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from akash_ext import Cluster, Finding, Order, Result, Wake
-from akash_ext_reservation_release.amounts import in_words
+from akash_ext_reservation_release.amounts import format_resources
 
-_MOST_REPORTED = 20
+_MAX_REPORTED = 20
 # Closing a lease takes a transaction, and its namespace goes before its reservation does.
-_PASSING = timedelta(seconds=60)
+_CLOSING_TIME = timedelta(seconds=60)
 
 
 def overdue(
     cluster: Cluster, bid_timeout: timedelta, manifest_timeout: timedelta, now: datetime
 ) -> Iterator[Result]:
-    # With nothing pending, the log has only missed a line. A time-out of 0 is one that is off.
+    # With nothing pending, the log has only missed a line. A timeout of 0 is turned off.
     if not bid_timeout or (cluster.status and not cluster.status.pending):
         return
     allowed = bid_timeout + manifest_timeout
@@ -24,15 +24,15 @@ def overdue(
         if order.held and (since := order.bid_at or order.reserved_at)
     ]
     late = _undeployed(cluster, [order for deadline, order in deadlines if deadline <= now])
-    yield from (_finding(order) for order in late[:_MOST_REPORTED])
+    yield from (_finding(order) for order in late[:_MAX_REPORTED])
     if coming := [deadline for deadline, _ in deadlines if deadline > now]:
         yield Wake(min(coming))
 
 
 def _undeployed(cluster: Cluster, held: list[Order]) -> list[Order]:
-    """A lease rightly keeps its reservation for as long as it runs."""
+    """Returns the orders that are not running leases, which keep their reservations by design."""
     won = {order.id for order in held if order.outcome == "won"}
-    # Saved files may hold some of the namespaces, or none, so the live provider must be there too.
+    # Saved files may lack some namespaces, so only a live cluster shows that a lease has none.
     if won and cluster.knows("kubernetes", "provider", "provider-workload"):
         owners = {order.owner for order in held}
         leases = (id for id in cluster.leases.values() if id and id.owner in owners)
@@ -42,7 +42,7 @@ def _undeployed(cluster: Cluster, held: list[Order]) -> list[Order]:
 
 def _finding(order: Order) -> Finding:
     won = order.outcome == "won"
-    holds = in_words(order.total) or "its reservation"
+    holds = format_resources(order.total) or "its reservation"
     why = "it was won, but has no workload" if won else "it has not become a lease"
     return Finding(
         code="reservation-held",
@@ -54,5 +54,5 @@ def _finding(order: Order) -> Finding:
         "closing the bid by hand does not, and may close a lease.",
         details={"order": order.id, "outcome": order.outcome, "holds": order.total.as_dict()},
         sources=("provider-log", "provider", *(["kubernetes"] if won else [])),
-        confirm_after=_PASSING,
+        confirm_after=_CLOSING_TIME,
     )

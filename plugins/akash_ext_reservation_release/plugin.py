@@ -8,7 +8,6 @@ from msgspec import Meta, Struct
 
 from akash_ext import Cluster, Memory, Metric, Order, Result, Seconds, hookimpl
 from akash_ext_reservation_release import overdue, release, screen, spam
-from akash_ext_reservation_release.unused_screen import unused_screen
 
 # Lower case only, as the provider spells an address; anything else could never match.
 _Address = Annotated[str, Meta(pattern=r"^akash1[a-z0-9]+\Z")]
@@ -56,7 +55,7 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
         )
         yield Metric("refusals", cluster.refusals)
         if self._has_rules:
-            yield from unused_screen(cluster, memory)
+            yield from screen.unused_screen(cluster, memory)
 
     @property
     def _has_rules(self) -> bool:
@@ -71,13 +70,13 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
             return "the owner is on the deny list"
         if self.screen_gpus and (reason := screen.on_faulty_gpus(order, cluster)):
             return reason
-        # Without an owner, nothing tells a stranger from the best customer.
+        # Without an owner, no rule about owners can apply.
         if order.owner is None or order.owner in self.allow:
             return None
         if self.allow_only:
             return "the owner is not on the allow list"
         share, suspects = self.newcomer_share, set()
-        if self.tighten_on_spam and (seen := spam.present_spam(memory, now)):
+        if self.tighten_on_spam and (seen := spam.current_spam(memory, now)):
             share, suspects = min(share, self.spam_share), {seen.owner}
         return screen.over_cap(order, cluster, self.max_open_bids) or screen.over_share(
             order,

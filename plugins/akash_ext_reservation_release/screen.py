@@ -1,4 +1,4 @@
-"""The reasons not to bid: faulty GPUs, and spam. In doubt, an order gets its bid."""
+"""The bid screen's rules against faulty GPUs and spam. In doubt, an order gets its bid."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -6,60 +6,67 @@ from datetime import timedelta
 
 from akash_ext import (
     Cluster,
+    Finding,
     Inventory,
     Memory,
     Order,
     OrderUnit,
     ProviderStatus,
     Remember,
+    Result,
 )
 from akash_ext_reservation_release.amounts import total, unleased
 
-MOST_REMEMBERED = 2000
-_KEEP = timedelta(days=365)
+_MAX_TENANTS = 2000
+_KEEP_TENANTS = timedelta(days=365)
 _Supply = tuple[int, set[str]]
-"""The GPUs that a node can be trusted to give, and its models."""
+"""The GPUs that a node can reliably supply, and their models."""
 
 
 def on_faulty_gpus(order: Order, cluster: Cluster) -> str | None:
-    """No bid on GPUs that only a faulty or miscounted node could give."""
+    """Refuses an order whose GPUs only a faulty or miscounted node could supply."""
     wanted = [unit for unit in order.units if unit.resources.gpu and unit.count]
     if not wanted or cluster.status is None or not cluster.knows("provider", "inventory"):
         return None
-    unsound = _unsound_nodes(cluster, cluster.status)
-    if not unsound or cluster.inventory is None:
+    unreliable = _unreliable_nodes(cluster, cluster.status)
+    if not unreliable or cluster.inventory is None:
         return None
-    supply = dict(_supply(cluster, cluster.inventory, unsound))
-    # Before v0.6.2 the script is told only the last of the models that would do.
-    at_stake = {model for name in unsound & supply.keys() for model in supply[name][1]}
+    supply = dict(_supply(cluster, cluster.inventory, unreliable))
+    # Before v0.6.2 the price script is given only the last of the acceptable models.
+    at_stake = {model for name in unreliable & supply.keys() for model in supply[name][1]}
     fits = all(
         sum(_replicas(unit, node, at_stake) for node in supply.values()) >= unit.count
         for unit in wanted
     )
     if fits and order.total.gpu <= sum(free for free, _ in supply.values()):
         return None
-    return f"only a faulty or miscounted node could give these GPUs: {', '.join(sorted(unsound))}"
+    return (
+        f"only a faulty or miscounted node could give these GPUs: {', '.join(sorted(unreliable))}"
+    )
 
 
-def _unsound_nodes(cluster: Cluster, status: ProviderStatus) -> set[str]:
-    """Among those on offer. The provider cannot have placed the order on any other."""
+def _unreliable_nodes(cluster: Cluster, status: ProviderStatus) -> set[str]:
+    """Returns the faulty or miscounted nodes in `/status`. No other can get the order."""
     faulty = cluster.faulty_nodes
     return {n.name for n in status.nodes if n.name and (n.name in faulty or n.is_impossible("gpu"))}
 
 
 def _supply(
-    cluster: Cluster, inventory: Inventory, unsound: set[str]
+    cluster: Cluster, inventory: Inventory, unreliable: set[str]
 ) -> Iterator[tuple[str, _Supply]]:
     for node in inventory.nodes:
-        # The operator's figures, because `/status` has this very order subtracted already.
+        # Use the inventory's figures, because `/status` already has this order subtracted.
         free = node.allocatable.gpu - node.allocated.gpu
-        if node.name in unsound:
+        if node.name in unreliable:
             free = min(free, _surely_free(node.name, cluster))
         yield node.name, (max(0, free), set(map(str.lower, node.gpu_models)))
 
 
 def _surely_free(name: str, cluster: Cluster) -> int:
-    """Two leases with one pod name skew the operator's count. That must not end a node's sales."""
+    """Returns an unreliable node's free GPUs by Kubernetes' count, or 0 if it is really faulty.
+
+    Two leases with one pod name skew the inventory, which must not make the node unavailable.
+    """
     findings = cluster.faulty_nodes.get(name, ())
     only_miscounted = findings and all(finding.impact.only_miscounted for finding in findings)
     node = cluster.nodes.get(name)
@@ -70,7 +77,7 @@ def _surely_free(name: str, cluster: Cluster) -> int:
 
 
 def _replicas(unit: OrderUnit, node: _Supply, at_stake: set[str]) -> int:
-    """How many a node has room for. CPU and memory may be overcommitted, so only GPUs count."""
+    """Returns how many replicas fit on a node. Only GPUs count: the rest may be overcommitted."""
     (free, models), model = node, (unit.gpu_model or "").lower()
     return 0 if model in at_stake and model not in models else free // unit.resources.gpu
 
@@ -84,7 +91,7 @@ def over_cap(order: Order, cluster: Cluster, cap: int) -> str | None:
 def over_share(
     order: Order, cluster: Cluster, share: float, find_trusted: Callable[[], Collection[str]]
 ) -> str | None:
-    """All newcomers share one allowance, since fresh addresses cost nothing."""
+    """Refuses a newcomer beyond the share. All newcomers have one share: addresses are free."""
     if share >= 1 or cluster.inventory is None or not cluster.knows("inventory", "kubernetes"):
         return None
     if order.owner in (trusted := find_trusted()):
@@ -98,13 +105,13 @@ def over_share(
 
 
 def _unaccepted(cluster: Cluster, asking: Order) -> Iterator[Order]:
-    """Newest first. The log tells whose bid ended, or was won, before `/status` can."""
+    """Yields the unaccepted bids, newest first. The log shows a bid's end before `/status`."""
     if not cluster.knows("provider"):
         return
     logged = cluster.knows("provider-log")
     held = [order for order in cluster.orders if order.held and order.outcome == "open"]
     left = Counter(order.owner for order in held)
-    # The order that is asking has its reservation already, and no bid yet.
+    # The order being screened already has its reservation, but no bid yet.
     left[asking.owner] -= any(o.owner == asking.owner and o.bid_at is None for o in held)
     for bid in reversed(cluster.bids):
         if bid.open and (not logged or left[bid.order.owner] > 0):
@@ -113,7 +120,7 @@ def _unaccepted(cluster: Cluster, asking: Order) -> Iterator[Order]:
 
 
 def returning_tenants(cluster: Cluster, memory: Memory) -> set[str]:
-    """Whoever has had a lease here, which spam has not paid for."""
+    """Returns the owners who have had a lease here, which a spammer does not pay for."""
     return _with_leases(cluster).union(memory.get("owners", ()))
 
 
@@ -122,11 +129,30 @@ def remember_tenants(cluster: Cluster, memory: Memory) -> Iterator[Remember]:
         return
     owners, present = list(memory.get("owners", ())), _with_leases(cluster)
     if not present.issubset(owners):
-        # Those with a lease go last, so the first to be forgotten left longest ago.
+        # Current tenants go last, so that the first to be forgotten is the one who left longest
+        # ago.
         owners = [*(owner for owner in owners if owner not in present), *sorted(present)]
     if owners:
-        yield Remember("owners", owners[-MOST_REMEMBERED:], _KEEP)
+        yield Remember("owners", owners[-_MAX_TENANTS:], _KEEP_TENANTS)
 
 
 def _with_leases(cluster: Cluster) -> set[str]:
     return {lease.owner for lease in cluster.leases.values() if lease}
+
+
+def unused_screen(cluster: Cluster, memory: Memory) -> Iterator[Result]:
+    """Reports in `check` that the screen has rules, but `run` has had no price script request."""
+    if cluster.bids:
+        yield Remember("asked", True)
+    if not cluster.one_pass or not cluster.knows("state") or memory.get("asked"):
+        return
+    has_bid = any(order.bid_at for order in cluster.orders)
+    yield Finding(
+        code="bid-screen-unused",
+        severity="warning" if has_bid else "info",
+        message="The bid screen has rules, but the price script has not been heard to ask it"
+        + (", although the provider bids." if has_bid else " yet."),
+        advice="Put the wrapper in front of your price script: scripts/install-bid-screen "
+        "YOUR_SCRIPT. If it is there, check that the provider's pod reaches our port 8470.",
+        sources=("state",),
+    )

@@ -1,40 +1,38 @@
-"""Telling order spam from a large order, and for how long to be wary after it.
+"""Detects order spam, and decides how long the bid screen stays strict after it.
 
-One large bid is business. It is spam once it starves other orders at a spammer's pace, or
-large orders keep coming and none is taken up.
+One large bid is normal. It is spam if it starves other orders in quick succession, or if large
+orders keep coming and none becomes a lease.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from akash_ext import Cluster, Finding, Memory, Order, Remember, Resources, Result, Wake
-from akash_ext_reservation_release.amounts import in_words, total, unleased
+from akash_ext import Cluster, Finding, Memory, Order, Remember, Resources, Result, Wake, recall
+from akash_ext_reservation_release.amounts import format_resources, total, unleased
 
 _KEY = "spam"
-_SIGNS = 3
+_MIN_ORDERS = 3
+# The time windows for starved orders, for repeated large orders, and for abandoned large bids.
 _STARVING, _HAMMERING, _ABANDONING = (timedelta(seconds=s) for s in (30, 60, 1200))
-# The last GPU of a full provider is all that is free, and no sign of spam.
+# A large order is also a share of the whole cluster: asking for the last free GPU is not spam.
 _SHARE_OF_THE_CLUSTER = 0.25
 
 
 class Spam(Struct, frozen=True, kw_only=True):
-    until: datetime
-    owner: str
-    """Who held or asked for the most. For the time, a lease here earns them no trust."""
-    most: Resources
-    refusals_before: int
+    until: datetime = datetime.min.replace(tzinfo=UTC)
+    owner: str = ""
+    """Who reserved or asked for the most. Meanwhile this owner counts as a newcomer."""
+    most: Resources = Resources()
+    refusals_before: int = 0
     holding: bool = False
 
 
-def present_spam(memory: Memory, now: datetime) -> Spam | None:
-    try:
-        spam = msgspec.convert(memory[_KEY], Spam)
-    except (KeyError, msgspec.ValidationError):
-        return None
+def current_spam(memory: Memory, now: datetime) -> Spam | None:
+    spam = recall(memory, _KEY, Spam)
     return spam if now < spam.until else None
 
 
@@ -48,7 +46,7 @@ def watch_spam(
     relax: timedelta,
     tightens: bool,
 ) -> Iterator[Result]:
-    spam = present_spam(memory, now)
+    spam = current_spam(memory, now)
     if cluster.inventory and cluster.knows("inventory", "kubernetes"):
         size = total(node.allocatable for node in cluster.inventory.nodes)
         orders = _Orders(cluster, unleased(cluster.inventory), size, share, exempt, now)
@@ -60,16 +58,17 @@ def watch_spam(
             if held:
                 owner = max(held, key=lambda order: (order.total.gpu, order.total.cpu)).owner or ""
             spam = Spam(
-                # Not on every call, since each change is stored.
+                # Extend it only now and then, since each change is written to the stored state.
                 until=spam.until if spam and spam.until > now + relax * 0.9 else now + relax,
                 owner=owner,
                 most=total(o.total for o in held) if held else suspects[-1].total,
                 refusals_before=spam.refusals_before if spam else cluster.refusals,
                 holding=bool(held),
             )
-            yield from [Wake(now + relax / 2)] if held else ()
+            if held:
+                yield Wake(now + relax / 2)
         elif spam:
-            spam = msgspec.structs.replace(spam, holding=False)
+            spam = replace(spam, holding=False)
     yield Remember(_KEY, spam)
     if spam:
         yield Wake(spam.until)
@@ -85,13 +84,13 @@ class _Orders(Struct):
     now: datetime
 
     def was_taken_up(self, owner: str) -> bool:
-        """Its last large bid has become a lease, here or elsewhere: that was business."""
+        """Returns whether the owner's last large order became a lease, here or elsewhere."""
         bids = (o for o in reversed(self.cluster.orders) if o.owner == owner and o.bid_at)
         last = next((order for order in bids if self._is_large(order.total)), None)
         return last is not None and last.outcome in ("won", "lost")
 
     def held(self, known: Spam | None) -> list[Order]:
-        """The unaccepted bids, if together they hold too much. Tenants do not prolong spam."""
+        """Returns the unaccepted bids if their sum is large. Paying tenants do not prolong spam."""
         if self.cluster.knows("provider-log"):
             bids = [o for o in self.cluster.orders if o.held and o.outcome == "open" and o.bid_at]
         else:
@@ -101,8 +100,8 @@ class _Orders(Struct):
         return bids if bids and self._is_large(total(order.total for order in bids)) else []
 
     def suspects(self, held: list[Order], known: Spam | None) -> list[Order]:
-        """Once spam is `known`, it lasts for as long as its bids hold."""
-        if held and (known or self._starved(held) >= _SIGNS):
+        """Returns the orders that look like spam. `known` spam lasts while its bids are open."""
+        if held and (known or self._starved(held) >= _MIN_ORDERS):
             return held
         paid = self._paid(known)
         large = [
@@ -114,16 +113,16 @@ class _Orders(Struct):
         ]
         hammering = [bid.order for bid in large if self.now - bid.at < _HAMMERING]
         abandoned = [bid.order for bid in large if not bid.refusal] if held else []
-        return next((each for each in (hammering, abandoned) if len(each) >= _SIGNS), [])
+        return next((each for each in (hammering, abandoned) if len(each) >= _MIN_ORDERS), [])
 
     def _paid(self, known: Spam | None) -> set[str]:
-        """Whoever has taken a lease, here or elsewhere, but for the suspect."""
+        """Returns the owners who have taken a lease, here or elsewhere, except the suspect."""
         owners = {lease.owner for lease in self.cluster.leases.values() if lease}
         owners.update(o.owner or "" for o in self.cluster.orders if o.outcome in ("won", "lost"))
         return owners - {known.owner} if known else owners
 
     def _starved(self, held: list[Order]) -> int:
-        """Orders that have just been turned away, and that would have fitted but for the bids."""
+        """Counts the orders just declined for capacity that would have fitted without the bids."""
         since = max(self.now - _STARVING, min(order.bid_at or self.now for order in held))
         return sum(
             bool(order.ended_at and order.ended_at >= since and order.total.fits_in(self.free))
@@ -140,9 +139,11 @@ class _Orders(Struct):
 
 
 def _finding(spam: Spam, cluster: Cluster, share: float, tightens: bool) -> Finding:
-    most = f"{spam.most.gpu} GPUs" if spam.most.gpu > 1 else in_words(spam.most)
-    # The count starts anew with the process.
-    refused = cluster.refusals - spam.refusals_before * (cluster.refusals >= spam.refusals_before)
+    most = f"{spam.most.gpu} GPUs" if spam.most.gpu > 1 else format_resources(spam.most)
+    refused = cluster.refusals
+    # The counter restarts with the process, and may then be below the remembered one.
+    if refused >= spam.refusals_before:
+        refused -= spam.refusals_before
     if spam.holding:
         message = f"Unaccepted bids hold {most}, most of it for {spam.owner}."
     else:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from akash_ext import Resources
 from akash_ext.sources.provider import saved_log as provider_log
-from akash_ext.sources.provider.saved_log import looks_like_provider_log, read_provider_log
+from akash_ext.sources.provider.log_lines import looks_like_provider_log
+from akash_ext.sources.provider.saved_log import read_provider_log
 from tests.sources.provider_logs import ENDINGS, OWNER, RESOURCE, Log, busy_log
 
 A, B = f"{OWNER}/1/1/1", f"{OWNER}/2/1/1"

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from akash_ext.sources.provider.poller import ReadAllowance
+from akash_ext.sources.provider.poller import read_allowance
 from tests.rig import eventually, objects
 
 DAY = 86400
@@ -13,7 +13,7 @@ DAY = 86400
 
 def test_whoever_asks_without_end_gets_under_10000_reads_in_any_day():
     now = 0
-    allowance = ReadAllowance(30, lambda: now)
+    allowance = read_allowance(30, lambda: now)
     now = 7 * DAY
     reads = []
     for now in range(7 * DAY, 8 * DAY):

@@ -1,6 +1,6 @@
-"""What the price script asks about an order, and which of our bids are still unaccepted.
+"""Decodes the price script's request, and tracks which screened bids are still unaccepted.
 
-`/status` lists reservations without their orders, so each bid is followed by its amounts.
+`/status` lists reservations without their orders, so each bid is matched by its amounts.
 """
 
 from collections import Counter
@@ -24,10 +24,10 @@ from akash_ext.sources.decoding import decode_shape
 
 _Amount = Annotated[int, Meta(ge=0)]
 # The chain allows 20 in a group. Each order is kept for a while, so its size must be bounded.
-_MOST_SERVICES = 50
+_MAX_SERVICES = 50
 _KEEP = timedelta(minutes=30)
-# Counted apart, so that a flood of refused orders cannot push out the bids that are open.
-_MOST_OPEN, _MOST_OTHERS = 1000, 200
+# Separate limits, so that a flood of refused orders cannot push out the open bids.
+_MAX_OPEN, _MAX_OTHERS = 1000, 200
 
 
 class _Card(Struct):
@@ -44,7 +44,7 @@ class _Gpu(Struct):
 
     @property
     def model(self) -> str | None:
-        """`None` unless exactly one model will do."""
+        """The GPU model, or `None` unless the order accepts exactly one."""
         cards = self.attributes.vendor if self.attributes else None
         models = {card.model for card in (cards or {}).values()}
         return models.pop() if len(models) == 1 and models.isdisjoint(("", "*")) else None
@@ -77,7 +77,7 @@ class _Service(Struct):
 
 
 class _Request(Struct):
-    resources: Annotated[list[_Service], Meta(max_length=_MOST_SERVICES)]
+    resources: Annotated[list[_Service], Meta(max_length=_MAX_SERVICES)]
 
 
 def decode_price_request(data: bytes, owner: str | None) -> Order:
@@ -91,9 +91,9 @@ class OpenBids:
         self._leases: Mapping[str, LeaseId | None] = {}
 
     def settled(self, cluster: Cluster, status: ProviderStatus, read: datetime) -> tuple[Bid, ...]:
-        """The cluster's bids, with those closed that `status`, asked for at `read`, has lost."""
+        """Returns the cluster's bids, with those closed that `status` (read at `read`) lacks."""
         leases_before, self._leases = self._leases, cluster.leases
-        # One that came during the read may be missing from it.
+        # A bid that was placed during the read may be missing from it.
         bids = [bid for bid in cluster.bids if bid.open and bid.at < read]
         if not bids:
             self._listed_as = {}
@@ -106,9 +106,9 @@ class OpenBids:
         return tuple(replace(bid, open=False) if id(bid) in ended else bid for bid in cluster.bids)
 
     def _match(self, bids: list[Bid], pending: Counter[Resources]) -> list[Bid]:
-        """Among bids of one size, the oldest is taken to be the one that has ended."""
+        """Returns the bids that are still pending. Of equal bids, the oldest is taken to end."""
         known, self._listed_as = self._listed_as, {}
-        matched, strays = [], []
+        matched, unmatched = [], []
 
         def claim(bid: Bid, amounts: Resources) -> None:
             pending[amounts] -= 1
@@ -119,9 +119,9 @@ class OpenBids:
             if pending[amounts := known.get(bid) or bid.order.total] > 0:
                 claim(bid, amounts)
             elif bid not in known:
-                strays.append(bid)
-        # Before v0.6.2 the price script is told the amounts without overcommit, which are larger.
-        for bid in strays:
+                unmatched.append(bid)
+        # Before v0.6.2 the price script gets the amounts without overcommit, which are larger.
+        for bid in unmatched:
             smaller = [amounts for amounts in +pending if amounts.fits_in(bid.order.total)]
             if smaller:
                 claim(bid, max(smaller, key=lambda amounts: amounts.cpu))
@@ -137,7 +137,7 @@ def _new_tenants(
 
 
 def _without(won: Counter[str | None], bids: list[Bid]) -> list[Bid]:
-    """A lease stays in `pending` until it is healthy, but its namespace shows that it was won."""
+    """Returns the bids that were not won. A won bid stays in `pending` until it is healthy."""
     left = []
     for bid in bids:
         if won[bid.order.owner] > 0:
@@ -148,7 +148,7 @@ def _without(won: Counter[str | None], bids: list[Bid]) -> list[Bid]:
 
 
 def recent_bids(bids: tuple[Bid, ...], now: datetime) -> tuple[Bid, ...]:
-    room, horizon, kept = {True: _MOST_OPEN, False: _MOST_OTHERS}, now - _KEEP, []
+    room, horizon, kept = {True: _MAX_OPEN, False: _MAX_OTHERS}, now - _KEEP, []
     for bid in reversed(bids):
         if room[bid.open] and (bid.open or bid.at > horizon):
             room[bid.open] -= 1

@@ -1,4 +1,4 @@
-"""Fetching a document from the provider or its inventory operator."""
+"""Fetches documents from the provider and its inventory operator."""
 
 import ssl
 import time
@@ -32,7 +32,7 @@ _POLICY = (
 @dataclass(frozen=True, kw_only=True)
 class Endpoint:
     url: str
-    """As configured; empty to go by the Service."""
+    """The configured URL; if empty, the Service is used."""
     service: str
     scheme: str
     port: int
@@ -54,15 +54,15 @@ class ProviderHttp:
         self._config = config
         self._kube = kube
         self._session = requests.Session()
-        # Proxy variables and .netrc are for the outside world, and REQUESTS_CA_BUNDLE would
-        # override `verify`.
+        # Ignore the environment: proxy variables and .netrc are meant for outside hosts, and
+        # REQUESTS_CA_BUNDLE would override `verify`.
         self._session.trust_env = False
         self._session.verify = config.verify_tls and (config.ca_file or True)
         if not config.verify_tls:
             self._session.mount("https://", _SelfSignedAdapter())
 
     def fetch(self, endpoint: Endpoint) -> bytes:
-        """Raises `Unavailable`."""
+        """Returns the endpoint's body, or raises `Unavailable`."""
         if endpoint.url:
             bare = urlsplit(endpoint.url).path in ("", "/")
             return self._get(endpoint.url.rstrip("/") + endpoint.path if bare else endpoint.url)
@@ -92,7 +92,7 @@ class ProviderHttp:
                 if response.status_code != 200:
                     raise Unavailable(f"{shown} answered {response.status_code}")
                 body = bytearray()
-                # A time-out counts for each read, so a reply that trickles needs a deadline too.
+                # The timeout applies to each read, so a reply that trickles needs a deadline too.
                 while chunk := response.raw.read1(2**16, decode_content=True):
                     body += chunk
                     if len(body) > MAX_REPLY_BYTES:
@@ -104,7 +104,7 @@ class ProviderHttp:
             hint = _PUBLIC_HOST_ONLY if by_service and self._config.verify_tls else _SEE_TLS
             raise Unavailable(f"cannot trust {shown}: {describe_error(error)}; {hint}") from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            # A Service without a pod refuses at once. Silence is how a policy drops a connection.
+            # A Service without a pod refuses at once, while a NetworkPolicy drops packets silently.
             dropped = by_service and isinstance(error, requests.exceptions.ConnectTimeout)
             hint = f"; {_POLICY.format(self._config.namespace)}" if dropped else ""
             raise Unavailable(f"cannot read {shown}: {describe_error(error)}{hint}") from None
@@ -113,8 +113,8 @@ class ProviderHttp:
 class _AcceptedConnection(HTTPSConnection):
     def connect(self) -> None:
         super().connect()
-        # The setting is the operator's consent. Silencing urllib3's warning with a filter would
-        # silence it for the whole process that embeds us.
+        # The admin has turned verification off. A warnings filter would silence urllib3's warning
+        # for the whole process that embeds akash-ext.
         self.is_verified = True
 
 

@@ -1,4 +1,4 @@
-"""Following the provider's log through the API server, for its orders, drops and snapshots.
+"""Follows the provider's log through the API server, for its orders, drops and snapshots.
 
 The log costs the provider nothing. With it, a release needs no read of `/status`.
 """
@@ -14,8 +14,7 @@ from akash_ext.config import ProviderConfig
 from akash_ext.errors import Unavailable, Waiting
 from akash_ext.kube.api import PODS, ApiError
 from akash_ext.kube.client import Kube
-from akash_ext.sources.provider.last_error import last_error
-from akash_ext.sources.provider.log_lines import Line, may_matter, parse_line
+from akash_ext.sources.provider.log_lines import Line, last_error, may_matter, parse_line
 from akash_ext.sources.provider.orders import OrderLedger
 from akash_ext.sources.provider.poller import Poller
 from akash_ext.sources.world import SourceState, World
@@ -26,9 +25,10 @@ _BACKLOG_LINES = 50_000
 _ENDED_ORDERS = 100
 # A panic is followed by the stacks of its goroutines.
 _LAST_LINES = 500
-# A stream that has stalled looks like a provider with nothing to say.
+# Reconnect after this much silence: a stalled stream looks the same as an idle provider.
 _SILENCE_SECONDS = 15 * 60
 _STEADY_SECONDS = 5
+# A reservation this much older than a read of `/status` must be in that read.
 _SURELY_LISTED = timedelta(minutes=1)
 _LOOK_FOR_POD_SECONDS = 0.5
 
@@ -52,7 +52,10 @@ class LiveLog:
             world.set_source(SOURCE, "unknown", Waiting())
 
     def read_once(self) -> None:
-        """The log only adds to a check, so one that cannot be read is absent."""
+        """Reads the log for `check`.
+
+        It is optional there, so an unreadable log counts as absent.
+        """
         if not self._config.follow_log:
             return
         try:
@@ -77,7 +80,10 @@ class LiveLog:
             keep_trying(stop, attempt, longest=30, steady=_STEADY_SECONDS)
 
     def _provider_runs(self) -> bool:
-        """Going by the pod watch, so that waiting costs no request."""
+        """Returns whether the provider's pod runs.
+
+        It uses the pod watch, so it costs no request.
+        """
         known = self._world.sources["kubernetes"].state == "ok"
         pod = self._notice_restart()
         if pod is None:
@@ -90,7 +96,7 @@ class LiveLog:
         return bool(pod and pod.running_since)
 
     def read_last_error(self) -> None:
-        """Once for each exit of the provider. It adds to a finding, so failing here is no fault."""
+        """Reads the provider's last error, once for each exit. A failure to read it is ignored."""
         pod = self._world.cluster.provider_pod
         exit = pod and pod.last_exit
         if not self._config.follow_log or not pod or not exit or exit.id == self._exit_read:
@@ -126,7 +132,7 @@ class LiveLog:
         self._world.update(orders=self._ledger.orders, dropped=dropped, bidding=bidding)
 
     def _catch_up(self) -> None:
-        """Read to the end before telling anyone: halfway, orders long gone would look held."""
+        """Reads the backlog, and publishes only at its end: halfway, old orders look reserved."""
         for line in self._lines(follow=False):
             self._ledger.note(line)
         self._set_state("ok")
@@ -142,11 +148,14 @@ class LiveLog:
             if line.step == "snapshot":
                 self.pushed.set()
             elif line.step == "released" and self._ledger.dropped == dropped:
-                # The log cannot tell whether this one has left a ghost.
+                # The log does not show whether this release has leaked capacity.
                 self._provider.read_soon()
 
     def _forget_missed_releases(self, now: datetime) -> None:
-        """Lines are lost if the log rotates while we are cut off, but `/status` still knows."""
+        """Releases the orders that `/status` lacks.
+
+        A log rotation while disconnected loses lines.
+        """
         cluster = self._world.cluster
         if not cluster.status or cluster.status.pending or not cluster.knows("provider"):
             return
@@ -163,7 +172,8 @@ class LiveLog:
         except ApiError as error:
             if not self._container or f"container {self._container} is not valid" not in str(error):
                 raise
-            # Installed without the chart. A pod's only container need not be named.
+            # The provider was installed without the chart. A pod's only container need not be
+            # named.
             self._container = ""
             yield from self._read(follow=follow)
 
@@ -178,7 +188,7 @@ class LiveLog:
 
 
 class _Bookmark:
-    """Kubernetes resumes a log at a whole second, so that second's lines come again."""
+    """Skips repeated lines. Kubernetes resumes a log at a whole second, and sends it again."""
 
     def __init__(self) -> None:
         self._second: datetime | None = None
@@ -190,10 +200,10 @@ class _Bookmark:
         return {"sinceTime": f"{self._second:%Y-%m-%dT%H:%M:%SZ}"}
 
     def passes(self, line: Line) -> bool:
-        """Whether the line is new. The bookmark moves up to it."""
+        """Returns whether the line is new, and moves the bookmark to it."""
         if line in self._read:
             return False
-        # Backwards too, or after the node's clock was set back the next resume would skip lines.
+        # Move backwards too, or a resume would skip lines after the node's clock was set back.
         if line.at and (second := line.at.replace(microsecond=0)) != self._second:
             self._second, self._read = second, set()
         self._read.add(line)

@@ -1,10 +1,11 @@
-"""One line of the provider's log, in the format of v0.8 and before or in that of v0.10 and later.
+"""Parses lines of the provider's log, in the formats of up to v0.8 and of v0.10 and later.
 
-A line counts only by the message that stands right after its level, and its order is read with
-quoted values skipped. So text that a tenant gets into the log cannot pass for either.
+A line is recognised only by the message right after its level, and its order id is read with
+quoted values skipped. So text that a tenant gets into the log cannot forge either.
 """
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,52 @@ from akash_ext.api.facts import DeclineReason, OrderUnit, Resources
 from akash_ext.clock import real_time
 from akash_ext.errors import InputError
 from akash_ext.sources.decoding import decode_shape
-from akash_ext.sources.provider.declines import SIGNS, fit_to_show, reason_for
+from akash_ext.text import clip, printable
+
+_Patterns = tuple[tuple[DeclineReason, str], ...]
+# A price script can refuse only by its exit status, so it counts as failed only on clear evidence.
+_SCRIPT_ERRORS: _Patterns = (
+    ("screen", r"akash-ext: (?!no price script)"),
+    (
+        "script-failed",
+        r"exit status (?!1\b)|fork/exec|deadline exceeded|signal: |must return amount|"
+        r"failed to set decimal|invalid decimal|not found|No such file|Permission denied|"
+        r"syntax error|unbound variable|jq: |curl: |Traceback",
+    ),
+    ("script-refused", ""),
+)
+_CHAIN_ERRORS: _Patterns = (
+    ("order-gone", r"order (not open|closed|active|not found)|group (not open|closed|paused)"),
+    ("order-gone", r"deployment (is )?closed|too many existing bids|bid exists"),
+    ("wallet-empty", r"insufficient (funds|balance|account funds)|account \S+ not found"),
+    ("sequence-mismatch", r"account sequence"),
+    ("fee-too-low", r"insufficient fee|out of gas"),
+    ("chain-unreachable", r"post failed|connection re|no such host|timed out|timeout|deadline|EOF"),
+    ("chain-error", ""),
+)
+_DECLINES: dict[bytes, _Patterns] = {
+    b"unable to fulfill: group ": (("unsupported", ""),),
+    b"declined to bid": (("attributes", ""),),
+    b"reserving resources": (("capacity", ""),),
+    b"error calculating price": _SCRIPT_ERRORS,
+    b"Price too high, not bidding": (("price-too-high", ""),),
+    b"Unsupported Denomination": (("denomination", ""),),
+    b"bid failed": _CHAIN_ERRORS,
+    b"fetching group": _CHAIN_ERRORS,
+    b"failure during checking should bid": _CHAIN_ERRORS,
+}
+"""Decline reasons by the log message that ends an order. The first matching pattern wins."""
+_IN_A_URL = re.compile(r"(?<=://)(?:[^\s/@]*@)?([^\s/\"'?]*)[^\s\"']*")
+
+
+def _decline_reason(message: bytes, error: str) -> DeclineReason:
+    return next(reason for reason, sign in _DECLINES[message] if re.search(sign, error))
+
+
+def fit_to_show(error: str) -> str:
+    """Shortens an error and keeps only the host of each URL, since an RPC path is often a key."""
+    return clip(printable(_IN_A_URL.sub(r"\1", error[:2000])).strip(), 300)
+
 
 Step = Literal[
     "seen", "reserved", "bid", "placed", "won", "lost", "closed", "timeout", "declined", "ended",
@@ -36,7 +82,7 @@ _STEPS: dict[bytes, Step] = {
     b"lease lost": "lost",
     b"order closed": "closed",
     b"bid timeout, closing bid": "timeout",
-    **dict.fromkeys(SIGNS, "declined"),
+    **dict.fromkeys(_DECLINES, "declined"),
     b"closing bid": "unclosed",
     b"shutting down": "ended",
     RELEASED: "released",
@@ -55,7 +101,7 @@ _HEAD = PREFIX + (
 ORDER_ID = rb"[a-z0-9]{1,90}/\d{1,20}/\d{1,10}/\d{1,10}"
 _FIELD = rb' ++[\w.-]++=(?:"(?:[^"\\]++|\\.)*+"|[^ "]*+)'
 _ORDER_FIELD = rb'(?:%s)*? ++order="?(?:order/)?(?P<id>%s)(?![^\s"])' % (_FIELD, ORDER_ID)
-# One message goes on with what is wrong with the group.
+# The message "unable to fulfill: group " continues with what is wrong with the group.
 _MESSAGE = rb"(?P<message>%s)(?:(?<=group )[\w (>)]+?)?" % b"|".join(_STEPS)
 _STEP = re.compile(_HEAD + _MESSAGE + _ORDER_FIELD)
 _ERROR = re.compile(rb'(?:%s)*? ++err=(?:"((?:[^"\\]++|\\.)*+)"|(\S*))' % _FIELD)
@@ -86,16 +132,16 @@ def uncoloured(line: bytes) -> bytes:
 
 
 def may_matter(line: bytes) -> bool:
-    """Far quicker than `parse_line`."""
+    """Returns false for most irrelevant lines, far more quickly than `parse_line`."""
     return b"order=" in line or RESTART in line or SNAPSHOT in line or GIVEN_UP in line
 
 
-def has_provider_line(text: bytes) -> bool:
+def looks_like_provider_log(text: bytes) -> bool:
     return bool(_ANY_LINE.search(uncoloured(text)))
 
 
 def parse_line(line: bytes) -> Line | None:
-    """`None` for a line that says nothing of an order's life."""
+    """Returns the parsed line, or `None` if it is about no order, restart or snapshot."""
     line = uncoloured(line[:MAX_LINE_BYTES])
     if found := _STEP.match(line):
         return _step(found)
@@ -114,18 +160,18 @@ def _step(found: re.Match[bytes]) -> Line | None:
     line = Line(_STEPS[found["message"]], found["id"].decode(), _time(found))
     if line.step not in ("declined", "unclosed"):
         return line
-    said = _ERROR.match(found.string, found.end("message"))
-    text = (said[1] or said[2] or b"").decode(errors="replace") if said else ""
+    logged = _ERROR.match(found.string, found.end("message"))
+    text = (logged[1] or logged[2] or b"").decode(errors="replace") if logged else ""
     error = re.sub(r"\\(.)", lambda escape: " " if escape[1] in "nt" else escape[1], text)
     if line.step == "unclosed":
-        # The same words announce the attempt.
-        return line._replace(detail=fit_to_show(error)) if said else None
-    reason = reason_for(found["message"], error)
+        # Without an error, the same message only announces the attempt to close the bid.
+        return line._replace(detail=fit_to_show(error)) if logged else None
+    reason = _decline_reason(found["message"], error)
     return line._replace(reason=reason, detail=fit_to_show(error) or None)
 
 
 def _time(found: re.Match[bytes]) -> datetime | None:
-    """The provider's own time has no zone, and a container's is UTC."""
+    """Returns the line's time. The provider writes no zone, and a container runs in UTC."""
     text = found["stamp"] or found["dated"]
     try:
         time = datetime.fromisoformat(text.decode()) if text else None
@@ -192,3 +238,18 @@ def _units(text: bytes) -> tuple[OrderUnit, ...]:
         return tuple(unit.unit() for unit in decode_shape(text, list[_Unit], "order"))
     except InputError:
         return ()
+
+
+# Matched at the start of a line, where a tenant's text never appears.
+_FATAL_LINE = re.compile(rb"Error: |panic: |fatal error: ")
+_ERROR_LINE = re.compile(rb"E\[[\d|:.-]+\] |\d\d?:\d\d[AP]M ERR ")
+
+
+def last_error(lines: Iterable[bytes]) -> str | None:
+    """Returns the provider's fatal line, else its last error that is about no order or lease."""
+    plain = [uncoloured(line) for line in lines][::-1]
+    fatal = filter(_FATAL_LINE.match, plain)
+    errors = filter(_ERROR_LINE.match, plain)
+    general = (line for line in errors if not re.search(rb" (order|lease)=", line))
+    found = next(fatal, None) or next(general, None)
+    return fit_to_show(found.decode(errors="replace")) if found else None

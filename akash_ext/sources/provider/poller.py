@@ -1,7 +1,8 @@
-"""Reading `/status` seldom and `/v1/inventory` often, and telling the world of them as a pair.
+"""Polls `/status` seldom and `/v1/inventory` often, and publishes them as a consistent pair.
 
-The provider keeps every request to its gateway in memory for good (akash-network/support#658), so
-each read of `/status` comes out of one allowance. The inventory operator has no such gateway.
+The provider keeps every request to its gateway in memory until it restarts
+(akash-network/support#658), so reads of `/status` are rate limited. The inventory operator has no
+such gateway.
 """
 
 import threading
@@ -15,7 +16,7 @@ from akash_ext.api.facts import ProviderStatus
 from akash_ext.config import ProviderConfig
 from akash_ext.errors import InputError, Unavailable, Waiting
 from akash_ext.kube.client import Kube
-from akash_ext.rates import backoff
+from akash_ext.rates import TokenBucket, backoff
 from akash_ext.sources.provider.bids import OpenBids
 from akash_ext.sources.provider.http import (
     Endpoint,
@@ -28,8 +29,14 @@ from akash_ext.sources.world import World
 
 T = TypeVar("T")
 _READS_TO_AGREE = 3
-# Also the time that a change of the inventory gets to reach the provider.
+# The pause also gives a change of the inventory time to reach the provider.
 _SHORTEST_PAUSE_SECONDS = 0.05
+# With the default of 30 s, this allows 8,660 reads of `/status` a day.
+_READS_PER_PERIOD, _BURST = 3, 20
+
+
+def read_allowance(period: float, clock: Callable[[], float] = time.monotonic) -> TokenBucket:
+    return TokenBucket(_READS_PER_PERIOD / period, _BURST, clock)
 
 
 @dataclass
@@ -41,7 +48,7 @@ class _Feed(Generic[T]):
     error: str | None = None
 
     def read(self, http: ProviderHttp) -> bool:
-        """Gives whether the fact changed."""
+        """Returns whether the fact changed."""
         before = self.fact
         try:
             if (document := http.fetch(self.endpoint)) != self.document:
@@ -59,7 +66,7 @@ class Poller:
         self._http = ProviderHttp(config, kube)
         self._status = _Feed(status_endpoint(config), decode_status)
         self._inventory = _Feed(inventory_endpoint(config), decode_inventory)
-        self._allowance = ReadAllowance(config.status_seconds)
+        self._allowance = read_allowance(config.status_seconds)
         self._open_bids = OpenBids()
         self._status_due = 0.0
         self._status_failures = 0
@@ -70,21 +77,21 @@ class Poller:
 
     @property
     def status_document(self) -> bytes | None:
-        """The provider's latest answer as it came, unless reading it has failed since."""
+        """The raw body of the latest `/status`, or `None` if a read has failed since."""
         return None if self._status.error else self._status.document
 
     def read_now(self) -> ProviderStatus | None:
-        """Read both and tell the world. `None` if the status is unknown, or may not be read yet."""
+        """Reads and publishes both. Returns `None` if `/status` is unknown or rate limited."""
         with self._reading:
             if not self._allowance.take():
                 self._status_due = 0
                 return None
-            # Set first, so that a wish that comes during the read gets a read of its own.
+            # Set this first, so that a `read_soon` during the read causes another read.
             self._status_due = time.monotonic() + self._config.status_seconds
             began = self._world.clock()
             self._read_pair()
             status = self._status.fact
-            error = self._status.error or _emptiness(status)
+            error = self._status.error or _error_if_empty(status)
             self._status_failures = self._status_failures + 1 if error else 0
             if error:
                 retry = backoff(
@@ -98,7 +105,7 @@ class Poller:
             return None if error else status
 
     def read_soon(self) -> None:
-        """Have the polling thread read `/status` as soon as the allowance lets it."""
+        """Makes the polling thread read `/status` as soon as the rate limit allows."""
         self._status_due = 0
         self._woken.set()
 
@@ -123,10 +130,11 @@ class Poller:
         self._http.close()
 
     def _seconds_to_status(self) -> float:
-        return max(self._status_due - time.monotonic(), self._allowance.seconds_to_next)
+        with self._reading:
+            return max(self._status_due - time.monotonic(), self._allowance.seconds_until())
 
     def _read_pair(self) -> None:
-        """A change of the inventory between the two reads would look like a disagreement."""
+        """Reads `/status` between two equal inventories, so that the pair is consistent."""
         self._inventory.read(self._http)
         for attempt in range(1, _READS_TO_AGREE + 1):
             self._status.read(self._http)
@@ -137,7 +145,7 @@ class Poller:
         self._status_due = 0
 
     def _poll_inventory(self) -> None:
-        """A changed inventory waits for the `/status` to go with it, unless that is unknown."""
+        """Reads the inventory. A change waits for the next `/status`, unless that is unknown."""
         with self._reading:
             if self._inventory.read(self._http):
                 self._status_due = 0
@@ -165,30 +173,8 @@ class Poller:
                 world.update(inventory=self._inventory.fact)
 
 
-def _emptiness(status: ProviderStatus | None) -> str | None:
-    """A provider that has lost its inventory operator shows an empty cluster, not an error."""
+def _error_if_empty(status: ProviderStatus | None) -> str | None:
+    """Returns an error for an empty `/status`, which is how a lost inventory operator shows."""
     if status and status.ready and status.nodes:
         return None
     return "/status lists no nodes: the provider has no snapshot, or every node is left out"
-
-
-# With the default of 30 s, 8,660 reads a day at most.
-_READS_PER_PERIOD, _BURST = 3, 20
-
-
-class ReadAllowance:
-    def __init__(self, period: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._spacing = period / _READS_PER_PERIOD
-        self._clock = clock
-        self._paid_until = clock()
-
-    @property
-    def seconds_to_next(self) -> float:
-        return max(0, self._paid_until - (_BURST - 1) * self._spacing - self._clock())
-
-    def take(self) -> bool:
-        """Spend one read, if there is one."""
-        if self.seconds_to_next:
-            return False
-        self._paid_until = max(self._paid_until, self._clock()) + self._spacing
-        return True

@@ -19,7 +19,7 @@ class ProviderReader(Reader):
     names = ("provider", "inventory", "provider-log")
 
     def __init__(self, kube: "Kube", config: Config, world: World) -> None:
-        # Checking a file needs our names, and no HTTP library.
+        # Imported late: checking a saved file needs `names`, but no HTTP library.
         from akash_ext.sources.provider.live_log import LiveLog
         from akash_ext.sources.provider.poller import Poller
 
@@ -44,5 +44,5 @@ class ProviderReader(Reader):
         spawn_worker("poller", self.poller.follow, stop)
         spawn_worker("provider log", self.log.follow, stop)
         stop.wait()
-        # The poller may be in a long sleep.
+        # Wake the poller, which may be in a long sleep, so that it stops.
         self.poller.read_soon()

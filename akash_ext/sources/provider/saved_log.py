@@ -1,12 +1,13 @@
-"""A saved log of the provider, of any size.
+"""Reads a saved log of the provider, of any size.
 
-Only its end is read line by line. Of all that comes before, just the orders that keep their
+Only the end is parsed line by line. In the earlier part only the orders that keep their
 reservation matter, and a few searches of each block find those.
 """
 
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 
 from akash_ext.api.facts import Bidding, Order
@@ -18,28 +19,22 @@ from akash_ext.sources.provider.log_lines import (
     RESERVED,
     RESTART,
     SNAPSHOT,
-    has_provider_line,
     may_matter,
     parse_line,
 )
-from akash_ext.sources.provider.orders import OrderLedger
-from akash_ext.sources.provider.tally import Tally
+from akash_ext.sources.provider.orders import OrderLedger, Tally
 
 FULLY_READ_BYTES = 8 * 2**20
 _BLOCK_BYTES = 2**20
 _FEW_LINES = 40
 _NO_ROOM = b"reserving resources"
-_MOST_FOLLOWED = 200
+_MAX_FOLLOWED = 200
 # No quote may follow the message, which rules out one that stands inside a quoted value.
 _ID_AFTER = re.compile(rb'[^"\n]*order=(?:\x1b\[0m)?(%s)[^"\n]*$' % ORDER_ID, re.MULTILINE)
 
 
-def looks_like_provider_log(head: bytes) -> bool:
-    return has_provider_line(head)
-
-
 def read_provider_log(blocks: Iterable[bytes]) -> tuple[tuple[Order, ...], Bidding]:
-    """Its orders, and the counts of the part that was read line by line."""
+    """Returns the log's orders, and the counts for the part that was parsed line by line."""
     ledger, size = OrderLedger(), 0
     last: deque[_Block] = deque()
     skimmed = False
@@ -53,13 +48,13 @@ def read_provider_log(blocks: Iterable[bytes]) -> tuple[tuple[Order, ...], Biddi
     whole, ledger.tally = set(ledger.held), Tally()
     for block in last:
         whole |= block.read(ledger)
-    # One that began in the skimmed part and was passed over would show with half its life.
+    # Drop the orders that began in the skimmed part, since only some of their lines were read.
     orders = tuple(o for o in ledger.orders if not skimmed or o.held or o.id in whole)
     return orders, ledger.tally.bidding
 
 
 def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Cut blocks with few orders down to those lines, so that a quiet log is read whole."""
+    """Cuts blocks with few orders down to those lines, so that a quiet log is parsed in full."""
     gathered = bytearray()
     for block in blocks:
         spans = list(islice(_lines_with(block, b"order="), _FEW_LINES))
@@ -77,7 +72,7 @@ def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _snapshots_before(block: bytes, lines: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """The one before each order that found no room, which tells what was short."""
+    """Yields the snapshot before each order declined for capacity, which shows what was short."""
     for start, end in lines:
         if _NO_ROOM in block[start:end] and (at := block.rfind(SNAPSHOT, 0, start)) >= 0:
             yield next(_lines_with(block, SNAPSHOT, at))
@@ -86,16 +81,13 @@ def _snapshots_before(block: bytes, lines: list[tuple[int, int]]) -> Iterator[tu
 class _Block:
     def __init__(self, text: bytes) -> None:
         self.text = text
-        self._released: dict[str, int] | None = None
 
-    @property
+    @cached_property
     def released(self) -> dict[str, int]:
-        if self._released is None:
-            self._released = self._orders_with(RELEASED)
-        return self._released
+        return self._orders_with(RELEASED)
 
     def read(self, ledger: OrderLedger) -> set[str]:
-        """Note every line. Gives the orders that begin here."""
+        """Parses every line into the ledger, and returns the ids of the orders that begin here."""
         begun = set()
         for text in self.text.split(b"\n"):
             if may_matter(text) and (line := parse_line(text)):
@@ -105,7 +97,7 @@ class _Block:
         return begun
 
     def skim(self, ledger: OrderLedger, following: "_Block") -> None:
-        """Note only the orders that are still held at the end of the following block."""
+        """Parses only the orders that are still reserved at the end of the following block."""
         released = self.released
         new = {
             id: at
@@ -113,7 +105,7 @@ class _Block:
             if at > released.get(id, -1) and id not in following.released
         }
         waiting = [id for id, o in ledger.held.items() if o.outcome != "won" and id not in released]
-        if RESTART in self.text or len(new) + len(waiting) > _MOST_FOLLOWED:
+        if RESTART in self.text or len(new) + len(waiting) > _MAX_FOLLOWED:
             self.read(ledger)
             return
         for id in released.keys() & ledger.held.keys():
@@ -132,7 +124,7 @@ class _Block:
                     return
 
     def _orders_with(self, message: bytes) -> dict[str, int]:
-        """Each order that has this message, and where it has it last."""
+        """Returns each order that has this message, with the offset of its last occurrence."""
         text, found = self.text, {}
         at = text.find(message)
         while at >= 0:

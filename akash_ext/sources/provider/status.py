@@ -1,4 +1,4 @@
-"""The provider's `/status` and the inventory operator's `/v1/inventory`."""
+"""Decodes the provider's `/status` and the inventory operator's `/v1/inventory`."""
 
 from decimal import Decimal
 from math import floor
@@ -17,12 +17,12 @@ from akash_ext.api.facts import (
 from akash_ext.errors import InputError
 from akash_ext.sources.decoding import Quantity, decode_shape, exact_quantity
 
-# A float is what `jq` and browsers leave of a number near 2**64.
+# `jq` and browsers turn a number near 2**64 into a float.
 _Number = int | float
 
 
 def _whole(number: _Number) -> int:
-    """A float gives the digits that were printed, so that its rounding can still be seen."""
+    """Returns the integer. A float keeps its printed digits, so that its rounding still shows."""
     if abs(number) > 2**65:
         raise InputError("not a valid provider /status: it has a number far beyond 64 bits")
     return number if isinstance(number, int) else int(Decimal(repr(number)))

@@ -1,4 +1,4 @@
-"""The provider's StatefulSet: whether it is meant to run, and how long it bears a failing lease."""
+"""Reads the provider's StatefulSet: whether it is scaled to 0, and its lease timeout."""
 
 import re
 from collections.abc import Mapping
@@ -69,13 +69,16 @@ def decode_provider_workload(data: bytes | Raw) -> tuple[str, ProviderWorkload]:
         if variable.name in (_RETRIES, _PERIOD, _JITTER)
     }
     chart = (workload.metadata.labels or {}).get("helm.sh/chart", "")
-    timeout = _as_set(_DEFAULTS | settings) if settings else _of_chart(chart)
+    timeout = _configured_timeout(_DEFAULTS | settings) if settings else _chart_timeout(chart)
     found = ProviderWorkload(replicas=workload.spec.replicas, lease_timeout=timeout)
     return workload.metadata.name, found
 
 
-def _as_set(settings: dict[str, str]) -> LeaseTimeout:
-    """Each retry waits for the period, and for half the jitter on average."""
+def _configured_timeout(settings: dict[str, str]) -> LeaseTimeout:
+    """Returns the configured timeout.
+
+    Each retry waits a period, plus half the jitter on average.
+    """
     retries = re.fullmatch(r"[0-9]{1,6}", settings.get(_RETRIES, ""))
     period, jitter = _seconds(settings[_PERIOD]), _seconds(settings[_JITTER])
     if not retries or period is None or jitter is None:
@@ -83,8 +86,8 @@ def _as_set(settings: dict[str, str]) -> LeaseTimeout:
     return LeaseTimeout(seconds=int(retries[0]) * (period + jitter / 2))
 
 
-def _of_chart(label: str) -> LeaseTimeout:
-    """Some charts keep the settings in a ConfigMap, which we have no right to read."""
+def _chart_timeout(label: str) -> LeaseTimeout:
+    """Returns the chart's default. Some charts keep the settings in a ConfigMap we may not read."""
     if not (chart := _CHART.match(label)):
         return LeaseTimeout()
     version = tuple(map(int, chart.groups()))
@@ -93,7 +96,7 @@ def _of_chart(label: str) -> LeaseTimeout:
 
 
 def _seconds(duration: str) -> float | None:
-    """As Go spells it: `1m30s`."""
+    """Parses a Go duration such as `1m30s`."""
     if not duration or _DURATION_PART.sub("", duration):
         return None
     return sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _DURATION_PART.findall(duration))

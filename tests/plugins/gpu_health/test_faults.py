@@ -7,7 +7,7 @@ import pytest
 from akash_ext import AgentReport, ConfigError, Cordon, GpuCard, GpuEvent, Node, Resources
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.testing import Replay, make_node, make_pod
-from akash_ext_gpu_health import GpuHealth, xid_table
+from akash_ext_gpu_health import GpuHealth, meanings
 from akash_ext_inventory_gate import InventoryGate
 from tests.plugins.gpu_health.scene import DAY, A, B, Scene
 
@@ -90,7 +90,7 @@ def test_a_cards_state(fields, expected):
 
 
 def test_the_table_lists_no_code_twice():
-    entries = [entry for entries in xid_table._FILE.xids.values() for entry in entries]
+    entries = [entry for entries in meanings._FILE.xids.values() for entry in entries]
     assert max(Counter(code for entry in entries for code in entry.codes).values()) == 1
 
 

@@ -185,6 +185,23 @@ def test_a_ghost_that_may_not_be_released_becomes_a_warning():
     assert [action.result for action in provider.replay.actions] == ["held"]
 
 
+def test_refreshes_that_fail_become_a_warning_after_5_minutes_and_page_nobody():
+    provider = Provider()
+
+    def fail(request):
+        raise OSError("the API server refuses")
+
+    provider.replay.on(RefreshInventory, fail)
+    provider.drop(8)
+    provider.wait(299)
+    assert provider.alarms == []
+
+    provider.wait(2)
+    assert [(alarm.severity, alarm.needs_person) for alarm in provider.alarms] == [
+        ("warning", False)
+    ]
+
+
 def test_a_lease_that_no_longer_fits_causes_no_refresh_until_something_is_dropped():
     provider = Provider(used=6)
     provider.pending = [gpus(6)]

@@ -368,7 +368,7 @@ CASES = {
         "node       30.5  1.8446744073709552e+19  100   800        N/A\n",
         IMPOSSIBLE,
     ),
-    "helm-list": Case(helm_list("0.6.2"), {"release-faults"}, "v0.6.2 .*mended in v0.10.6"),
+    "helm-list": Case(helm_list("0.6.2"), {"release-faults"}, "v0.6.2 .*fixed in v0.10.6"),
     "helm-failed": Case(helm_list("9.0.0", "failed"), ERROR, "helm history akash-provider"),
     "images": Case(
         "NAME    IMAGE\noperator-inventory-5c7f9d8b66-abcde   example.com/akash/provider:0.5.11\n",

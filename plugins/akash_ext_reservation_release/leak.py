@@ -1,43 +1,43 @@
-"""Measuring the ghost: capacity that is neither in use, reserved nor on offer."""
+"""Measures leaked capacity, which is neither in use, reserved nor offered."""
 
 from msgspec import Struct
 
 from akash_ext import Cluster, Inventory, OfferedNode, ProviderStatus, Resources
 from akash_ext_reservation_release.amounts import NOTHING, total, unleased
 
-# Past this many combinations, a spare refresh is cheaper than the search.
-_MOST_SUMS = 256
-# For each confidential replica; twice the memory if it has GPUs.
+# Past this many combinations, a needless refresh is cheaper than the search.
+_MAX_SUMS = 256
+# The sidecar of each confidential replica. It takes twice the memory if the replica has GPUs.
 _SIDECAR = Resources(cpu=100, memory=64 * 2**20)
 
 
 class Gap(Struct, frozen=True, kw_only=True):
-    """Free, less reserved, less offered. Reserving leaves it as it is; every drop raises it."""
+    """Free minus reserved minus offered. Reserving leaves it unchanged; every drop raises it."""
 
     amounts: Resources = NOTHING
     compared: bool = True
-    """False if the operator's figures are of no use, so that `amounts` lacks what is free."""
+    """False if the inventory is unusable, so that `amounts` lacks what is free."""
     sidecars: bool = False
-    """Those of pending orders may be all of it. In case they are not, a rise gets a refresh."""
+    """Whether pending orders' sidecars may explain the whole gap. A rise still gets a refresh."""
 
     @property
-    def ghost(self) -> Resources | None:
-        """`None` if it cannot be told.
+    def leak(self) -> Resources | None:
+        """The leaked capacity, or `None` if it cannot be measured.
 
         A negative amount means that a pending reservation no longer fits and was not subtracted,
-        as while a lease pulls its image. That can hide a ghost of any size.
+        as while a lease pulls its image. That can hide a leak of any size.
         """
         if self.sidecars:
             return NOTHING
         return self.amounts if self.compared and self.amounts == self.amounts.floored() else None
 
     def may_hide_a_drop(self, before: "Gap", status: ProviderStatus) -> bool:
-        """Whether a reservation may have been dropped since then, although no ghost shows."""
-        if self == before or self.ghost or self.compared != before.compared:
+        """Returns whether a reservation may have been dropped unseen since `before`."""
+        if self == before or self.leak or self.compared != before.compared:
             return False
         risen = bool((self.amounts - before.amounts).floored())
-        if self.ghost is not None:
-            # A ghost and a reservation that was not subtracted can cancel out exactly.
+        if self.leak is not None:
+            # A leak and a reservation that was not subtracted can cancel out exactly.
             return risen and bool(status.pending)
         return risen or (self.compared and not _is_some_of_pending(NOTHING - self.amounts, status))
 
@@ -55,12 +55,12 @@ def on_offer(status: ProviderStatus) -> Resources:
 
 
 def _accounted_for(status: ProviderStatus) -> Resources:
-    """Offered or reserved. Both are after overcommit, like the requests that the operator sums."""
+    """Returns offered plus reserved. Both are after overcommit, like the inventory's figures."""
     return total(each.on_nodes for each in status.pending) + on_offer(status)
 
 
 def _is_only_sidecars(amounts: Resources) -> bool:
-    """From v0.16 a confidential order takes room for them that `pending` leaves out."""
+    """Returns whether the amounts are whole sidecars, which `pending` omits from v0.16."""
     least = _SIDECAR * (amounts.cpu // _SIDECAR.cpu)
     extra = amounts - least
     shares = range(0, least.memory + 1, _SIDECAR.memory)
@@ -68,23 +68,23 @@ def _is_only_sidecars(amounts: Resources) -> bool:
 
 
 def _is_some_of_pending(amounts: Resources, status: ProviderStatus) -> bool:
-    """Whether reservations that were not subtracted explain a negative gap to the byte."""
+    """Returns whether reservations that were not subtracted explain a negative gap exactly."""
     sums = {NOTHING}
     for reserved in (each.on_nodes for each in status.pending):
         sums |= {more for some in sums if (more := some + reserved).fits_in(amounts)}
-        if amounts in sums or len(sums) > _MOST_SUMS:
+        if amounts in sums or len(sums) > _MAX_SUMS:
             break
     return amounts in sums
 
 
 def _available(node: OfferedNode) -> Resources:
-    """A count that has wrapped offers nothing."""
+    """Returns what the node offers, with 0 for a count that has wrapped."""
     amounts = {name: node.signed_available(name) or 0 for name in node.available.as_dict()}
     return Resources(**amounts).floored()
 
 
 def unexplained_gpus(cluster: Cluster, status: ProviderStatus) -> int:
-    """What `/status` alone can show. System pods take CPU and memory, but seldom a GPU."""
+    """Returns the leaked GPUs by `/status` alone. System pods hide other leaks, but use no GPU."""
     taken = 0
     for offered in status.nodes:
         if offered.allocatable is None or offered.is_impossible("gpu"):
