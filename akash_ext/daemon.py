@@ -33,13 +33,12 @@ from akash_ext.kube.store import StateWriter, Store
 from akash_ext.log import log
 from akash_ext.loop import SHAPES, Loop
 from akash_ext.sources.provider.reader import ProviderReader
-from akash_ext.sources.readers import READERS, SourceLog, reader_of
-from akash_ext.sources.state import ControlReader
+from akash_ext.sources.readers import READERS, ControlReader, SourceLog, reader_of
 from akash_ext.sources.world import World
 from akash_ext.threads import Worker, spawn, spawn_worker
+from akash_ext.web.admin import operator_listener
 from akash_ext.web.backend import Backend, PluginState, Status
 from akash_ext.web.listener import Listener
-from akash_ext.web.operator.listener import operator_listener
 from akash_ext.web.tenant.listener import tenant_listener
 
 # The longest that a turn may take: loading the state can wait out two time-outs.

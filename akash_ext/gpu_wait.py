@@ -24,8 +24,7 @@ from akash_ext.loop import SHAPES, evaluate_once
 from akash_ext.sources.gpus.reader import AgentReader
 from akash_ext.sources.kubernetes.readers import NodeReader, PodReader
 from akash_ext.sources.reader import Reader
-from akash_ext.sources.readers import SOURCES
-from akash_ext.sources.state import ControlReader, StoreReader
+from akash_ext.sources.readers import SOURCES, ControlReader, StoreReader
 from akash_ext.sources.world import World
 from akash_ext.threads import spawn_worker
 

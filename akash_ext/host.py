@@ -21,8 +21,7 @@ from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
 from akash_ext.loop import SHAPES, evaluate_once
 from akash_ext.sources.history import HISTORY
-from akash_ext.sources.readers import READERS
-from akash_ext.sources.state import StoreReader
+from akash_ext.sources.readers import READERS, StoreReader
 from akash_ext.sources.world import World
 from akash_ext.threads import side_by_side
 

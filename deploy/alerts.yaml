@@ -15,7 +15,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The loop of akash-ext has stopped turning.
+          summary: The loop of akash-ext has stalled.
           description: Its findings are out of date. Keep its log, then restart it.
 
       - alert: AkashExtNoLeader
@@ -23,7 +23,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No copy of akash-ext leads, so nothing is mended.
+          summary: No replica of akash-ext is the leader, so nothing is fixed.
           description: /readyz names the cause.
 
       - alert: AkashExtCriticalFinding
@@ -44,7 +44,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.code }}{{ with $labels.node }} on {{ . }}{{ end }} has not passed."
+          summary: "{{ $labels.code }}{{ with $labels.node }} on {{ . }}{{ end }} persists."
           description: The akash-ext page has the cause and the next step.
 
       - alert: AkashExtNeedsPerson

@@ -1,4 +1,4 @@
-# Pushes the image and the chart when a tag such as v0.1.0 is pushed.
+# Pushes the image and the chart when a tag such as v0.2.0 is pushed.
 # NEVER RUN: only actionlint has checked it.
 # It needs the variables REGISTRY (host and path) and REGISTRY_USER, and the secret REGISTRY_TOKEN.
 name: release

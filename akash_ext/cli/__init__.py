@@ -13,14 +13,14 @@ BAD_INPUT, UNKNOWN = 2, 3
 _MODULES = {
     "run": "run",
     "check": "check",
-    "bundle": "bundle",
+    "bundle": "check",
     "demo": "demo",
-    "agent": "agent",
+    "agent": "run",
     "wait-gpus": "wait_gpus",
     "plugins": "plugins",
     "lease": "lease",
     "report": "report",
-    "maintenance": "maintenance",
+    "maintenance": "control",
     "pause": "control",
     "resume": "control",
     "clear-fault": "control",
@@ -50,6 +50,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="akash-ext", message="akash-ext %(version)s")
 def main() -> None:
-    """Run beside an Akash provider and mend its faults from outside."""
-    # Imports and lists make many objects and no cycles, which the default scans over and over.
+    """Run beside an Akash provider and fix its faults from outside."""
+    # Imports and list replies allocate many objects without cycles, which the default threshold
+    # would scan repeatedly.
     gc.set_threshold(20_000)

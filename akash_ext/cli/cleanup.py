@@ -67,10 +67,10 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
         if not yes and sys.stdin.isatty():
             click.confirm("Remove all of this?", abort=True, err=True)
         for node, hold in holds:
-            _lift(kube, node, hold)
+            _uncordon(kube, node, hold)
         for name in marked:
             unmark(kube, name)
-        # Listed anew, since lifting makes an Event.
+        # List again, since uncordoning creates an Event.
         for leftover in _leftovers(kube, namespace):
             with tolerate(404):
                 kube.delete(leftover.path, at_once=leftover.kind == PODS)
@@ -92,7 +92,7 @@ def _show(holds: list[tuple[Node, Hold]], marked: list[str], objects: list[Lefto
         click.echo("akash-ext has left nothing in this cluster.")
 
 
-def _lift(kube: Kube, node: Node, hold: Hold) -> None:
+def _uncordon(kube: Kube, node: Node, hold: Hold) -> None:
     try:
         change_hold(kube, node, HoldChange("lift", hold, "akash-ext cleanup"), system_time())
     except Deferred as error:

@@ -1,11 +1,13 @@
-"""What every command shares: its configuration, its logging and its signals."""
+"""What the commands share: configuration, logging, signals and option types."""
 
 import logging
+import re
 import signal
 import sys
 import threading
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from typing import Any, TextIO, TypeVar, cast
 
@@ -17,10 +19,12 @@ from akash_ext.log import before_first_line
 from akash_ext.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([smhd])")
 
 
 class _Stderr:
-    """A full disk or a reader that has gone must not stop the work."""
+    """A stderr that ignores write errors: a full disk or a closed pipe must not stop the work."""
 
     def write(self, text: str) -> None:
         with suppress(OSError):
@@ -32,7 +36,7 @@ class _Stderr:
 
 
 def config_option(command: F) -> F:
-    """Give the command a `config: Config` parameter."""
+    """Adds `--config`, which the command receives as `config: Config`."""
 
     def load(_context: click.Context, _option: click.Parameter, path: str | None) -> Config:
         return load_config(path)
@@ -42,7 +46,7 @@ def config_option(command: F) -> F:
 
 
 def for_this_command(config: Config) -> Config:
-    """Without the tables of plugins that only a wrapper script supplies, each of which is named."""
+    """Drops the tables of plugins that only a wrapper script supplies, with a note for each."""
     from akash_ext.hooks.loader import without_wrappers_plugins
 
     config, absent = without_wrappers_plugins(config)
@@ -53,9 +57,9 @@ def for_this_command(config: Config) -> Config:
 
 
 def set_up_logging(level: int = logging.INFO) -> None:
-    """Log to stderr: JSON when piped, readable on a terminal."""
+    """Logs to stderr: JSON when piped, readable text on a terminal."""
     before_first_line(partial(_configure_structlog, level))
-    # Libraries log URLs and other text that is not ours to print, and not as JSON.
+    # Silence libraries: their lines are not JSON, and may contain URLs with secrets.
     logging.getLogger().addHandler(logging.NullHandler())
 
 
@@ -88,7 +92,7 @@ def _without_control_characters(
 
 
 def stop_on_signals() -> threading.Event:
-    """An event that SIGTERM and Ctrl-C set."""
+    """Returns an event that SIGTERM and Ctrl-C set."""
     stop = threading.Event()
 
     def handle(_number: int, _frame: object) -> None:
@@ -98,3 +102,13 @@ def stop_on_signals() -> threading.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, handle)
     return stop
+
+
+def parse_duration(text: str, most_days: int) -> timedelta:
+    """Parses a duration such as `90m`, `24h` or `1d12h`."""
+    if not text or _PART.sub("", text):
+        raise click.BadParameter(f"{text!r} is not a length of time like 30m, 2h or 7d")
+    seconds = sum(float(count) * _UNITS[unit] for count, unit in _PART.findall(text))
+    if not 0 < seconds <= most_days * _UNITS["d"]:
+        raise click.BadParameter(f"it must be more than 0, and {most_days}d at most")
+    return timedelta(seconds=seconds)

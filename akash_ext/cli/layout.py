@@ -1,9 +1,10 @@
-"""Plain lines for a terminal, a pipe or a pasted report. Text from outside passes `printable`."""
+"""Plain-text layout for a terminal or a pipe. Untrusted text goes through `printable`."""
 
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 
 import click
 
@@ -17,7 +18,7 @@ def heading(text: str, colour: str | None = None) -> str:
 
 
 def paragraph(text: str, first: str = "") -> list[str]:
-    """Wrapped, with later lines under the end of `first`. Names and commands stay whole."""
+    """Wraps text with a hanging indent after `first`. Names and commands are never split."""
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_PIPED
     return textwrap.wrap(
         printable(text),
@@ -30,14 +31,23 @@ def paragraph(text: str, first: str = "") -> list[str]:
 
 
 def table(rows: Iterable[Sequence[str]], indent: str = "  ") -> list[str]:
-    """No cell is cut or folded, so that each can be copied."""
+    """Aligns rows in columns. No cell is truncated or wrapped, so that each can be copied."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def format_age(time: timedelta) -> str:
+    """Formats an age as kubectl does: in the largest unit that fits at least twice."""
+    seconds = max(0, int(time.total_seconds()))
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"
+
+
 def echo_sections(sections: Iterable[Iterable[str]]) -> None:
-    """With a blank line between them, leaving out the empty ones."""
+    """Prints the non-empty sections, separated by blank lines."""
     text = "\n\n".join(filter(None, ("\n".join(section) for section in sections)))
     encoding = sys.stdout.encoding or "utf-8"
     click.echo(text.encode(encoding, errors="replace").decode(encoding))

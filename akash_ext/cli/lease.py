@@ -11,8 +11,7 @@ import click
 from akash_ext.api.helpers import counted, format_time
 from akash_ext.api.report import FORMAT, LeaseView, Row, time_or_null
 from akash_ext.cli.common import config_option, for_this_command, set_up_logging
-from akash_ext.cli.layout import echo_sections, heading, paragraph, table
-from akash_ext.cli.tables import span
+from akash_ext.cli.layout import echo_sections, format_age, heading, paragraph, table
 from akash_ext.clock import system_time
 from akash_ext.config import Config
 from akash_ext.errors import InputError, Unavailable
@@ -97,7 +96,7 @@ def _pods(view: LeaseView, now: datetime) -> Iterator[str]:
 
 def _state(row: Row, waiting_reason: str | None, phase: str) -> str:
     if phase == "Running" and row["running_seconds"] is not None:
-        return f"up {span(timedelta(seconds=row['running_seconds']))}"
+        return f"up {format_age(timedelta(seconds=row['running_seconds']))}"
     return (phase != "Failed" and waiting_reason) or row["reason"] or phase
 
 
@@ -118,11 +117,13 @@ def _history(view: LeaseView) -> Iterator[str]:
 def _explained_table(
     columns: tuple[str, ...], cells: Iterable[tuple[str, ...]], rows: list[Row]
 ) -> Iterator[str]:
-    """A diagnosis stands once, under the run of rows that share it."""
+    """Yields a table with each diagnosis printed once, below the adjacent rows that share it."""
     header, *lines = table([columns, *cells])
     yield from [header] if lines else []
-    for said, run in groupby(zip(lines, rows, strict=True), key=lambda pair: pair[1]["diagnosis"]):
+    for diagnosis, run in groupby(
+        zip(lines, rows, strict=True), key=lambda pair: pair[1]["diagnosis"]
+    ):
         yield from (line for line, _ in run)
-        if said:
-            yield from paragraph(f"{said['cause']} Side: {said['side']}.", "      ")
-            yield from paragraph(said["next_step"], "      Next step: ")
+        if diagnosis:
+            yield from paragraph(f"{diagnosis['cause']} Side: {diagnosis['side']}.", "      ")
+            yield from paragraph(diagnosis["next_step"], "      Next step: ")

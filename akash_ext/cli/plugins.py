@@ -10,6 +10,7 @@ from typing import Any
 import click
 import msgspec
 
+from akash_ext.api.helpers import sentences
 from akash_ext.api.hookspecs import DECLARATIONS
 from akash_ext.api.report import FORMAT, Row
 from akash_ext.cli.common import config_option, set_up_logging
@@ -88,7 +89,7 @@ def _without_secrets(value: Any, secrets: list[str], key: str = "") -> Any:
 
 
 def _lines(row: Row) -> Iterator[str]:
-    title = " ".join(filter(None, (row["name"], row["version"], "(built in)" * row["built_in"])))
+    title = sentences(row["name"], row["version"], "(built in)" if row["built_in"] else None)
     yield heading(f"{title}: {row['state']}", _COLOURS[row["state"]])
     yield from paragraph(row["error"] or "", "  Error:    ")
     if row["state"] == "disabled":

@@ -13,8 +13,7 @@ from akash_ext.alerts.incident import Incident
 from akash_ext.alerts.incidents import SHAPES
 from akash_ext.alerts.record import KEEP_FAULTS, CardFault, Record
 from akash_ext.api.helpers import counted, listed
-from akash_ext.cli.common import config_option, set_up_logging
-from akash_ext.cli.durations import parse_duration
+from akash_ext.cli.common import config_option, parse_duration, set_up_logging
 from akash_ext.cli.incidents import COLOURS
 from akash_ext.cli.layout import echo_sections, heading, paragraph
 from akash_ext.clock import minute_time, system_time
@@ -54,7 +53,7 @@ def report(config: Config, since: timedelta, as_json: bool) -> None:
     if store.newer_format:
         raise Unavailable(store.newer_format)
     now, hours = system_time(), Hours(store)
-    # A leader stores a change within 5 minutes, so the last that it stored is near enough.
+    # The leader stores a change within 5 minutes, so its last sample can be extended to now.
     if is_running and hours.latest and now - hours.latest.at < STORED_EVERY * 1.1:
         hours.carry_on(now)
     period = period_of(Record(store), hours, now - since, now)
@@ -101,7 +100,7 @@ def _card(faults: list[CardFault]) -> Iterator[str]:
         yield from paragraph(card[field] or "not known", f"  {label:9}")
     for fault in faults:
         moved = (fault.node, fault.pci) != (card["node"], card["pci"])
-        where = f" in slot {fault.pci} of {fault.node}" * moved
+        where = f" in slot {fault.pci} of {fault.node}" if moved else ""
         dated = [(xid.at, f"Xid {xid.code}{where}") for xid in fault.xids]
         for at, text in dated or [(fault.at, fault.message)]:
             yield from paragraph(text, f"  {minute_time(at)}  ")

@@ -25,7 +25,7 @@ class _WaitCommand(click.Command):
         except ConfigError as error:
             if not ctx.params.get("init_container"):
                 raise
-            _give_way(str(error))
+            _let_operator_start(str(error))
             ctx.exit(0)
 
 
@@ -50,7 +50,7 @@ def _seconds(
     "--init-container",
     is_flag=True,
     is_eager=True,
-    help="Hold back the inventory operator: wait only for nodes that can get their GPUs "
+    help="Delay the inventory operator: wait only for nodes that can get their GPUs "
     "without it, and exit 0 whatever happens.",
 )
 def wait_gpus(config: Config, timeout: float | None, init_container: bool) -> None:
@@ -63,11 +63,11 @@ def wait_gpus(config: Config, timeout: float | None, init_container: bool) -> No
         raise SystemExit(_wait(config, _TIMEOUT if timeout is None else timeout, holding=False))
     try:
         if _wait(config, _INIT_TIMEOUT if timeout is None else timeout, holding=True):
-            _give_way("the wait is over")
+            _let_operator_start("the wait is over")
     except (ConfigError, Unavailable) as error:
-        _give_way(str(error))
+        _let_operator_start(str(error))
     except Exception as error:
-        _give_way(describe_crash(error))
+        _let_operator_start(describe_crash(error))
 
 
 def _wait(config: Config, timeout: float, *, holding: bool) -> int:
@@ -81,7 +81,7 @@ def _wait(config: Config, timeout: float, *, holding: bool) -> int:
 
 
 class _Progress:
-    """Lines on stderr whenever the picture changes, and now and then while it does not."""
+    """Prints progress to stderr whenever it changes, and periodically while it does not."""
 
     def __init__(self, began: float) -> None:
         self._began = self._shown_at = began
@@ -109,21 +109,21 @@ def _conclude(report: Report, lacking: list[Finding], timeout: float) -> int:
             click.echo(printable(f"{finding.message} {finding.advice}"))
         return _TIMED_OUT
     nodes = report.cluster.nodes.values()
-    taking = [node for node in nodes if node.ready and not node.unschedulable]
+    schedulable = [node for node in nodes if node.ready and not node.unschedulable]
     counts = [
         (node.allocatable.gpu if node.allocatable else 0) + sum(node.other_gpus.values())
-        for node in taking
+        for node in schedulable
     ]
     summary = (
         f"{sum(counts)} GPUs are allocatable on {sum(map(bool, counts))} of {len(nodes)} nodes"
     )
-    passed_over = len(nodes) - len(taking)
+    skipped = len(nodes) - len(schedulable)
     click.echo(
         f"No node to wait for: {summary}"
-        + (f"; {passed_over} not Ready or cordoned." if passed_over else ".")
+        + (f"; {skipped} not Ready or cordoned." if skipped else ".")
     )
     return 0
 
 
-def _give_way(cause: str) -> None:
+def _let_operator_start(cause: str) -> None:
     click.echo(f"akash-ext: {printable(cause)}; letting the inventory operator start", err=True)

@@ -1,1 +1,1 @@
-"""The Kubernetes API server in raw bytes, and our own objects on it."""
+"""A minimal Kubernetes API client, and the objects in which akash-ext stores its state."""

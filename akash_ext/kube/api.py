@@ -1,4 +1,4 @@
-"""The kinds of object that we use, and the API server's refusals."""
+"""The Kubernetes resource kinds that akash-ext uses, and API server errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from akash_ext.text import clip, printable
 
 
 class ApiError(Unavailable):
-    """The API server answered, and said no."""
+    """An error status from the API server."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"Kubernetes answered {status}: {clip(printable(message), 400)}")
@@ -22,7 +22,7 @@ def is_forbidden(error: Exception | None) -> bool:
 
 @contextmanager
 def tolerate(*statuses: int) -> Iterator[None]:
-    """Pass over the answers that mean that the work is done already, such as 404 on a delete."""
+    """Ignores statuses that mean that the work is already done, such as 404 on a delete."""
     try:
         yield
     except ApiError as error:
@@ -32,7 +32,7 @@ def tolerate(*statuses: int) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of object, which knows its URLs."""
+    """A Kubernetes resource kind and its API paths."""
 
     group: str
     plural: str

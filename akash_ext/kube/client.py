@@ -30,12 +30,12 @@ Query = Mapping[str, str | int]
 
 
 class Kube:
-    """Safe to share between threads. Every failure is an `Unavailable` with one clear line."""
+    """A thread-safe API client. Every failure raises `Unavailable` with a one-line message."""
 
     def __init__(self, config: KubernetesConfig, *, read_only: bool = False) -> None:
         self.config = config
         self.answered_at: float | None = None
-        """When a request last succeeded, by the monotonic clock. Proxied ones do not count."""
+        """Monotonic time of the last successful request, not counting proxied ones."""
         self._read_only = read_only
         self._lock = threading.Lock()
         self._connection: Connection | None = None
@@ -49,11 +49,11 @@ class Kube:
         return self._connect().in_cluster
 
     def server_time(self) -> datetime:
-        """The time by the API server's clock, good to a second, whatever ours has been set to."""
+        """Returns the API server's time, accurate to a second and independent of our clock."""
         if self._server_time is None:
-            raise Unavailable("the API server has not told its time yet")
-        said, heard = self._server_time
-        return datetime.fromtimestamp(said.timestamp() + time.monotonic() - heard, UTC)
+            raise Unavailable("the API server has not reported its time yet")
+        reported, received_at = self._server_time
+        return datetime.fromtimestamp(reported.timestamp() + time.monotonic() - received_at, UTC)
 
     def read(self, path: str, query: Query | None = None, timeout: float | None = None) -> bytes:
         return self._exchange("GET", path, query, timeout=timeout)
@@ -62,7 +62,7 @@ class Kube:
         return _decode(self.read(path, query))
 
     def find(self, path: str) -> Any:
-        """The object, or `None` if there is none."""
+        """Returns the object, or `None` if it does not exist."""
         with tolerate(404):
             return self.get(path)
         return None
@@ -79,7 +79,7 @@ class Kube:
         return _decode(self._exchange("PATCH", path, query, body, f"{style}-patch+json"))
 
     def delete(self, path: str, *, uid: str | None = None, at_once: bool = False) -> None:
-        """With `uid`, a newer object of the same name is left alone, and the answer is 409."""
+        """Deletes an object. With `uid`, a newer object of that name is kept, and 409 raised."""
         options: dict[str, object] = {"preconditions": {"uid": uid}} if uid else {}
         if at_once:
             options["gracePeriodSeconds"] = 0
@@ -87,7 +87,7 @@ class Kube:
 
     @contextmanager
     def lines(self, path: str, query: Query, silence: float | None) -> Iterator[Iterator[bytes]]:
-        """Open a stream. It fails once nothing has arrived for `silence` seconds."""
+        """Opens a stream of lines, which fails after `silence` seconds without data."""
         timeout = urllib3.Timeout(connect=self.config.timeout_seconds, read=silence)
         response = self._send("GET", path, query, None, {}, timeout)
         self._streams.add(response)
@@ -99,7 +99,7 @@ class Kube:
             response.release_conn()
 
     def close(self) -> None:
-        """End every stream and refuse further requests."""
+        """Ends every stream and rejects further requests."""
         self._closed.set()
         for response in list(self._streams):
             with suppress(*_TRANSPORT_ERRORS, RuntimeError):
@@ -128,7 +128,7 @@ class Kube:
     ) -> bytes:
         seconds = timeout or self.config.timeout_seconds
         limits = urllib3.Timeout(connect=seconds, read=seconds)
-        # Unpacked, a long list comes in chunks of 2 kB, which cost more to read than to decode.
+        # Uncompressed, a long list arrives in 2 kB chunks, which cost more to read than to decode.
         headers = {"Content-Type": f"application/{media}", "Accept-Encoding": "gzip"}
         reply = _read_whole(self._send(method, path, query, body, headers, limits))
         if "/proxy/" not in path:
@@ -160,7 +160,7 @@ class Kube:
             elif response.status == 429 and throttled < _THROTTLE_RETRIES:
                 throttled += 1
                 self._closed.wait(_retry_after(response))
-                # A write was decided on what was true before the wait; its caller decides anew.
+                # A write may be outdated after the wait, so its caller must decide again.
                 if method != "GET":
                     raise error
             else:

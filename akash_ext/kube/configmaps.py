@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 FORMAT = 2
-"""The newest that we read. A document says the oldest that reads it right."""
+"""The newest format that this release reads. A document names the oldest that can read it."""
 DAMAGED = "damaged"
-"""The role of a copy that was set aside."""
+"""The role label of a damaged document's backup."""
 _PLAIN, _PACKED = "state.json", "state.json.gz"
 _GZIP = 31
 _MAX_UNPACKED_BYTES = 64 * 2**20
@@ -60,7 +60,7 @@ class Document:
 
     @property
     def size(self) -> int:
-        """Roughly what etcd holds of it, in bytes."""
+        """The approximate size in etcd, in bytes."""
         packed = self.body.get("binaryData") or {}
         return _METADATA_BYTES + sum(map(len, packed.values())) * 3 // 4
 
@@ -83,7 +83,7 @@ class Document:
 
 
 def create_in(kube: "Kube", namespace: str, path: str, body: object) -> Any:
-    """Create an object in our namespace, and the namespace itself on a first run."""
+    """Creates an object in our namespace, and the namespace itself if it is missing."""
     with tolerate(404):
         return kube.create(path, body)
     with tolerate(409):
@@ -100,7 +100,7 @@ class ConfigMaps:
 
     @property
     def just_set_aside(self) -> list[str]:
-        """Copies that a watch may not have shown yet."""
+        """Names of backups so recent that the watch may not have delivered them yet."""
         recent = time.monotonic() - _UNTIL_WATCHED_SECONDS
         return [name for name, at in list(self._set_aside_at.items()) if at > recent]
 
@@ -126,7 +126,10 @@ class ConfigMaps:
         pack: bool = False,
         format: int = 1,
     ) -> Document:
-        """Compare and swap: the answer is 409 or 404 unless the object is still at `version`."""
+        """Writes a document by compare-and-swap.
+
+        Raises 409 or 404 unless the ConfigMap is still at `version`.
+        """
         encoded = msgspec.json.encode(content)
         body: dict[str, Any] = {
             "metadata": {"name": name, "labels": {ROLE: role}, "resourceVersion": version},
@@ -143,9 +146,10 @@ class ConfigMaps:
         return Document(written)
 
     def update(self, name: str, role: str, blank: T, change: Callable[[T], T]) -> T:
-        """Read, change and write a document, again if someone else wrote in between.
+        """Reads, changes and writes a document, and retries on a conflict.
 
-        A damaged one is set aside and blanked, and `Damaged` raised without the change.
+        A damaged document is backed up and reset to `blank`. `Damaged` is then raised, and the
+        change is not applied.
         """
         for _ in range(_SWAP_ATTEMPTS):
             found = self.find(name)
@@ -161,10 +165,10 @@ class ConfigMaps:
             except ApiError as error:
                 if error.status not in (404, 409):
                     raise
-        raise Unavailable(f"{name} keeps changing under us")
+        raise Unavailable(f"{name} is being changed by someone else")
 
     def set_aside(self, document: Document) -> None:
-        """Keep a copy for a person to look at. The caller may then overwrite the original."""
+        """Backs up a damaged document for the admin, so that the caller may overwrite it."""
         content = {key: document.body.get(key) for key in ("data", "binaryData")}
         digest = blake2b(msgspec.json.encode(content), digest_size=4).hexdigest()
         copy = f"{document.name}-damaged-{digest}"

@@ -1,4 +1,4 @@
-"""What people have told us with `pause`, `resume`, `clear-fault` and `maintenance`."""
+"""The control ConfigMap, written by `pause`, `resume`, `clear-fault` and `maintenance`."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -25,7 +25,7 @@ class Control(Struct, frozen=True, kw_only=True):
     cleared: dict[str, datetime] = {}
     """When `clear-fault` was last run, by node."""
     maintenance: dict[str, Maintenance] = {}
-    """By node. One that has run out may still be listed."""
+    """By node. Expired entries may still be listed."""
 
     def maintenance_until(self, node: str | None, now: datetime) -> datetime | None:
         work = self.maintenance.get(node or "")
@@ -36,5 +36,5 @@ def change_control(configmaps: ConfigMaps, change: Callable[[Control], Control])
     try:
         return configmaps.update(NAME, ROLE, Control(), change)
     except Damaged:
-        # It has been set aside by now, and a person's order should still be carried out.
+        # The damaged document is now backed up and reset, and the command should still take effect.
         return configmaps.update(NAME, ROLE, Control(), change)

@@ -1,4 +1,4 @@
-"""Finding the cluster. The only module that imports the `kubernetes` package, which is slow."""
+"""Loading credentials. The only module that imports the slow `kubernetes` package."""
 
 import os
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Connection:
 
 
 def connect(config: KubernetesConfig) -> Connection:
-    """Use the configured file, `KUBECONFIG`, the usual file or the pod's service account."""
+    """Uses the configured file, `KUBECONFIG`, `~/.kube/config` or the pod's service account."""
     named = config.kubeconfig or os.environ.get("KUBECONFIG", "")
     files = named or os.path.expanduser("~/.kube/config")
     found = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep) if file)

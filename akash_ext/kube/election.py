@@ -33,7 +33,7 @@ class Election:
     ) -> None:
         self.identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self.term = 0
-        """Rises before we take the lease, unless it is sure that nobody else has had it."""
+        """Incremented before we acquire the Lease, unless no other replica can have held it."""
         self.other_leader: str | None = None
         self.error: str | None = None
         self.tried = False
@@ -43,73 +43,76 @@ class Election:
         self._on_change = on_change
         self._on_deleted = on_deleted
         self._path = LEASES.path(config.namespace, NAME)
-        self._ours: dict[str, Any] | None = None
-        self._led_last = False
+        self._own_lease: dict[str, Any] | None = None
+        self._was_leader = False
         self._safe_until = 0.0
-        self._rival: tuple[str, float] = ("", 0.0)
-        self._told: object = None
+        self._last_seen: tuple[str, float] = ("", 0.0)
+        self._last_state: object = None
         self._lock = threading.Lock()
 
     def held(self) -> bool:
-        """False well before another copy may take over, also if this process was frozen."""
+        """Returns whether this replica is the leader.
+
+        It turns false well before another replica may take over, even if this process was frozen.
+        """
         return time.monotonic() < self._safe_until
 
     def run(self, stop: threading.Event) -> None:
         def attempt() -> float:
             with self._lock, tolerate(409):
                 if not stop.is_set():
-                    self._try()
-            self._note(None)
-            return self._config.lease_seconds / 5 if self._ours else _STANDBY_SECONDS
+                    self._acquire_or_renew()
+            self._record_attempt(None)
+            return self._config.lease_seconds / 5 if self._own_lease else _STANDBY_SECONDS
 
-        keep_trying(stop, attempt, self._note, longest=2)
+        keep_trying(stop, attempt, self._record_attempt, longest=2)
 
     def resign(self) -> None:
-        """Let a waiting copy take over at once."""
+        """Releases the Lease, so that a standby replica takes over at once."""
         with self._lock, suppress(Unavailable):
             self._safe_until = 0
-            if self._ours:
-                self._kube.replace(self._path, self._ours | {"spec": {"holderIdentity": ""}})
+            if self._own_lease:
+                self._kube.replace(self._path, self._own_lease | {"spec": {"holderIdentity": ""}})
 
-    def _note(self, error: Exception | None) -> None:
+    def _record_attempt(self, error: Exception | None) -> None:
         self.error, self.tried = str(error) if error else None, True
-        if (state := (self.held(), self.term, self.other_leader, self.error)) != self._told:
-            self._told = state
+        if (state := (self.held(), self.term, self.other_leader, self.error)) != self._last_state:
+            self._last_state = state
             self._on_change()
 
-    def _try(self) -> None:
-        if self._ours:
+    def _acquire_or_renew(self) -> None:
+        if self._own_lease:
             try:
-                return self._claim(self._ours)
+                return self._write_lease(self._own_lease)
             except ApiError as error:
                 if error.status not in (404, 409):
                     raise
-                self._ours, self._safe_until = None, 0
+                self._own_lease, self._safe_until = None, 0
         lease = self._kube.find(self._path)
         holder = (lease or {}).get("spec", {}).get("holderIdentity")
-        if holder and holder != self.identity and not self._has_lapsed(lease):
+        if holder and holder != self.identity and not self._has_expired(lease):
             if holder != self.other_leader:
                 log().info("standing by", leader=holder)
-            self.other_leader, self._led_last = holder, False
+            self.other_leader, self._was_leader = holder, False
             return
-        # A renewal can arrive although its answer was lost; then we have led all along.
-        # And if the lease was deleted under us, so was the state that a new term would load.
-        deleted = lease is None and self._led_last
+        # A renewal can succeed although its reply was lost; then we were the leader all along. If
+        # the Lease was deleted, so was the state that a new term would load.
+        deleted = lease is None and self._was_leader
         if holder != self.identity and not deleted:
             self.term += 1
-        self._claim(lease)
+        self._write_lease(lease)
         if deleted:
             self._on_deleted()
         log().info("leading", identity=self.identity)
 
-    def _has_lapsed(self, lease: dict[str, Any]) -> bool:
+    def _has_expired(self, lease: dict[str, Any]) -> bool:
         version = lease["metadata"]["resourceVersion"]
-        if version != self._rival[0]:
-            self._rival = (version, time.monotonic())
+        if version != self._last_seen[0]:
+            self._last_seen = (version, time.monotonic())
         lasts: int = lease["spec"].get("leaseDurationSeconds", self._config.lease_seconds)
-        return time.monotonic() - self._rival[1] > lasts
+        return time.monotonic() - self._last_seen[1] > lasts
 
-    def _claim(self, lease: dict[str, Any] | None) -> None:
+    def _write_lease(self, lease: dict[str, Any] | None) -> None:
         began = time.monotonic()
         metadata = lease["metadata"] if lease else {"name": NAME, "labels": {ROLE: "leader"}}
         spec = {
@@ -119,15 +122,15 @@ class Election:
         }
         body, namespace = {"metadata": metadata, "spec": spec}, self._config.namespace
         if lease:
-            self._ours = self._kube.replace(self._path, body)
+            self._own_lease = self._kube.replace(self._path, body)
         else:
-            self._ours = create_in(self._kube, namespace, LEASES.path(namespace), body)
+            self._own_lease = create_in(self._kube, namespace, LEASES.path(namespace), body)
         self._safe_until = began + self._config.lease_seconds * 2 / 3
-        self.other_leader, self._led_last = None, True
+        self.other_leader, self._was_leader = None, True
 
 
 def running_leader(kube: Kube, namespace: str) -> str | None:
-    """The copy that holds the lease, if it is alive."""
+    """Returns the identity of the leader, or `None` if its Lease has expired."""
     spec = (kube.find(LEASES.path(namespace, NAME)) or {}).get("spec", {})
     if not spec.get("holderIdentity") or not spec.get("renewTime"):
         return None

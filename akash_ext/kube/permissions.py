@@ -1,4 +1,4 @@
-"""Rights on the API server, and finding out which of them we lack."""
+"""RBAC permissions, and checking which of them are missing."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -32,7 +32,7 @@ class Permission:
 
 
 class PermissionCheck:
-    """Asks at the start, and then only about what was missing."""
+    """Checks every permission at start-up, and afterwards only those that were missing."""
 
     def __init__(
         self, kube: "Kube", needed: Iterable[Permission], on_change: Callable[[], None]
@@ -43,7 +43,7 @@ class PermissionCheck:
         self._on_change = on_change
 
     def run(self, stop: threading.Event) -> None:
-        # An error is passed over: the sources tell of an API server that does not answer.
+        # Errors are ignored here: the sources already report an unreachable API server.
         keep_trying(stop, self._ask)
 
     def _ask(self) -> float | None:
@@ -53,14 +53,14 @@ class PermissionCheck:
         return _RECHECK_SECONDS if self.missing else None
 
 
-def _is_granted(kube: "Kube", right: Permission) -> bool:
+def _is_granted(kube: "Kube", permission: Permission) -> bool:
     attributes = {
-        "verb": right.verb,
-        "group": right.kind.group,
-        "resource": right.kind.plural,
-        "subresource": right.subresource,
-        "namespace": right.namespace,
-        "name": right.name,
+        "verb": permission.verb,
+        "group": permission.kind.group,
+        "resource": permission.kind.plural,
+        "subresource": permission.subresource,
+        "namespace": permission.namespace,
+        "name": permission.name,
     }
     review = kube.create(_REVIEWS.path(), {"spec": {"resourceAttributes": attributes}})
     return bool(review["status"]["allowed"])

@@ -1,8 +1,9 @@
-"""Memory, incidents and history: records in RAM, written in merged batches to ConfigMaps."""
+"""Plugins' memory, incidents and history: records in memory, written in batches to ConfigMaps."""
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -11,21 +12,104 @@ from msgspec import Raw
 from akash_ext.errors import Unavailable
 from akash_ext.kube.api import ApiError
 from akash_ext.kube.configmaps import ConfigMaps, Damaged, Document, NewerFormat
-from akash_ext.kube.shards import Shards
+from akash_ext.rates import TokenBucket
 from akash_ext.threads import keep_trying
 
+# Before compression. A larger record gets a shard of its own.
+SHARD_BYTES = 8 * 2**10
+_PREFIX = "akash-ext-state-"
 ROLE = "state"
 # In format 1 a record's shard followed from its key, among 16. The records are the same.
 _FORMAT = 2
 _MERGE_SECONDS = 1
-# Beyond a first burst, at most 432 MB a day.
+# After an initial burst, at most 432 MB a day.
 _BYTES_PER_SECOND, _BURST_BYTES = 5000, 5_000_000
 
 
-class Store:
-    """Without ConfigMaps, or where `may_write` says no, it is only RAM.
+class Shards:
+    """Assigns records to ConfigMaps. A change rewrites its whole shard, so shards stay small.
 
-    `shapes` has the type of the records under each prefix.
+    A record stays in its shard until that is split. Empty shards are reused.
+    """
+
+    def __init__(self) -> None:
+        self.records: dict[str, dict[str, Raw]] = {}
+        """By shard, then by key."""
+        self._shard_of: dict[str, str] = {}
+        self._with_room: dict[str, None] = {}
+        self._numbers = count()
+
+    def load(self, name: str, records: dict[str, Raw]) -> set[str]:
+        """Adds a stored shard; call it for the oldest first.
+
+        Returns the shards to rewrite: those with an outdated duplicate of a record, and this one if
+        it is too large.
+        """
+        stale = {
+            shard for key in records if key in self._shard_of and (shard := self.put(key, None))
+        }
+        self.records[name] = records
+        self._shard_of |= dict.fromkeys(records, name)
+        self._update_room(name)
+        return stale | ({name} if _is_too_full(records) else set())
+
+    def put(self, key: str, raw: Raw | None) -> str | None:
+        """Sets a record, or removes it if `raw` is `None`. Returns its shard if that changed."""
+        name = self._shard_of.get(key)
+        if raw == (self.records[name][key] if name else None):
+            return None
+        name = name or next(iter(self._with_room), None) or self._new_shard()
+        if raw is None:
+            del self.records[name][key], self._shard_of[key]
+        else:
+            self.records[name][key], self._shard_of[key] = raw, name
+        self._update_room(name)
+        return name
+
+    def split(self, name: str) -> Iterator[str]:
+        """Moves a shard's excess records into empty shards, and yields those."""
+        records = self.records[name]
+        while _is_too_full(records):
+            empty = (each for each in self._with_room if not self.records[each])
+            other = next(empty, None) or self._new_shard()
+            moved = self.records[other]
+            while len(records) > 1 and (not moved or _size(moved) < SHARD_BYTES // 2):
+                key, raw = records.popitem()
+                if moved and len(raw) > SHARD_BYTES // 2:
+                    records[key] = raw
+                    break
+                moved[key], self._shard_of[key] = raw, other
+            self._update_room(other)
+            yield other
+        self._update_room(name)
+
+    def _new_shard(self) -> str:
+        names = (f"{_PREFIX}{number:02}" for number in self._numbers)
+        name = next(each for each in names if each not in self.records)
+        self.records[name] = {}
+        return name
+
+    def _update_room(self, name: str) -> None:
+        # Fill shards only halfway, so that their records have room to grow.
+        if _size(self.records[name]) < SHARD_BYTES // 2:
+            self._with_room[name] = None
+        else:
+            self._with_room.pop(name, None)
+
+
+def _is_too_full(records: dict[str, Raw]) -> bool:
+    return len(records) > 1 and _size(records) > SHARD_BYTES
+
+
+def _size(records: dict[str, Raw]) -> int:
+    return sum(map(len, records.values()))
+
+
+class Store:
+    """Keyed records, kept in memory and flushed to ConfigMaps.
+
+    Without `configmaps`, or while `may_write` returns false, nothing is persisted. `shapes` maps
+    each key prefix to the type of its records.
     """
 
     def __init__(
@@ -37,7 +121,7 @@ class Store:
         self.newer_format: str | None = None
         """Set once a newer release's state is found. Nothing is written from then on."""
         self.damaged: set[str] = set()
-        """Shards that could not be read, and have not been set aside yet."""
+        """Shards that could not be read, and have not been backed up yet."""
         self.changed = threading.Event()
         self._configmaps = configmaps
         self._shapes = shapes
@@ -45,7 +129,8 @@ class Store:
         self.bytes_written = 0
         self._shards = Shards()
         self._split_off: dict[str, list[str]] = {}
-        """By shard, those that must be stored before it: they have taken over its records."""
+        """For each shard, the shards that took over some of its records and must be written first.
+        """
         self._versions: dict[str, str] = {}
         self._unwritten: set[str] = set()
         self._lock = threading.Lock()
@@ -53,7 +138,7 @@ class Store:
 
     def load(self) -> None:
         documents = self._configmaps.with_role(ROLE) if self._configmaps else ()
-        # After a crash in mid-split a record is there twice, and the later write has it right.
+        # After a crash during a split a record is stored twice, and the later write is correct.
         for document in sorted(documents, key=lambda each: int(each.version)):
             try:
                 self._unwritten |= self._shards.load(document.name, self._records_in(document))
@@ -61,7 +146,7 @@ class Store:
             except NewerFormat as error:
                 self.newer_format = str(error)
             except Damaged:
-                # With no version on record, writing it finds the conflict and sets it aside.
+                # No version is recorded, so the next write conflicts and backs the shard up.
                 self._shards.load(document.name, {})
                 self.damaged.add(document.name)
                 self._unwritten.add(document.name)
@@ -69,7 +154,7 @@ class Store:
             self.changed.set()
 
     def read(self, prefix: str) -> dict[str, Any]:
-        """The records under a prefix, by the rest of their keys."""
+        """Returns the records under a prefix, keyed by the rest of their keys."""
         with self._lock:
             found = [item for shard in self._shards.records.values() for item in shard.items()]
         return {
@@ -79,7 +164,7 @@ class Store:
         }
 
     def put(self, prefix: str, key: str, record: object | None) -> None:
-        """Stage a record, or with `None` its removal."""
+        """Stages a record, or its removal if `record` is `None`."""
         raw = None if record is None else Raw(msgspec.json.encode(record))
         with self._lock:
             if name := self._shards.put(f"{prefix}/{key}", raw):
@@ -92,7 +177,7 @@ class Store:
         self.changed.set()
 
     def flush(self) -> None:
-        """Return once all that was staged is stored, else raise `Unavailable`."""
+        """Writes all staged changes, or raises `Unavailable`."""
         if self._configmaps is None:
             return
         with self._writing:
@@ -103,7 +188,7 @@ class Store:
                 try:
                     self._flush_shard(self._configmaps, name)
                 except ApiError as error:
-                    # One shard that is refused must not keep the others from being stored.
+                    # One rejected shard must not keep the others from being written.
                     refusal = error
             if refusal:
                 raise refusal
@@ -127,7 +212,7 @@ class Store:
             except ApiError as error:
                 if error.status not in (404, 409):
                     raise
-                self._adopt(configmaps, name)
+                self._resolve_conflict(configmaps, name)
                 self._write(configmaps, name, records)
         except Unavailable:
             with self._lock:
@@ -135,21 +220,24 @@ class Store:
             raise
 
     def _write(self, configmaps: ConfigMaps, name: str, records: dict[str, Raw]) -> None:
-        self._check_right_to_write()
+        self._require_writable()
         version = self._versions.get(name)
         written = configmaps.write(name, ROLE, records, version, pack=True, format=_FORMAT)
         self._versions[name] = written.version
         self.bytes_written += written.size
         self.damaged.discard(name)
 
-    def _check_right_to_write(self) -> None:
+    def _require_writable(self) -> None:
         if self.newer_format:
             raise NewerFormat(self.newer_format)
         if not self._may_write():
-            raise Unavailable("this copy is not the leader")
+            raise Unavailable("this replica is not the leader")
 
-    def _adopt(self, configmaps: ConfigMaps, name: str) -> None:
-        """Someone else wrote or deleted the shard. The leader's copy is the truth."""
+    def _resolve_conflict(self, configmaps: ConfigMaps, name: str) -> None:
+        """Prepares to overwrite a shard that someone else changed or deleted.
+
+        The leader's records take precedence.
+        """
         self._versions.pop(name, None)
         if found := configmaps.find(name):
             try:
@@ -157,7 +245,7 @@ class Store:
             except NewerFormat as error:
                 self.newer_format = str(error)
             except Damaged:
-                self._check_right_to_write()
+                self._require_writable()
                 configmaps.set_aside(found)
             self._versions[name] = found.version
 
@@ -175,16 +263,16 @@ class Store:
 
 
 class StateWriter:
-    """Writes a store a second after it changes, since one cause brings several changes.
+    """Flushes a store one second after it changes, since one cause brings several changes.
 
-    It merges for longer if that is what it takes to stay within a day's allowance of bytes.
+    It batches for longer when that is necessary to stay within the byte rate limit.
     """
 
     def __init__(self, store: Callable[[], Store | None]) -> None:
-        """`store` gives the one to write, or `None` while this copy does not lead."""
+        """`store` returns the store to flush, or `None` while this replica is not the leader."""
         self.error: str | None = None
         self._store = store
-        self._paid_until = time.monotonic()
+        self._allowance = TokenBucket(_BYTES_PER_SECOND, _BURST_BYTES)
 
     def run(self, stop: threading.Event) -> None:
         keep_trying(stop, self._write, longest=5)
@@ -205,6 +293,5 @@ class StateWriter:
             store.changed.set()
             raise
         self.error = None
-        now, written = time.monotonic(), store.bytes_written - before
-        self._paid_until = max(self._paid_until, now) + written / _BYTES_PER_SECOND
-        return max(0, self._paid_until - now - _BURST_BYTES / _BYTES_PER_SECOND)
+        self._allowance.charge(store.bytes_written - before)
+        return self._allowance.seconds_until(0)

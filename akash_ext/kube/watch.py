@@ -1,8 +1,9 @@
-"""List, then watch: keeping a copy of a collection current without polling."""
+"""List and watch: keeping a cache of a collection current without polling."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -10,14 +11,19 @@ import msgspec
 from msgspec import Raw, Struct
 
 from akash_ext.errors import InputError, Unavailable
-from akash_ext.kube.api import ApiError
-from akash_ext.threads import keep_trying
+from akash_ext.kube.api import NAMESPACES, ApiError
+from akash_ext.threads import keep_trying, spawn
 
 if TYPE_CHECKING:
     from akash_ext.kube.client import Kube
 
 T = TypeVar("T")
 PAGE_SIZE = 250
+# Longer than the leader's interval between Lease renewals, so that a leader never has to probe.
+ASK_AFTER_SECONDS = 4
+_WAIT_SECONDS = 1
+# Unlike `/version` this list needs etcd, and unlike a `get` it needs no further permission.
+_PROBE_QUERY = {"fieldSelector": "metadata.name=default"}
 
 
 class _Metadata(Struct, rename={"version": "resourceVersion", "next_page": "continue"}):
@@ -31,14 +37,14 @@ class _Page(Struct):
 
 
 class _Header(Struct):
-    """As much of an object, a bookmark or an error as the watch itself needs."""
+    """The fields that the watch itself needs from an object, a bookmark or an error."""
 
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     code: int = 0
     message: str = ""
 
 
-class _Notice(Struct):
+class _WatchEvent(Struct):
     type: str
     object: Raw
 
@@ -56,7 +62,10 @@ class Collection(Generic[T]):
 
 
 class Watch(Generic[T]):
-    """`report` gets `None` whenever the copy is current, and the cause whenever it is not."""
+    """Keeps a collection current.
+
+    `report` is called with `None` while the cache is current, and with the error while it is not.
+    """
 
     def __init__(
         self, kube: "Kube", collection: Collection[T], report: Callable[[Exception | None], None]
@@ -82,21 +91,21 @@ class Watch(Generic[T]):
         if self._version is None:
             self._list()
         self._watch()
-        # A server that ends each watch at once must not set us spinning.
+        # Avoid a busy loop if the server ends each watch immediately.
         return began + 0.5 - time.monotonic()
 
     def _start_over(self, error: Exception) -> None:
-        # Whatever was missed, a fresh list has it; a watch could resume in the past and be taken
-        # for current while it caught up.
+        # List again after any error. A resumed watch would count as current while it was still
+        # catching up.
         self._version = None
         expired = isinstance(error, ApiError) and error.status == 410
-        self._report(Unavailable("the watch expired; listing anew") if expired else error)
+        self._report(Unavailable("the watch expired; listing again") if expired else error)
 
     def _list(self) -> None:
         items: list[T] = []
         for page in _pages(self._kube, self._collection.path, self._collection.selectors):
             items.extend(map(self._collection.decode, page.items or ()))
-            # A page holds on to megabytes of reply.
+            # The items reference the whole reply, which can be megabytes.
             page.items = None
         self._collection.replace(items)
         self._version = page.metadata.version
@@ -115,16 +124,16 @@ class Watch(Generic[T]):
         with self._kube.lines(self._collection.path, query, silence) as lines:
             self._report(None)
             for line in lines:
-                self._apply(_parse(line, _Notice))
+                self._apply(_parse(line, _WatchEvent))
 
-    def _apply(self, notice: _Notice) -> None:
-        header = _parse(notice.object, _Header)
-        if notice.type == "ERROR":
+    def _apply(self, event: _WatchEvent) -> None:
+        header = _parse(event.object, _Header)
+        if event.type == "ERROR":
             raise ApiError(header.code, header.message)
-        if notice.type == "DELETED":
-            self._collection.remove(self._collection.decode(notice.object))
-        elif notice.type != "BOOKMARK":
-            self._collection.put(self._collection.decode(notice.object))
+        if event.type == "DELETED":
+            self._collection.remove(self._collection.decode(event.object))
+        elif event.type != "BOOKMARK":
+            self._collection.put(self._collection.decode(event.object))
         self._version = header.metadata.version
 
 
@@ -147,4 +156,39 @@ def _parse(data: bytes | Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=shape)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"the reply from Kubernetes makes no sense: {error}") from None
+        raise InputError(f"the reply from Kubernetes is not valid: {error}") from None
+
+
+class Contact:
+    """Probes whether the API server still answers, since a hung watch looks like an idle one.
+
+    It probes only on demand, and all callers share one probe.
+    """
+
+    def __init__(self, kube: "Kube") -> None:
+        self._kube = kube
+        self._lock = threading.Lock()
+        self._probe_thread: threading.Thread | None = None
+        self._probed_at = self._created_at = time.monotonic()
+
+    def silence(self) -> float:
+        """Returns the seconds since the last answer.
+
+        If that was long ago, probes first and waits briefly for the result.
+        """
+        with self._lock:
+            now = time.monotonic()
+            busy = self._probe_thread and self._probe_thread.is_alive()
+            if not busy and now - max(self._answered_at, self._probed_at) > ASK_AFTER_SECONDS:
+                self._probe_thread, self._probed_at = spawn("contact", self._probe), now
+        if self._probe_thread:
+            self._probe_thread.join(max(0, self._probed_at + _WAIT_SECONDS - now))
+        return time.monotonic() - self._answered_at
+
+    @property
+    def _answered_at(self) -> float:
+        return self._kube.answered_at or self._created_at
+
+    def _probe(self) -> None:
+        with suppress(Unavailable):
+            self._kube.read(NAMESPACES.path(), _PROBE_QUERY)

@@ -9,7 +9,7 @@ from akash_ext.offline.kubectl.words import UNNAMED_NODE
 from akash_ext.offline.merging import Saved, Snapshot, filled
 from akash_ext.offline.pod_sightings import all_pods, is_system, other_warnings
 from akash_ext.sources.kubernetes.objects import Namespace
-from akash_ext.sources.oom import with_oom_kills
+from akash_ext.sources.kubernetes.pod_events import with_oom_kills
 from akash_ext.sources.world import World
 
 

@@ -1,4 +1,4 @@
-"""What every decoder shares: JSON into a typed shape, and quantities such as `500m` and `64Gi`."""
+"""Shared decoding: JSON into a typed shape, and quantities such as `500m` and `64Gi`."""
 
 import re
 from collections.abc import Mapping
@@ -47,8 +47,9 @@ def decode_shape(data: bytes | Raw, shape: type[T], what: str) -> T:
 
 @lru_cache(maxsize=4096)
 def parse_quantity(quantity: Quantity, scale: int = 1) -> int:
-    """The amount times `scale` (1000 for millicores), rounded away from 0 as Kubernetes does."""
+    """Returns the amount times `scale` (1000 for millicores), rounded away from 0."""
     exact = exact_quantity(quantity) * scale
+    # Kubernetes rounds the same way.
     return ceil(exact) if exact >= 0 else -ceil(-exact)
 
 
@@ -62,7 +63,7 @@ def exact_quantity(quantity: Quantity) -> Fraction:
 
 
 def parse_resources(amounts: Mapping[str, Quantity]) -> Resources:
-    """A node's `allocatable`, or a container's `requests` or `limits`."""
+    """Parses a node's `allocatable`, or a container's `requests` or `limits`."""
     return _parse_resources(tuple(amounts.items()))
 
 

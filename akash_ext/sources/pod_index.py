@@ -39,7 +39,7 @@ class Group:
 
 
 class _InNamespace(Group):
-    """A storm leaves thousands of ended pods, so they are kept in order instead of sorted."""
+    """A namespace's pods. Ended pods are kept sorted, since a storm leaves thousands of them."""
 
     __slots__ = ("ended_by_service",)
 
@@ -55,7 +55,7 @@ class _InNamespace(Group):
     def discard(self, pod: Pod) -> None:
         super().discard(pod)
         if pod.ended:
-            _take_out(self.ended_by_service[pod.service], pod)
+            _remove_sorted(self.ended_by_service[pod.service], pod)
 
 
 class _OnNode(Group):
@@ -78,18 +78,19 @@ class _OnNode(Group):
         super().discard(pod)
         self._count(pod, -1)
         if _was_rejected(pod):
-            _take_out(self.rejections, pod)
+            _remove_sorted(self.rejections, pod)
 
     def _count(self, pod: Pod, times: int) -> None:
         if not pod.ended:
-            self.used += pod.requests * times
+            self.used += pod.requests if times == 1 else pod.requests * times
             if pod.overhead:
                 self.overhead += pod.overhead * times
             return
         self.dead += (pod.requests - pod.overhead) * times
-        self.disposable[pod.namespace] += times * _is_disposable(pod)
-        if not self.disposable[pod.namespace]:
-            del self.disposable[pod.namespace]
+        if _is_disposable(pod):
+            self.disposable[pod.namespace] += times
+            if not self.disposable[pod.namespace]:
+                del self.disposable[pod.namespace]
 
 
 class PodIndex:
@@ -153,7 +154,7 @@ class PodIndex:
 
 
 def _is_disposable(pod: Pod) -> bool:
-    """Its controller has replaced it, or will."""
+    """Returns whether the pod has ended and its controller has replaced it, or will."""
     return pod.ended and pod.controller_kind is not None and not pod.deleting
 
 
@@ -165,5 +166,5 @@ def _age(pod: Pod) -> tuple[datetime, str]:
     return pod.created_at or _LONG_AGO, pod.uid
 
 
-def _take_out(in_order: list[Pod], pod: Pod) -> None:
+def _remove_sorted(in_order: list[Pod], pod: Pod) -> None:
     del in_order[bisect_left(in_order, _age(pod), key=_age)]

@@ -1,4 +1,4 @@
-"""What a source must be able to do, and the usual way of doing it: list, then watch."""
+"""The interface of a live source, and its usual implementation: list, then watch."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -21,10 +21,10 @@ T = TypeVar("T")
 
 
 class Reader(ABC):
-    """Puts facts into the world, and tells it whether they are current. It raises nothing."""
+    """Writes facts to the `World`, and reports whether they are current. It never raises."""
 
     names: ClassVar[tuple[str, ...]]
-    """The sources that it speaks for, alone or with other readers."""
+    """The sources whose state this reader reports, alone or with other readers."""
 
     def __init__(self, kube: "Kube", config: Config, world: World) -> None:
         self.kube, self.config, self.world = kube, config, world
@@ -32,13 +32,13 @@ class Reader(ABC):
     @classmethod
     @abstractmethod
     def permissions(cls, config: Config) -> Iterator[Permission]:
-        """What it must be allowed on the API server."""
+        """Yields the RBAC permissions that this reader needs."""
 
     @abstractmethod
     def read_once(self) -> None: ...
 
     def read_rest(self) -> None:  # noqa: B027
-        """After every reader's `read_once`: what it can read only knowing the others' facts."""
+        """Reads whatever depends on other readers' facts. It runs after every `read_once`."""
 
     @abstractmethod
     def follow(self, stop: threading.Event) -> None: ...
@@ -61,7 +61,7 @@ class WatchReader(Reader, Generic[T]):
 
     @classmethod
     def scope(cls, config: Config) -> tuple[str | None, str | None]:
-        """The namespace and the name that it is limited to."""
+        """Returns the namespace and the object name that the watch is limited to."""
         return None, None
 
     @classmethod
@@ -92,7 +92,7 @@ class WatchReader(Reader, Generic[T]):
 
 
 class TableReader(WatchReader[tuple[str, T]]):
-    """For objects so few that they are handed over together, by name, on every change."""
+    """Watches a small collection, and publishes all of it, by name, on every change."""
 
     _table: Mapping[str, T] = {}
 

@@ -1,4 +1,4 @@
-"""What the plugins' polls have read, by source and node."""
+"""The results of the plugins' polls, by source and node."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -9,11 +9,11 @@ from akash_ext.api.facts import Source
 from akash_ext.errors import Waiting
 
 Reply = bytes | Exception
-"""JSON, or why there is none."""
+"""A poll's JSON result, or its error."""
 
 
 class Readings:
-    """A reply is held until `publish`, so that no hook sees a reading go while its source is ok."""
+    """Buffers replies until `publish`, so that no hook sees a reading vanish from an ok source."""
 
     def __init__(self) -> None:
         self._per_node: dict[str, bool] = {}
@@ -22,12 +22,12 @@ class Readings:
         self._published: dict[str, dict[str, bytes]] = {}
 
     def expect(self, source: str, *, per_node: bool) -> None:
-        """From now on the source is unknown wherever it has not been read."""
+        """Registers a source, which is unknown on every node until it has been read there."""
         self._per_node[source] = per_node
         self._replies.setdefault(source, {})
 
     def put(self, source: str, node: str, reply: Reply) -> bool:
-        """Gives whether it is news."""
+        """Stores a reply, and returns whether it differs from the previous one."""
         before, self._replies[source][node] = self._replies[source].get(node), reply
         return repr(before) != repr(reply)
 
@@ -35,7 +35,10 @@ class Readings:
         self._replies = {source: {} for source in self._replies}
 
     def publish(self, nodes: Collection[str]) -> set[tuple[str, str]]:
-        """Gives each source and node whose reading has come, changed or gone."""
+        """Makes the replies visible to hooks.
+
+        Returns each (source, node) whose reading was added, changed or removed.
+        """
         before, published = self._published, {}
         for source, replies in self._replies.items():
             for gone in replies.keys() - self._subjects(source, nodes):
@@ -49,12 +52,12 @@ class Readings:
         }
 
     def states(self, nodes: Collection[str]) -> Iterator[tuple[Source, Exception | None]]:
-        """Each source, with the cause if it is unknown anywhere."""
+        """Yields each source's state, with the error if it is unknown on any node."""
         for source, replies in self._replies.items():
-            # With no node to read, it has not been read.
+            # A per-node poll in a cluster without nodes counts as unread.
             subjects = self._subjects(source, nodes) or ("",)
-            said = ((node, replies.get(node, Waiting())) for node in subjects)
-            causes = {node: cause for node, cause in said if isinstance(cause, Exception)}
+            results = ((node, replies.get(node, Waiting())) for node in subjects)
+            causes = {node: cause for node, cause in results if isinstance(cause, Exception)}
             if not causes:
                 yield Source(name=source, state="ok"), None
                 continue
@@ -65,7 +68,7 @@ class Readings:
             yield Source(name=source, state="unknown", error=error, nodes=where), causes[first]
 
     def of(self, plugin: str, node: str | None = None) -> dict[str, Any]:
-        """A fresh copy of a hook's `readings`. Safe to call from any thread."""
+        """Returns a new copy of a hook's `readings` argument. It is thread-safe."""
         readings = {}
         for source, known in self._published.items():
             owner, _, name = source.partition("/")

@@ -18,15 +18,14 @@ from akash_ext.api.report import LeaseView
 from akash_ext.clock import Clock
 from akash_ext.config import Config
 from akash_ext.errors import Waiting
-from akash_ext.kube.contact import Contact
 from akash_ext.kube.control import Control
 from akash_ext.kube.store import Store
+from akash_ext.kube.watch import Contact
 from akash_ext.sources.gpus.agent_report import Agents, Heartbeat
 from akash_ext.sources.history import HISTORY
 from akash_ext.sources.kubernetes.objects import Namespace
-from akash_ext.sources.kubernetes.pod_events import PodEvents, with_events
+from akash_ext.sources.kubernetes.pod_events import PodEvents, with_events, with_oom_kills
 from akash_ext.sources.leases import Leases
-from akash_ext.sources.oom import with_oom_kills
 from akash_ext.sources.pod_index import PodIndex
 from akash_ext.sources.provider.bids import recent_bids
 from akash_ext.sources.readings import Readings, Reply

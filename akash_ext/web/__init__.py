@@ -1,1 +1,1 @@
-"""The two listeners: one for the operator and one for tenants."""
+"""The two HTTP listeners: one for the admin and one for tenants."""

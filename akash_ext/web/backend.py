@@ -1,4 +1,4 @@
-"""What the listeners may see of a running host, and ask of it."""
+"""The interface through which the listeners access the running host."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -22,25 +22,25 @@ class PluginState:
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
-    """The host at one moment."""
+    """A snapshot of the host's state."""
 
     dry_run: bool
     leading: bool
     other_leader: str | None
     not_ready: str | None
-    """Why, if it is not."""
+    """The reason why the host is not ready, if any."""
     seconds_since_turn: float
     stuck: bool
     tracked: list[Tracked]
     """The open findings."""
     awaiting: list[Tracked]
-    """Those that have been seen, and have yet to last for their `confirm_after`."""
+    """Findings that have been seen, but have not yet lasted for their `confirm_after`."""
     plugins: list[PluginState]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
-    """Safe to use from the listeners' threads."""
+    """The host's state and callbacks. All are safe to use from the listeners' threads."""
 
     config: Config
     world: World
@@ -49,10 +49,10 @@ class Backend:
     """Whether the stored state has been loaded."""
     status: Callable[[], Status]
     incidents: Callable[[], Incidents | None]
-    """With the record, and the GPUs on sale. `None` until it has started."""
+    """Incidents, their history and GPU availability; `None` until the host has started."""
     plugin_metrics: Callable[[], Mapping[str, list[Metric]]]
     screen: Callable[[Order], str | None]
-    """Gives a reason not to bid."""
+    """Returns a reason not to bid, or `None`."""
     status_document: Callable[[], bytes | None]
-    """The provider's latest `/status` as it came, unless reading it has failed since."""
+    """The provider's latest `/status` body, or `None` if a later read has failed."""
     read_status_soon: Callable[[], None]

@@ -1,8 +1,11 @@
 image:
   # Required. No image is published: build deploy/Dockerfile and push it where your nodes can pull.
   repository: ""
-  # Empty: the chart's appVersion.
+  # Empty: the chart's appVersion. Every upgrade rolls the pods, since a tag can be pushed again.
+  # With a digest, as in 0.2.0@sha256:..., they roll only when something changes.
   tag: ""
+  # IfNotPresent: each new pod pulls a tag once, and its containers restart without the registry.
+  # Never: for an image that is preloaded on every node.
   pullPolicy: IfNotPresent
   # Names of Secrets in the release's namespace.
   pullSecrets: []
@@ -10,7 +13,7 @@ image:
 # Becomes config.toml, table for table. The chart sets state.namespace and the listeners itself.
 config:
   actions:
-    # The controller's rights follow this list. Also: restart-inventory, cordon, delete-dead-pods.
+    # The controller's permissions follow this list. Also: restart-inventory, cordon, delete-dead-pods.
     allow: [publish-event, refresh-inventory]
 
 # Plugins in one file each, by file name, beside config.toml. Name each in a table of
@@ -68,5 +71,5 @@ networkPolicy:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
 
 admissionPolicy:
-  # Narrows the controller's rights on pods and nodes further than RBAC can. From Kubernetes 1.30.
+  # Narrows the controller's access to pods and nodes further than RBAC can. From Kubernetes 1.30.
   enabled: true

@@ -1,4 +1,4 @@
-# Holds operator-inventory back, for 60 s at most, until the device plugins have registered.
+# Delays operator-inventory, for 60 s at most, until the device plugins have registered.
 # Put your image in, then:
 #   kubectl -n akash-services patch deployment operator-inventory --patch-file patch.yaml
 # docs/inventory.md says when this is worth it.
@@ -8,7 +8,8 @@ spec:
       initContainers:
         - name: wait-gpus
           # The operator cannot start while this image cannot be pulled.
-          image: REGISTRY/akash-ext:0.1.0
+          image: REGISTRY/akash-ext:0.2.0
+          # A node keeps its cached tag, so give a rebuilt image a new tag or a digest.
           imagePullPolicy: IfNotPresent
           # The shell covers what the command cannot: a hang, or a failure to start at all.
           command:
@@ -21,7 +22,7 @@ spec:
             - name: wait-gpus
               mountPath: /etc/akash-ext
               readOnly: true
-          # No memory limit: a kill would take the shell too, and so hold the operator.
+          # No memory limit: a kill would take the shell too, and so block the operator.
           resources:
             requests:
               cpu: 100m

@@ -1,5 +1,5 @@
 # All that the init container needs. It runs as the operator's service account, to which the
-# akash-inventory-operator chart already gives these rights: apply this only if yours does not.
+# akash-inventory-operator chart already grants these permissions: apply this if yours does not.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,8 +1,10 @@
 """What the chart renders. test_installed.py puts it on a cluster."""
 
 import re
+import shutil
 import tomllib
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 import yaml
@@ -19,8 +21,8 @@ from tests.deploy.chart import (
     RELEASE,
     config_text,
     helm,
+    permissions,
     render,
-    rights,
     the,
 )
 
@@ -42,19 +44,19 @@ def pod_of(manifests, kind):
     ],
     ids=str,
 )
-def test_it_grants_exactly_the_rights_that_the_code_asks_for(config):
+def test_it_grants_exactly_the_permissions_that_the_code_asks_for(config):
     manifests = render({"config": config})
 
     loaded = config_from(tomllib.loads(config_text(manifests)), "the chart")
-    assert rights(manifests, RELEASE) == {
+    assert permissions(manifests, RELEASE) == {
         (
-            right.verb,
-            right.kind.group,
-            "/".join(filter(None, (right.kind.plural, right.subresource))),
-            right.namespace,
-            right.name,
+            permission.verb,
+            permission.kind.group,
+            "/".join(filter(None, (permission.kind.plural, permission.subresource))),
+            permission.namespace,
+            permission.name,
         )
-        for right in needed_permissions(loaded)
+        for permission in needed_permissions(loaded)
     }
 
 
@@ -66,6 +68,53 @@ def test_its_defaults_and_version_are_the_products():
     assert loaded.state.namespace == NAMESPACE
     assert pod_of(manifests, "Deployment")["containers"][0]["image"].endswith(version("akash-ext"))
     assert set(ALL_ACTIONS) == set(BUILT_IN_ACTIONS)
+
+
+def pod_templates(manifests):
+    return [the(manifests, kind)["spec"]["template"] for kind in ("Deployment", "DaemonSet")]
+
+
+def pulls(template):
+    containers = (*template["spec"].get("initContainers", ()), *template["spec"]["containers"])
+    return [(each["image"], each["imagePullPolicy"]) for each in containers]
+
+
+@pytest.mark.parametrize(
+    ("image", "policies", "rolls"),
+    [
+        ({}, ["Always", "IfNotPresent"], True),
+        ({"tag": 7}, ["Always", "IfNotPresent"], True),
+        ({"pullPolicy": "Always"}, ["Always"], True),
+        ({"pullPolicy": "Never"}, ["Never"], True),
+        ({"tag": f"0.2.0@sha256:{'a' * 64}"}, ["IfNotPresent"], False),
+    ],
+    ids=["default", "numeric tag", "always", "preloaded", "digest"],
+)
+def test_a_tag_is_pulled_and_rolled_on_each_upgrade_and_a_digest_is_not(image, policies, rolls):
+    name = f"registry.invalid/a:{image.get('tag', version('akash-ext'))}"
+    manifests = render({"image": {"repository": "registry.invalid/a", **image}})
+
+    for template in pod_templates(manifests):
+        annotations = template["metadata"]["annotations"]
+        assert pulls(template) == [(name, policy) for policy in policies]
+        assert annotations.get("akash-ext.io/revision") == ("1" if rolls else None)
+        default = annotations["kubectl.kubernetes.io/default-container"]
+        assert default == template["spec"]["containers"][0]["name"]
+
+
+def test_the_values_of_0_1_0_pull_the_new_image(tmp_path):
+    """`helm upgrade --reuse-values` puts the old chart's defaults in place of the new chart's."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(Path(__file__).with_name("values_0.1.0.yaml"), chart / "values.yaml")
+    result = helm("template", RELEASE, chart, values={})
+    assert result.returncode == 0, result.stderr
+
+    controller, agent = pod_templates(list(filter(None, yaml.safe_load_all(result.stdout))))
+    name = f"registry.invalid/akash-ext:{version('akash-ext')}"
+    for template in (controller, agent):
+        assert pulls(template) == [(name, "Always"), (name, "IfNotPresent")]
+        assert template["metadata"]["annotations"]["akash-ext.io/revision"] == "1"
+    assert controller["metadata"]["annotations"]["prometheus.io/port"] == "8470"
 
 
 def test_values_reach_config_toml_with_their_types(tmp_path):
@@ -153,7 +202,7 @@ def test_the_agent_gets_only_what_its_readers_need(log, mounted, privileged):
     assert paths == [mounted, Config().agent.kubelet_checkpoint.rpartition("/")[0]]
     assert all(mount["readOnly"] for mount in container["volumeMounts"])
     assert container["securityContext"].get("privileged") == privileged
-    assert rights(manifests, AGENT) == {
+    assert permissions(manifests, AGENT) == {
         (verb, "coordination.k8s.io", "leases", NAMESPACE, None)
         for verb in ("get", "create", "patch")
     }

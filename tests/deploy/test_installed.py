@@ -1,7 +1,7 @@
 """The chart on the real control plane, with the product under the chart's service accounts."""
 
 from tests.agent.machine import add_device, xid
-from tests.deploy.chart import AGENT, ALL_ACTIONS, NAMESPACE, RELEASE, Release, rights
+from tests.deploy.chart import AGENT, ALL_ACTIONS, NAMESPACE, RELEASE, Release, permissions
 from tests.rig import eventually, objects
 from tests.rig.api import Api, ApiError
 
@@ -24,7 +24,7 @@ def close_orders_until(provider, condition):
     eventually(after_an_order, interval=1)
 
 
-def test_the_five_incidents_are_mended_with_the_charts_rights(rig, webhook):
+def test_the_five_incidents_are_fixed_with_the_charts_permissions(rig, webhook):
     for name in ("node1", "node2", "node3"):
         rig.add_node(name, gpus=8)
     provider = rig.start_provider("0.6.2")
@@ -83,7 +83,9 @@ def test_the_five_incidents_are_mended_with_the_charts_rights(rig, webhook):
         (r.verb, "/".join(filter(None, (r.resource, r.subresource))))
         for r in rig.audit.requests(user=ACCOUNT + RELEASE)
     }
-    granted = {(verb, resource) for verb, _, resource, _, _ in rights(release.manifests, RELEASE)}
+    granted = {
+        (verb, resource) for verb, _, resource, _, _ in permissions(release.manifests, RELEASE)
+    }
     # An Event is deleted only to renew it.
     assert granted - used <= {("delete", "events")}
 

@@ -8,8 +8,7 @@ from akash_ext import Unavailable
 from akash_ext.config import KubernetesConfig
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps, Document
-from akash_ext.kube.shards import SHARD_BYTES
-from akash_ext.kube.store import Store
+from akash_ext.kube.store import SHARD_BYTES, Store
 from tests.rig import eventually
 
 RECORDS = {f"key{number}": f"{number:04}" * 250 for number in range(60)}

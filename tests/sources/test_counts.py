@@ -13,7 +13,7 @@ from akash_ext import Host, InputError, Resources, load_config
 from akash_ext.sources.decoding import parse_quantity, parse_resources
 from akash_ext.sources.kubernetes.nodes import decode_node
 from akash_ext.sources.provider.status import decode_inventory, decode_status
-from akash_ext.web.operator.corrected_status import corrected
+from akash_ext.web.admin import corrected
 
 SAMPLES = Path(__file__).with_name("status")
 BAD_NODES = {

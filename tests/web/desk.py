@@ -13,7 +13,7 @@ from akash_ext.clock import system_time
 from akash_ext.config_reader import config_from
 from akash_ext.daemon import Daemon
 from akash_ext.hooks.loader import load_plugins
-from akash_ext.web.operator.listener import operator_listener
+from akash_ext.web.admin import operator_listener
 from tests.rig import eventually, free_port
 
 

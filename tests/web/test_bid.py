@@ -10,8 +10,8 @@ from starlette.applications import Starlette
 
 from akash_ext import Cluster, Order, hookimpl
 from akash_ext.testing import Replay
+from akash_ext.web import admin
 from akash_ext.web.listener import Listener
-from akash_ext.web.operator import bid
 from tests.rig import free_port
 
 ORDER = b'{"resources": []}'
@@ -26,7 +26,7 @@ def endpoint():
         read_status_soon=read_soon.set,
     )
     address = f"127.0.0.1:{free_port()}"
-    listener = Listener("a test", address, Starlette(routes=bid.routes(backend)))
+    listener = Listener("a test", address, Starlette(routes=admin.bid_routes(backend)))
     listener.start()
 
     def ask(owner, body=ORDER, **headers):
@@ -53,7 +53,7 @@ def test_no_trouble_is_a_refusal(endpoint, monkeypatch):
     ask, _ = endpoint
     assert ask("akash1bob", iter([b" " * 2**16, ORDER]))[0] == 413
     assert ask("akash1crash")[0] == 500
-    monkeypatch.setattr(bid, "_BODY_SECONDS", 0.05)
+    monkeypatch.setattr(admin, "_BODY_SECONDS", 0.05)
     assert ask("akash1bob", **{"Content-Length": "100"})[0] == 408
 
 

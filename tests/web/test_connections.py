@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from akash_ext.web.connections import MAX_NEW
+from akash_ext.web.listener import MAX_NEW
 from tests.rig import eventually, free_port
 from tests.rig.certificates import self_signed
 from tests.web.tenant.served import PODS, fetch

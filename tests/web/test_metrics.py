@@ -12,7 +12,7 @@ from akash_ext import (
     hookimpl,
 )
 from akash_ext.testing import make_node, make_pod
-from akash_ext.web.operator.counters import MAX_CODES
+from akash_ext.web.metrics import MAX_CODES
 from tests.rig import eventually
 from tests.web.desk import Desk, metric, samples
 

@@ -24,7 +24,7 @@ from akash_ext.reporting.hours import Gpus, start_of_hour
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.testing import START, make_exit, make_lease_id, make_node, make_pod
 from akash_ext.threads import spawn
-from akash_ext.web.operator.page.nodes import node_cards
+from akash_ext.web.page.cards import node_cards
 from tests.web.desk import metric
 from tests.web.looking import green
 
@@ -227,13 +227,13 @@ def test_the_chart_draws_each_hour_as_far_as_it_was_seen(desk, visit):
     boxes = "all => all.map(it => it.getBBox()).map(box => [box.y, box.height, box.width])"
     drawn = {
         kind: page.locator(f"figure .{kind}").evaluate_all(boxes)
-        for kind in ("leased", "on-sale", "off-sale")
+        for kind in ("leased", "for-rent", "unavailable")
     }
     whole, half = pytest.approx(0.9), pytest.approx(0.45)
     assert drawn == {
         "leased": [[-2, 2, whole], [-2, 2, half]],
-        "on-sale": [[-8, 6, whole]],
-        "off-sale": [[-8, 6, half]],
+        "for-rent": [[-8, 6, whole]],
+        "unavailable": [[-8, 6, half]],
     }
     expect(page.locator("#orders")).to_contain_text("0 seen")
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from akash_ext.kube.contact import ASK_AFTER_SECONDS
+from akash_ext.kube.watch import ASK_AFTER_SECONDS
 from tests.plugins.gpu_health import cluster
 from tests.rig import consistently, eventually, objects
 from tests.rig.freezing import frozen

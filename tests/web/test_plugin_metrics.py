@@ -4,7 +4,7 @@ import pytest
 
 from akash_ext import Metric, hookimpl
 from akash_ext.testing import Replay, make_node
-from akash_ext.web.operator.plugin_metrics import MAX_SERIES
+from akash_ext.web.metrics import MAX_SERIES
 from tests.host.support import Saying
 from tests.rig import Product, eventually
 

@@ -6,17 +6,38 @@ from datetime import UTC, datetime
 from hashlib import blake2b
 from sys import intern
 
+import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
 from akash_ext.api.facts import Exit, Resources
 from akash_ext.clock import real_time
-from akash_ext.sources.kubernetes.containers import image_of, is_sidecar, limits_of, spec_of
+from akash_ext.sources.kubernetes.pod_spec import image_of, is_sidecar, limits_of, spec_of
 from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObject
-from akash_ext.sources.kubernetes.signs import signs_in
 from akash_ext.text import clip, printable
 
 UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
 _REJECTED = re.compile("UnexpectedAdmissionError|NodeAffinity|OutOf")
+# After one of these phrases, the runtime quotes the tenant's command, mount or user. A path that is
+# named like a driver error must not count as one.
+_QUOTES_THE_TENANT = re.compile(r"exec: |exec /|error mounting|chdir to cwd|to find user")
+_ABOUT_THE_COMMAND = {
+    "wrong-architecture": re.compile("exec format error"),
+    "command-not-found": re.compile("executable file not found|no such file or directory"),
+    "command-not-executable": re.compile("permission denied|is a directory"),
+}
+_ABOUT_THE_RUNTIME = {
+    "wrong-architecture": re.compile("exec format error"),
+    "cuda-too-new": re.compile("unsatisfied condition: cuda|requirement error"),
+    "driver-broken": re.compile(
+        r"nvml error|driver/library version mismatch|driver not loaded|driver error"
+        r"|nvidia-container-cli: (initialization|detection|device) error|libnvidia-ml\.so"
+        r"|unresolvable cdi devices"
+    ),
+    "out-of-memory-at-start": re.compile("oom-killed|memory limit too low"),
+}
+# With any other reason the message is whatever the tenant's code wrote.
+_WRITTEN_BY_THE_RUNTIME = ("StartError", "ContainerCannotRun")
 
 
 def kubelet_text(message: str | None) -> str | None:
@@ -29,9 +50,9 @@ def short_id(container_id: str) -> str:
 
 
 def pod_ending(pod: PodObject) -> tuple[str | None, str | None]:
-    """The reason and message with which something other than its own code ended the pod."""
+    """Returns the reason and message if the pod was ended from outside, as by an eviction."""
     status = pod.status
-    # The node controller says `NodeLost` of pods that may well be running.
+    # The node controller sets `NodeLost` on pods that may still be running.
     if status.reason and (status.phase == "Failed" or status.reason == "Evicted"):
         return status.reason, kubelet_text(status.message)
     for condition in status.conditions:
@@ -44,7 +65,7 @@ def pod_ending(pod: PodObject) -> tuple[str | None, str | None]:
 def exits_of(
     pod: PodObject, service: str, limits: Resources, subject: ContainerStatus | None
 ) -> tuple[Exit, ...]:
-    """Oldest first for each container, and those of `subject` last."""
+    """Returns the pod's exits: oldest first for each container, and those of `subject` last."""
     status = pod.status
     reason, message = pod_ending(pod)
     containers = [*status.init_container_statuses, *status.container_statuses]
@@ -61,7 +82,7 @@ def exits_of(
     )
     is_rejected = bool(reason and _REJECTED.match(reason)) or "Pod was rejected" in (message or "")
     if is_rejected and subject and _was_lost_in_a_reboot(subject.state.terminated):
-        # A kubelet admits its pods again when it starts. The reboot had ended this one already.
+        # A kubelet re-admits its pods when it starts, but the reboot had already ended this one.
         reason = None
     # Containers stop when an update or the lease's end deletes their pod. That is no failure.
     stopped_from_outside = bool(reason or pod.metadata.deletion_timestamp)
@@ -86,18 +107,21 @@ def exits_of(
 
 
 def _with_last_run(pod: PodObject, blank: Exit, subject: ContainerStatus) -> Exit:
-    """The end of a whole pod, with the code and times of its main container."""
+    """Returns the exit of a whole pod, with the code and times of its main container."""
     if not subject.state.terminated:
         return blank
     exit = _from_termination(pod, blank, subject, subject.state.terminated)
-    restarts = max(0, exit.restart_count - _is_invented(subject.last_state.terminated))
+    restarts = max(0, exit.restart_count - _is_synthesized(subject.last_state.terminated))
     return replace(exit, limits=blank.limits, sidecar=False, restart_count=restarts)
 
 
 def _has_run(container: ContainerStatus) -> bool:
-    """The kubelet invents a termination for a container that never started, but no last state."""
+    """Returns whether the container ever started.
+
+    For one that did not, the kubelet synthesizes a termination, but no last state.
+    """
     ended = container.state.terminated
-    really_ended = ended is not None and not _is_invented(ended)
+    really_ended = ended is not None and not _is_synthesized(ended)
     return really_ended or bool(container.state.running or container.last_state.terminated)
 
 
@@ -112,8 +136,12 @@ def _is_over(pod: PodObject, reason: str, subject: ContainerStatus | None) -> bo
     return subject is not None and subject.state.terminated is not None
 
 
-def _is_invented(last_state: Phase | None) -> bool:
-    """On evicting, the kubelet may make up a last state and a restart for a container it lost."""
+def _is_synthesized(last_state: Phase | None) -> bool:
+    """Returns whether the kubelet synthesized this state.
+
+    During an eviction it may invent a last state and a restart for a container that it has lost
+    track of.
+    """
     return last_state is not None and last_state.reason == "ContainerStatusUnknown"
 
 
@@ -122,9 +150,9 @@ def _container_exits(
 ) -> Iterator[Exit]:
     now, before = container.state, container.last_state.terminated
     found = []
-    if before and not (stopped_from_outside and _is_invented(before)):
+    if before and not (stopped_from_outside and _is_synthesized(before)):
         successor = now.running or now.terminated
-        # A successor that could not start has only the time at which it gave up.
+        # A replacement container that failed to start has only a finish time.
         restarted_at = successor and (
             real_time(successor.started_at) or real_time(successor.finished_at)
         )
@@ -136,7 +164,10 @@ def _container_exits(
 
 
 def _is_a_failure(exit: Exit) -> bool:
-    """An init container may finish. A reboot counts once, for the service's own container."""
+    """Returns whether the exit counts as a failure.
+
+    An init container may succeed, and a reboot counts only once, for the service's own container.
+    """
     if exit.sidecar:
         return exit.reason not in ("Unknown", "ContainerStatusUnknown")
     return exit.exit_code != 0 or not exit.init
@@ -175,3 +206,27 @@ def _last_known_time(pod: PodObject) -> datetime:
     times = [condition.last_transition_time for condition in pod.status.conditions]
     times += [pod.status.start_time, pod.metadata.creation_timestamp]
     return max(filter(None, map(real_time, times)), default=UNDATED)
+
+
+def signs_in(reason: str | None, message: Raw) -> tuple[str, ...]:
+    """Returns the names of the known phrases in a termination message.
+
+    Only names are kept, so that the message itself cannot leak. `message` is raw JSON, and is
+    decoded only if the container runtime wrote it.
+    """
+    if reason not in _WRITTEN_BY_THE_RUNTIME:
+        return ()
+    try:
+        text = msgspec.json.decode(message, type=str).lower()
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return ()
+    quote = _QUOTES_THE_TENANT.search(text)
+    own_words, quoted = (text[: quote.start()], text[quote.start() :]) if quote else (text, "")
+    signs = _matching_phrases(_ABOUT_THE_RUNTIME, own_words)
+    return signs or (
+        _matching_phrases(_ABOUT_THE_COMMAND, quoted)[:1] if quoted.startswith("exec") else ()
+    )
+
+
+def _matching_phrases(phrases: dict[str, re.Pattern[str]], text: str) -> tuple[str, ...]:
+    return tuple(name for name, phrase in phrases.items() if phrase.search(text))

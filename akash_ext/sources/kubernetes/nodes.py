@@ -1,4 +1,4 @@
-"""A Kubernetes node as a fact, without what its pods and its agent add."""
+"""Decoding a Kubernetes node into a `Node`. Pod and agent data are added later."""
 
 import re
 
@@ -20,9 +20,9 @@ from akash_ext.sources.decoding import (
 from akash_ext.sources.kubernetes.shapes import Condition
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
-# Past ten managers the API server folds the oldest into one, and our cordon is likely among them.
-# If it was a person's, we have noted that in our record.
-_MAY_BE_US = (FIELD_MANAGER, "ancient-changes")
+# Beyond ten field managers the API server merges the oldest into `ancient-changes`, which then
+# likely owns our cordon. If the cordon was the admin's, our annotation already says so.
+_POSSIBLY_OUR_MANAGERS = (FIELD_MANAGER, "ancient-changes")
 # Shared cards, MIG slices, cards passed to virtual machines by model name, and AMD partitions.
 # Both vendors also name network adapters and FPGAs under their domains.
 _OTHER_GPU = re.compile(r"nvidia\.com/(gpu\.|mig-|[A-Z])|amd\.com/[a-z]px_nps")
@@ -124,8 +124,9 @@ def _hold(node: _NodeObject) -> Hold | None:
 
 
 def _cordoned_by_another(node: _NodeObject) -> bool:
-    """True where a person lifted our cordon and set their own, even while we were not looking."""
+    """Returns whether someone replaced our cordon with their own, even while we were down."""
     return any(
-        entry.manager not in _MAY_BE_US and b'"f:unschedulable"' in bytes(entry.fields_v1)
+        entry.manager not in _POSSIBLY_OUR_MANAGERS
+        and b'"f:unschedulable"' in bytes(entry.fields_v1)
         for entry in node.metadata.managed_fields
     )

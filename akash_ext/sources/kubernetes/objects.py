@@ -41,6 +41,6 @@ def _lease_id(labels: dict[str, str]) -> LeaseId | None:
 
 
 def decode_storage_class(data: bytes | Raw) -> tuple[str, bool]:
-    """Its name, and whether it is labelled for Akash."""
+    """Returns the storage class's name, and whether it is labelled for Akash."""
     metadata = decode_shape(data, _Object, "storage class").metadata
     return metadata.name, (metadata.labels or {}).get(AKASH) == "true"

@@ -1,23 +1,29 @@
-"""What only the kubelet's Events say: which probe failed, and why a pod has no sandbox or volume.
+"""Evidence that a pod's status lacks: the kubelet's Events, and OOM kills from the kernel log.
 
-A cluster can have very many Events, so they are not watched. They are listed for one pod at a
-time, and only when its status leaves one of these questions open.
+Only Events say which probe failed, or why a pod has no sandbox or volume. A cluster can have very
+many, so they are not watched. They are listed for one pod at a time, and only when its status
+leaves one of these questions open. OOM kills come from the node's agent.
 """
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from akash_ext.api.agent_facts import AgentReport, OomKill
 from akash_ext.api.facts import Exit, Pod
 from akash_ext.sources.decoding import Shape, Time, decode_shape
 from akash_ext.sources.kubernetes.exits import UNDATED, kubelet_text
 
 KEEPS_FROM_STARTING = ("FailedCreatePodSandBox", "FailedMount", "FailedAttachVolume")
 _FAILED_PROBE = re.compile(r"Container (\S+) failed (liveness|startup) probe")
+# A parent process notices a dead worker within minutes. A later exit has another cause.
+_KILL_TO_EXIT = timedelta(minutes=10)
+# An agent that is healthy now says nothing about an older exit, which it may not have seen.
+_COVERED_BY_THE_AGENT = timedelta(minutes=1)
 
 
 class KubeletEvent(Shape):
@@ -83,4 +89,32 @@ def _with_probe(exit: Exit, kills: Iterable[ProbeKill]) -> Exit:
             # The kubelet writes the Event, and then waits for the container to stop.
             if kill.container == exit.container and exit.started_at < kill.at <= exit.at:
                 return replace(exit, failed_probe=kill.probe)
+    return exit
+
+
+def with_oom_kills(pod: Pod, report: AgentReport | None, now: datetime) -> Pod:
+    if not report or not (pod.exits or report.oom_kills):
+        return pod
+    kills = {k.container_id: k for k in report.oom_kills if pod.uid and k.pod_uid == pod.uid}
+    # A pod with overhead runs in a virtual machine, whose kernel the agent cannot read.
+    is_watched = report.follows_kernel_log and report.boot_id is not None and not pod.overhead
+    since = now - _COVERED_BY_THE_AGENT if is_watched else None
+    kill = kills.get(pod.container_id) if pod.running_since else None
+    # Until a container exists, the only processes in the pod are those of its sandbox.
+    has_only_a_sandbox = is_being_created(pod) and not pod.exits
+    return replace(
+        pod,
+        exits=tuple(
+            _with_oom_kill(exit, kills.get(exit.container_id), since) for exit in pod.exits
+        ),
+        oom_kill=kill if kill and not kill.whole_container else None,
+        sandbox_oom_kill=next(reversed(kills.values()), None) if has_only_a_sandbox else None,
+    )
+
+
+def _with_oom_kill(exit: Exit, kill: OomKill | None, watched_since: datetime | None) -> Exit:
+    if kill and (not kill.at or exit.at - kill.at <= _KILL_TO_EXIT or exit.reason == "OOMKilled"):
+        return replace(exit, oom_kill=kill.scope, oom_ruled_out=False)
+    if exit.oom == "maybe" and watched_since and exit.at >= watched_since:
+        return replace(exit, oom_ruled_out=True)
     return exit

@@ -1,4 +1,4 @@
-"""A Kubernetes pod as a slim fact."""
+"""Decoding a Kubernetes pod into a `Pod`."""
 
 from sys import intern
 
@@ -8,15 +8,17 @@ from akash_ext.api.facts import NOTHING, Pod
 from akash_ext.clock import real_time
 from akash_ext.labels import SERVICE
 from akash_ext.sources.decoding import decode_shape, parse_resources
-from akash_ext.sources.kubernetes.containers import (
+from akash_ext.sources.kubernetes.exits import exits_of, kubelet_text, pod_ending, short_id
+from akash_ext.sources.kubernetes.pod_spec import (
     image_of,
     is_sidecar,
     limits_of,
+    node_terms,
     pod_resources,
+    required_labels,
     spec_of,
+    tolerates_hold,
 )
-from akash_ext.sources.kubernetes.exits import exits_of, kubelet_text, pod_ending, short_id
-from akash_ext.sources.kubernetes.scheduling import node_terms, required_labels, tolerates_hold
 from akash_ext.sources.kubernetes.shapes import (
     ContainerState,
     ContainerStatus,
@@ -24,7 +26,7 @@ from akash_ext.sources.kubernetes.shapes import (
     PodStatus,
 )
 
-_ON_THE_WAY_UP = ("ContainerCreating", "PodInitializing")
+_STARTING = ("ContainerCreating", "PodInitializing")
 _NO_STATE = ContainerState()
 _RESTARTED, _FINISHED, _DOWN = 1, 2, 3
 
@@ -93,7 +95,7 @@ def pod_from(pod: PodObject) -> Pod:
 
 
 def _subject(status: PodStatus, service: str) -> tuple[ContainerStatus | None, bool]:
-    """The container to describe, and whether it is an init container."""
+    """Returns the container that the `Pod` describes, and whether it is an init container."""
     for container in status.init_container_statuses:
         done = container.state.terminated and container.state.terminated.exit_code == 0
         if not done and _trouble(container):
@@ -110,6 +112,6 @@ def _trouble(container: ContainerStatus) -> int:
     state = container.state
     if state.terminated:
         return _FINISHED if state.terminated.exit_code == 0 else _DOWN
-    if state.waiting and state.waiting.reason not in _ON_THE_WAY_UP:
+    if state.waiting and state.waiting.reason not in _STARTING:
         return _DOWN
     return _RESTARTED if container.last_state.terminated else 0

@@ -1,4 +1,4 @@
-"""The cluster's own objects."""
+"""The readers of namespaces, nodes, pods, pod Events and storage classes."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -11,9 +11,8 @@ from akash_ext.api.facts import Node, Pod
 from akash_ext.config import Config
 from akash_ext.errors import InputError, Unavailable
 from akash_ext.kube import api
-from akash_ext.kube.contact import Contact
 from akash_ext.kube.permissions import Permission
-from akash_ext.kube.watch import list_all
+from akash_ext.kube.watch import Contact, list_all
 from akash_ext.sources.kubernetes.nodes import decode_node
 from akash_ext.sources.kubernetes.objects import Namespace, decode_namespace, decode_storage_class
 from akash_ext.sources.kubernetes.pod_events import decode_pod_events, is_being_created
@@ -84,7 +83,7 @@ class PodReader(WatchReader[Pod]):
 class PodEventsReader(Reader):
     """Lists a lease pod's Events after an exit that a probe may explain, or while it is stuck.
 
-    It is no source of its own: without it a diagnosis is less certain, and says so.
+    It is not a source of its own: without it a diagnosis is less certain, and says so.
     """
 
     names = ()
@@ -99,7 +98,7 @@ class PodEventsReader(Reader):
         yield Permission("list", api.CORE_EVENTS)
 
     def read_once(self) -> None:
-        """Which pods need their Events is known only in `read_rest`."""
+        """Does nothing, since the pods that need their Events are known only in `read_rest`."""
 
     def read_rest(self) -> None:
         with suppress(Unavailable, InputError):
@@ -115,7 +114,7 @@ class PodEventsReader(Reader):
             for pod in self.world.pods_needing_events()
         }
         self._listed = {key: at for key, at in self._listed.items() if key in pods}
-        # Pods that were never asked about come first, so that no lease can crowd out another.
+        # Pods whose Events were never listed come first, so that no lease can starve another.
         in_turn = sorted(pods, key=lambda key: (key in self._listed, self._listed.get(key, now)))
         for key in islice((k for k in in_turn if _is_due(pods[k], self._listed.get(k), now)), most):
             pod = pods[key]
@@ -144,5 +143,5 @@ class StorageClassReader(TableReader[bool]):
 
 
 def list_nodes(kube: "Kube") -> list[Node]:
-    """For the commands that need nothing else."""
+    """Lists the nodes, for commands that need no other facts."""
     return [decode_node(raw) for raw in list_all(kube, api.NODES.path())]

@@ -1,1 +1,1 @@
-"""The tenants' listener, and the tokens that it takes."""
+"""The tenants' listener and its token authentication."""

@@ -17,7 +17,7 @@ subjects:
   - {kind: ServiceAccount, name: {{ quote .account }}, namespace: {{ quote .root.Release.Namespace }}}
 {{- end }}
 
-{{/* The rules below take the settings. A test keeps them equal to akash_ext/kube/permissions.py. */}}
+{{/* The rules below take the settings. A test keeps them equal to what the controller checks at start. */}}
 
 {{- define "akash-ext.clusterRules" }}
 - {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [list, watch]}

@@ -4,7 +4,7 @@ kind: Deployment
 metadata: {{- include "akash-ext.metadata" (list . "") | nindent 2 }}
 spec:
   replicas: 1
-  # The new copy stands by until the old one hands over. One with a bad config never gets that far.
+  # The new pod is a standby until the old one hands over. With a bad config it never becomes ready.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
@@ -12,7 +12,7 @@ spec:
   template:
     metadata:
       labels: {{- include "akash-ext.selector" (list . "controller") | nindent 8 }}
-      annotations: {{- toYaml .Values.controller.podAnnotations | nindent 8 }}
+      annotations: {{- include "akash-ext.podAnnotations" (list . "controller" .Values.controller.podAnnotations) | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       {{- include "akash-ext.pullSecrets" . | nindent 6 }}
@@ -30,6 +30,7 @@ spec:
         runAsGroup: 65532
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      {{- include "akash-ext.pullImage" (list . .Values.controller.resources) | nindent 6 }}
       containers:
         - name: controller
           {{- include "akash-ext.image" . | nindent 10 }}

@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import serialization
 from akash_ext import ConfigError
 from akash_ext.config_reader import config_from
 from akash_ext.testing import START
-from akash_ext.web import connections
-from akash_ext.web.tenant.limits import RateLimit
+from akash_ext.web import listener
+from akash_ext.web.tenant.pods import RateLimit
 from tests.rig import eventually
 from tests.rig.certificates import self_signed
 from tests.web.tenant.served import PODS, fetch
@@ -114,7 +114,7 @@ def test_headers_are_limited(served):
     "sent", [b"", b"GET / HTTP/1.1\r\nHo", b"GET / HTTP/1.1\r\nHost: x\r\n\r\nGET / HT"]
 )
 def test_a_client_that_stalls_is_dropped(serve, monkeypatch, sent):
-    monkeypatch.setattr(connections, "SECONDS_PER_REQUEST", 0.2)
+    monkeypatch.setattr(listener, "SECONDS_PER_REQUEST", 0.2)
     with socket.create_connection(serve().address, timeout=30) as client:
         client.sendall(sent)
         while client.recv(4096):

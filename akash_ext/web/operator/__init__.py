@@ -1,1 +1,0 @@
-"""The operator's listener: the page, health, metrics and the bid screen."""

@@ -1,1 +1,0 @@
-"""The troubleshooting page: read-only documents that need nothing else."""

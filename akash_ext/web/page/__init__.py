@@ -1,0 +1,1 @@
+"""The troubleshooting page: read-only HTML that loads nothing from elsewhere."""

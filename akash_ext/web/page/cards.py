@@ -1,0 +1,288 @@
+"""The page's cards and rows: one for each open incident, troubled lease and node."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Generic, TypeVar
+
+from akash_ext.alerts import notices
+from akash_ext.alerts.incident import Incident, OpenIncident
+from akash_ext.alerts.incidents import Incidents
+from akash_ext.alerts.record import CardFault
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent
+from akash_ext.api.facts import NOTHING, Cluster, Lease, Node, OfferedNode
+from akash_ext.api.findings import SEVERITY_RANK, Finding, Severity
+from akash_ext.api.helpers import counted, format_amount
+
+T = TypeVar("T")
+_MAX_KINDS, _MAX_OF_A_KIND = 12, 4
+_RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "storage": "Storage"}
+_MAX_CARDS, _MAX_EVENTS = 16, 4
+
+
+@dataclass(frozen=True)
+class Truncated(Generic[T]):
+    shown: Sequence[T]
+    total: int
+
+    @property
+    def left_out(self) -> int:
+        return self.total - len(self.shown)
+
+
+def truncate(items: Sequence[T], limit: int) -> Truncated[T]:
+    return Truncated(items[:limit], len(items))
+
+
+def worst(severities: Iterable[Severity]) -> Severity:
+    return max(severities, key=SEVERITY_RANK.__getitem__, default="info")
+
+
+@dataclass(frozen=True)
+class IncidentCard:
+    open: OpenIncident
+    node: Node | None
+    gpus_unavailable: int
+
+    @property
+    def incident(self) -> Incident:
+        return self.open.incident
+
+    @property
+    def is_expected(self) -> bool:
+        return bool(self.node and self.node.maintenance_until)
+
+    @property
+    def severity(self) -> Severity:
+        """The current severity. `Incident.severity` is the highest that was ever reached."""
+        if self.is_expected:
+            return "info"
+        least: Severity = (
+            "warning" if self.open.waiting_for or self.incident.needs_person else "info"
+        )
+        return worst([least, *(finding.severity for finding in self.open.findings)])
+
+    @property
+    def title(self) -> str:
+        node, missing = self.node, self.gpus_unavailable
+        if self.open.waiting_for and missing and node and node.ready:
+            some = f"{missing} of " if missing < node.expected_gpus else ""
+            return (
+                f"{node.name} is back; waiting for {some}its {counted(node.expected_gpus, 'GPU')}"
+            )
+        return notices.title(self.incident)
+
+    @property
+    def lead(self) -> Finding | None:
+        """The finding that caused the incident, or `None` once that finding has closed."""
+        return next((f for f in self.open.findings[:1] if f.code == self.incident.code), None)
+
+    @property
+    def next_step(self) -> str:
+        return notices.next_step(self.open)
+
+    @property
+    def consequences(self) -> Truncated[Truncated[Finding]]:
+        """The other findings, grouped by code so that each piece of advice appears once."""
+        by_code: dict[str, list[Finding]] = {}
+        for finding in self.open.findings[1 if self.lead else 0 :]:
+            by_code.setdefault(finding.code, []).append(finding)
+        return truncate([truncate(alike, _MAX_OF_A_KIND) for alike in by_code.values()], _MAX_KINDS)
+
+
+def incident_cards(incidents: Incidents, cluster: Cluster) -> list[IncidentCard]:
+    """Returns the open incidents, except those that tenants caused.
+
+    The most severe come first, and provider-wide ones before those of a node.
+    """
+    cards = []
+    for open in incidents.open:
+        if open.incident.is_for_the_record or not open.incident.namespace:
+            name = open.incident.node or ""
+            gpus = incidents.sales.get(name)
+            cards.append(IncidentCard(open, cluster.nodes.get(name), gpus.off_sale if gpus else 0))
+    return sorted(cards, key=_urgency)
+
+
+def _urgency(card: IncidentCard) -> tuple[object, ...]:
+    incident = card.incident
+    return -SEVERITY_RANK[card.severity], bool(card.node), incident.opened_at, incident.cause
+
+
+@dataclass(frozen=True)
+class LeaseRow:
+    namespace: str
+    lease: Lease | None
+    findings: list[Finding]
+    """The worst first."""
+
+    @property
+    def oom_kills(self) -> int:
+        """The number of OOM kills in the lease's history, which a later exit must not hide."""
+        return sum(exit.oom == "yes" for exit in self.lease.history) if self.lease else 0
+
+
+@dataclass(frozen=True)
+class Bar:
+    text: str
+    percent: float = 0
+    wrong: str = ""
+    """Why the figure is impossible, if it is."""
+
+
+@dataclass(frozen=True)
+class NodeCard:
+    """One node's card. The properties are lazy, since only some nodes are shown."""
+
+    name: str
+    node: Node
+    offered: OfferedNode | None
+    no_offer: str
+    """The text to show if `offered` is `None`."""
+    findings: list[Finding]
+    severity: Severity | None
+    """The severity of the node's worst incident."""
+    failed_cards: list[list[CardFault]]
+    """The faults of every card on record, on whichever node."""
+
+    @property
+    def states(self) -> Iterator[str]:
+        node = self.node
+        if not node.ready:
+            yield "not ready"
+        if node.hold and node.held:
+            yield f"{node.hold.kind}ed by akash-ext"
+        elif node.unschedulable:
+            yield "cordoned"
+        elif node.taints:
+            yield "tainted"
+        if node.dead_pods:
+            yield counted(node.dead_pods, "dead pod")
+
+    @property
+    def has_gpus(self) -> bool:
+        offered = self.offered.available if self.offered else None
+        amounts = (self.node.capacity, self.node.allocatable, self.node.used, offered)
+        cards = self.node.agent and (self.node.agent.cards or self.node.agent.events)
+        return bool(cards or any(each.gpu for each in amounts if each))
+
+    @property
+    def bars(self) -> Iterator[tuple[str, Bar, Bar]]:
+        for resource, label in _RESOURCES.items():
+            if resource != "gpu" or self.has_gpus:
+                yield label, *self._bars(resource)
+
+    @property
+    def gpus(self) -> list[tuple[GpuCard, str, str]]:
+        """Each GPU with the CSS class and the label of its state."""
+        cards = self.node.agent.cards if self.node.agent else ()
+        rows = [(card, *self._card_state(card)) for card in cards]
+        return sorted(rows, key=lambda row: row[1] == "ok")[:_MAX_CARDS]
+
+    @cached_property
+    def past_faults(self) -> dict[str, list[CardFault]]:
+        """Earlier faults by PCI slot. They follow the card's UUID, or else stay with the slot."""
+        cards = self.node.agent.cards if self.node.agent else ()
+        slots = {card.uuid: card.pci for card in cards if card.uuid}
+        found: dict[str, list[CardFault]] = {}
+        for faults in self.failed_cards:
+            last = faults[-1]
+            replaced = last.uuid and last.pci in slots.values()
+            in_place = last.pci if last.node == self.name and not replaced else None
+            if pci := slots.get(last.uuid or "", in_place):
+                found[pci] = sorted((*found.get(pci, ()), *faults), key=lambda fault: fault.at)
+        return dict(islice(found.items(), _MAX_CARDS))
+
+    @property
+    def events(self) -> list[tuple[str, GpuEvent]]:
+        latest = (self.node.agent or AgentReport()).events[: -_MAX_EVENTS - 1 : -1]
+        names = {"xid": "Xid", "sxid": "SXid"}
+        return [(f"{names.get(e.kind, e.kind)} {e.code or ''}".strip(), e) for e in latest]
+
+    def _bars(self, resource: str) -> tuple[Bar, Bar]:
+        total = (self.node.allocatable or NOTHING).as_dict()[resource]
+        free = (self.node.free or NOTHING).as_dict()[resource]
+        if not self.offered:
+            return _free(resource, free, total, total), Bar(self.no_offer)
+        size = self.offered.allocatable
+        theirs = total if size is None else size.as_dict()[resource]
+        available, scale = self.offered.signed_available(resource), max(total, theirs)
+        return _free(resource, free, total, scale), _offer(resource, available, theirs, scale)
+
+    def _card_state(self, card: GpuCard) -> tuple[str, str]:
+        """Returns a GPU's CSS class and label: from a plugin's finding, else from the agent's
+        report.
+        """
+        about = [f for f in self.findings if f.impact.pci == card.pci]
+        worst = max(about, key=lambda f: SEVERITY_RANK[f.severity], default=None)
+        if worst and worst.severity != "info":
+            return worst.severity, worst.code
+        if card.presence != "present":
+            return "warning", card.presence
+        if card.probe_error is not None:
+            return "warning", f"probe error {card.probe_error}"
+        if card.pci in self.past_faults:
+            return "warning", "failed before"
+        if not self.node.ready or (self.node.agent and self.node.agent.silent):
+            return "", "as last seen"
+        return ("info", worst.code) if worst else ("ok", "present")
+
+
+def node_cards(
+    cluster: Cluster, incidents: Iterable[IncidentCard], failed_cards: list[list[CardFault]]
+) -> list[NodeCard]:
+    """Returns the nodes' cards, troubled nodes first. `incidents` must be sorted worst first."""
+    by_node: dict[str | None, list[Finding]] = {}
+    severities: dict[str | None, Severity] = {}
+    for each in incidents:
+        severities.setdefault(each.incident.node, each.severity)
+        for finding in each.open.findings:
+            by_node.setdefault(finding.node, []).append(finding)
+    status = cluster.status if cluster.knows("provider") else None
+    offered = {node.name: node for node in status.nodes} if status else {}
+    no_offer = "unknown" if status is None or None in offered else "not offered"
+    cards = [
+        NodeCard(
+            name,
+            node,
+            offered.get(name),
+            no_offer,
+            by_node.get(name, []),
+            severities.get(name),
+            failed_cards,
+        )
+        for name, node in cluster.nodes.items()
+    ]
+    return sorted(cards, key=_trouble_first)
+
+
+def _trouble_first(card: NodeCard) -> tuple[int, bool, str]:
+    return -SEVERITY_RANK[card.severity] if card.severity else 1, card.node.takes_pods, card.name
+
+
+def _free(resource: str, amount: int, total: int, scale: int) -> Bar:
+    if amount >= 0:
+        return _bar(resource, amount, total, scale)
+    held, has = (format_amount(resource, each) for each in (total - amount, total))
+    return Bar("none", wrong=f"Pods hold {held}, but Kubernetes has {has}.")
+
+
+def _offer(resource: str, amount: int | None, total: int, scale: int) -> Bar:
+    if amount is not None and 0 <= amount <= total:
+        return _bar(resource, amount, total, scale)
+    has = format_amount(resource, total)
+    if amount is None:
+        why = "The provider's count has gone below zero."
+    elif amount < 0:
+        why = (
+            f"The provider counts {format_amount(resource, total - amount)} in use, of only {has}."
+        )
+    else:
+        why = f"The provider offers {format_amount(resource, amount)}, of only {has}."
+    return Bar("miscounted", wrong=why)
+
+
+def _bar(resource: str, amount: int, total: int, scale: int) -> Bar:
+    text = f"{format_amount(resource, amount)} of {format_amount(resource, total)}"
+    return Bar(text, round(100 * amount / scale, 1) if scale > 0 else 0)

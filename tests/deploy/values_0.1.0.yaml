@@ -1,0 +1,72 @@
+image:
+  # Required. No image is published: build deploy/Dockerfile and push it where your nodes can pull.
+  repository: ""
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# Becomes config.toml, table for table. The chart sets state.namespace and the listeners itself.
+config:
+  actions:
+    # The controller's rights follow this list. Also: restart-inventory, cordon, delete-dead-pods.
+    allow: [publish-event, refresh-inventory]
+
+# Plugins in one file each, by file name, beside config.toml. Name each in a table of
+# config.plugins, as in `heat: {file: heat.py}`. Or: --set-file 'pluginFiles.heat\.py=heat.py'
+pluginFiles: {}
+
+notify:
+  # A Secret whose key `urls` holds apprise URLs, one a line.
+  secretName: ""
+
+tenant:
+  # Serve GET /lease/{dseq}/{gseq}/{oseq}/pods to tenants, on port 8471.
+  enabled: false
+  # A kubernetes.io/tls Secret. Without one, set config.http.tenant_proxy_ends_tls.
+  tlsSecretName: ""
+  service:
+    type: ClusterIP
+    nodePort: null
+    annotations: {}
+
+controller:
+  # As a container's, such as [{secretRef: {name: my-secret}}]. A plugin's setting takes a
+  # variable as {env: NAME}.
+  envFrom: []
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {cpu: "1", memory: 1Gi}
+  nodeSelector: {}
+  # Our own taint is always tolerated.
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations:
+    prometheus.io/scrape: "true"
+    prometheus.io/port: "8470"
+
+agent:
+  enabled: true
+  # "nvidia" lets the agent probe the driver. Only with a nodeSelector for NVIDIA nodes.
+  runtimeClassName: ""
+  # Never select by akash.network* or nvidia.com/gpu.present: a cordoned node loses those labels.
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  priorityClassName: ""
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {cpu: 500m, memory: 384Mi}
+
+networkPolicy:
+  enabled: true
+  # Who, besides the provider's pod, may reach port 8470, which has no authentication.
+  operatorFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+admissionPolicy:
+  # Narrows the controller's rights on pods and nodes further than RBAC can. From Kubernetes 1.30.
+  enabled: true
