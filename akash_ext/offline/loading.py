@@ -10,7 +10,7 @@ from akash_ext.offline.merging import Saved, Snapshot, with_fallback
 from akash_ext.offline.pod_facts import all_pods, is_system, other_warnings
 from akash_ext.offline.tables import UNNAMED_NODE
 from akash_ext.sources.kubernetes.objects import Namespace
-from akash_ext.sources.oom import with_oom_kills
+from akash_ext.sources.kubernetes.pod_events import with_oom_kills
 from akash_ext.sources.world import World
 
 
