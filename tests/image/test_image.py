@@ -44,6 +44,7 @@ def test_it_runs_against_the_cluster_with_a_plugin_from_a_file(image, container,
 
 def test_the_guides_derived_image_has_its_dependency(image, container, tmp_path):
     write_files_of("docs/writing-plugins.md", tmp_path)
-    derived = image.build("derived", tmp_path / "Dockerfile", tmp_path, IMAGE="localhost/akash-ext")
+    image.build("derived", tmp_path / "Dockerfile", tmp_path, IMAGE="localhost/akash-ext")
+    derived = image.container("derived")
     assert image.run(derived, "id", "-u") == "65532"
     image.run(derived, "python", "-c", "import akash_ext, httpx")

@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 from tests.real.releases import ReleaseError, releases
-from tests.rig import program
+from tests.rig import namespaces, program
 from tests.rig.programs import ProgramUnavailableError
 from tests.web.tenant import js_client
 
@@ -28,11 +28,6 @@ _HOSTS = (
     PUBLIC_HOST,
     *(f"{name}.akash-services.svc{end}" for name in _SERVICES for end in ("", ".cluster.local")),
 )
-_MARK = Path("/run/akash-ext-confined")
-
-
-def is_confined():
-    return _MARK.exists()
 
 
 def confined(module, *arguments):
@@ -44,21 +39,15 @@ def confined(module, *arguments):
     for name in ("etcd", "helm", "node"):
         program(name)
     js_client.install()
-    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-    inside = [sys.executable, "-c", f"import {__spec__.name} as it; it._enter()"]
-    return ["unshare", "--net", "--mount", *as_root, *inside, module, *arguments]
+    return namespaces.command(f"{__spec__.name}.set_up", module, *arguments)
 
 
-def _enter():
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    subprocess.run(["ip", "route", "add", "local", str(POD_NETWORK), "dev", "lo"], check=True)
-    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)
+def set_up():
+    namespaces.ip("route", "add", "local", POD_NETWORK, "dev", "lo")
     # Where this exists, the provider dials its operator by name instead of forwarding a port.
     SERVICE_ACCOUNT.mkdir(parents=True)
     Path("/run/hosts").write_text(f"127.0.0.1 {' '.join(_HOSTS)}\n")
     subprocess.run(["mount", "--bind", "/run/hosts", "/etc/hosts"], check=True)
-    _MARK.touch()
-    os.execv(sys.executable, [sys.executable, "-m", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -10,12 +10,13 @@ import urllib3
 import yaml
 
 from tests.real.chain import Chain
-from tests.real.confinement import POD_NETWORK, PUBLIC_HOST, is_confined
+from tests.real.confinement import POD_NETWORK, PUBLIC_HOST
 from tests.real.containers import Container
 from tests.real.hardware import Hardware
 from tests.real.tenant import Tenant
 from tests.rig import ControlPlane, Rig, eventually, objects, spawn
 from tests.rig.control_plane import CONTROLLERS
+from tests.rig.namespaces import is_confined
 from tests.rig.processes import kill
 
 STATUS_URL = f"https://{PUBLIC_HOST}:8443/status"

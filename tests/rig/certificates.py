@@ -15,11 +15,12 @@ class KeyPair(NamedTuple):
     key: Path
 
 
-def self_signed(folder, name):
-    """Write `name`.crt and `name`.key, good for 127.0.0.1 and localhost."""
+def self_signed(folder, name, addresses=()):
+    """Write `name`.crt and `name`.key, good for 127.0.0.1, localhost and `addresses`."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    hosts = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
+    hosts = [x509.IPAddress(ipaddress.ip_address(each)) for each in ("127.0.0.1", *addresses)]
+    hosts.append(x509.DNSName("localhost"))
     now = datetime.datetime.now(datetime.UTC)
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())

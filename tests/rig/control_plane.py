@@ -34,19 +34,36 @@ QPS = 1000
 
 
 class ControlPlane:
-    def __init__(self, *, scheduler=True, controllers=CONTROLLERS, watch_cache=True):
+    """For a real kubelet: `port` and `addresses` say where else the API server is reached, `nodes`
+    get an identity each, and `flags` adds to or replaces the flags of each program, by its name.
+    """
+
+    def __init__(
+        self,
+        *,
+        scheduler=True,
+        controllers=CONTROLLERS,
+        watch_cache=True,
+        port=None,
+        addresses=(),
+        nodes=(),
+        flags=None,
+    ):
         program("etcd")
+        self._flags = flags or {}
         self._with_scheduler, self._with_controllers = scheduler, controllers
         self._watch_cache = watch_cache
         self._clients_are_behind = False
         self._processes = {}
-        self._tokens = {user: secrets.token_hex() for user in ("rig", audit.PRODUCT_USER)}
+        self._groups = dict.fromkeys(("rig", audit.PRODUCT_USER), "system:masters")
+        self._groups |= {f"system:node:{node}": "system:nodes" for node in nodes}
+        self._tokens = {user: secrets.token_hex() for user in self._groups}
         with contextlib.ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="plane-")))
             stack.callback(self._kill_all)
-            self.key_pair = self_signed(self.folder, "api-server")
+            self.key_pair = self_signed(self.folder, "api-server", addresses)
             self._signing_key = self_signed(self.folder, "service-accounts").key
-            self.port = free_port()
+            self.port = port or free_port()
             self.url = f"https://127.0.0.1:{self.port}"
             self.api = Api(self.port, self.key_pair.certificate, self._tokens["rig"])
             stack.callback(self.api.close)
@@ -91,7 +108,9 @@ class ControlPlane:
         self._clients_are_behind = True
 
     def start_api_server(self):
-        tokens = "".join(f"{t},{user},{user},system:masters\n" for user, t in self._tokens.items())
+        tokens = "".join(
+            f"{token},{user},{user},{self._groups[user]}\n" for user, token in self._tokens.items()
+        )
         self._start(
             "kube-apiserver",
             etcd_servers=self.etcd.url,
@@ -108,6 +127,8 @@ class ControlPlane:
             service_cluster_ip_range="10.0.0.0/24",
             endpoint_reconciler_type="none",
             kubelet_preferred_address_types="InternalIP",
+            kubelet_client_certificate=self.key_pair.certificate,
+            kubelet_client_key=self.key_pair.key,
             allow_privileged="true",
             watch_cache=str(self._watch_cache).lower(),
             # Without their controllers, these would taint nodes and refuse pods for ever.
@@ -133,6 +154,9 @@ class ControlPlane:
     def token_for(self, namespace, service_account):
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{service_account}/token"
         return self.api.request("POST", path, {"spec": {}})["status"]["token"]
+
+    def node_token(self, node):
+        return self._tokens[f"system:node:{node}"]
 
     def kubeconfig(self, *, token=None, token_file=None, server=None):
         """Write a kubeconfig and return its path. By default its user is the audited admin."""
@@ -186,6 +210,7 @@ class ControlPlane:
                 "kube-controller-manager",
                 kubeconfig=kubeconfig,
                 controllers=controllers,
+                root_ca_file=self.key_pair.certificate,
                 leader_elect="false",
                 secure_port=0,
                 kube_api_qps=QPS,
@@ -197,6 +222,7 @@ class ControlPlane:
         self._wait_for("kube-apiserver", lambda: len(self.api.list("namespaces")) == 4)
 
     def _start(self, name, **flags):
+        flags |= self._flags.get(name, {})
         arguments = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
         with (self.folder / f"{name}.log").open("ab") as log:
             self._processes[name] = spawn(

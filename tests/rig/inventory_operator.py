@@ -10,6 +10,7 @@ operator.unknown_models.add("a100")  # the same, but only from the next restart 
 operator.exclude("node1")            # as `exclude.nodes` in its config
 operator.set_storage("beta3", "900Gi", allocated="100Gi")
 operator.list_again("node1")         # as when its watch of the node's pods ends
+operator.add_machine("node9", ...)   # the cards of a node that the stand-in kubelet does not run
 operator.settle()                    # wait until it has seen every change so far
 """
 
@@ -36,7 +37,8 @@ class InventoryOperator:
         # From its pod running to its first snapshot; the provider sees an empty cluster meanwhile.
         self.start_seconds = 0.3
         self.snapshot = None
-        self._api, self._machines, self._on_push = api, machines, on_push
+        self._api, self._on_push = api, on_push
+        self._machines = collections.ChainMap({}, machines)
         self._lock = threading.RLock()
         self._nodes, self._counts, self._storage = {}, {}, {}
         self._allocated = collections.defaultdict(collections.Counter)
@@ -57,6 +59,9 @@ class InventoryOperator:
 
     def settle(self):
         eventually(lambda: self.snapshot and all(watch.caught_up() for watch in self._watches))
+
+    def add_machine(self, node, machine):
+        self._machines[node] = machine
 
     def lose_info(self, node):
         with self._lock:

@@ -2,7 +2,7 @@
 
     program("kube-apiserver")  ->  ~/.cache/akash-ext-tests/<package set>/bin/kube-apiserver
 
-Also: etcd, kube-scheduler, kube-controller-manager, kubectl, helm, prometheus, node, npm,
+Also: etcd, kube-scheduler, kube-controller-manager, kubelet, kubectl, helm, prometheus, node, npm,
 actionlint, and as python3 the newest Python.
 """
 
@@ -21,6 +21,7 @@ PACKAGES = {
     "kube-apiserver": CONTROL_PLANE,
     "kube-scheduler": CONTROL_PLANE,
     "kube-controller-manager": CONTROL_PLANE,
+    "kubelet": CONTROL_PLANE,
     "kubectl": ("kubernetes-client=1.34.3",),
     "helm": ("kubernetes-helm=3.19.0",),
     "prometheus": ("prometheus=2.34.0",),

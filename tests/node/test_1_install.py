@@ -1,0 +1,52 @@
+"""The README's install, with the controller and the agent as pods on the real kubelet."""
+
+import http.client
+import ssl
+
+from tests.node import real_node, stand_ins
+from tests.node.waiting import until
+from tests.rig.pod_states import is_running
+
+
+def test_the_controller_and_the_agent_start_at_the_first_try(installed):
+    for component in ("controller", "agent"):
+        (pod,) = installed.pods(component)
+        assert is_running(pod)
+        assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_the_agent_can_read_all_that_it_needs_of_the_node(installed):
+    assert installed.agent_report()["problems"] == []
+
+
+def test_check_in_the_controllers_pod_misses_only_the_stand_in_nodes_agent(installed):
+    checked = installed.check()
+
+    output = checked.stdout + checked.stderr
+    warnings = [line for line in output.splitlines() if line.startswith(("WARNING", "CRITICAL"))]
+    assert len(warnings) == 1, output
+    assert "agent-missing" in warnings[0] and stand_ins.NODE in warnings[0]
+    assert real_node.NAME not in warnings[0]
+    assert checked.returncode == 1
+
+
+def test_after_the_upgrade_the_new_controller_reads_every_source(release):
+    def states():
+        lines = release.get("/metrics").splitlines()
+        return [each for each in lines if each.startswith("akash_ext_source_state{")]
+
+    until(lambda: [s for s in states() if s.endswith(" 1.0") and '"ok"' not in s], equals=[])
+    assert any('source="provider"' in each for each in states())
+    assert release.findings("permission-missing") == []
+
+
+def test_the_tenants_endpoint_serves_the_mounted_certificate_and_asks_for_a_token(release):
+    tls = ssl.create_default_context(cafile=release.tenant_key_pair.certificate)
+    tls.check_hostname = False
+    address = release.controller()["status"]["podIP"]
+    connection = http.client.HTTPSConnection(address, 8471, context=tls, timeout=60)
+
+    connection.request("GET", "/lease/1/1/1/pods")
+
+    assert connection.getresponse().status == 401
+    connection.close()
