@@ -6,6 +6,9 @@ import re
 import shlex
 import subprocess
 
+import msgspec
+
+from akash_ext import AgentReport
 from tests.node import real_node
 from tests.node.build import images
 from tests.node.waiting import until
@@ -88,12 +91,13 @@ class Release:
         return [each for each in self.get("/findings")["findings"] if each["code"] == code]
 
     def agent_report(self):
-        return json.loads(self._agent_lease()["metadata"]["annotations"]["akash-ext.io/report"])
+        stored = json.loads(self._agent_lease()["metadata"]["annotations"]["akash-ext.io/report"])
+        return msgspec.convert(stored["report"], AgentReport)
 
     def wait_until_working(self, boot_id):
         """Until the controller leads, and an agent that runs now has reported on this boot."""
         until(lambda: "\nakash_ext_leader 1" in self.get("/metrics"))
-        until(lambda: self.agent_report()["boot_id"], equals=boot_id)
+        until(lambda: self.agent_report().boot_id, equals=boot_id)
         self.wait_for_heartbeat()
 
     def wait_for_heartbeat(self):

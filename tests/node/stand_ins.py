@@ -54,15 +54,19 @@ class StandIns:
     def _start_heartbeat(self):
         """The node lifecycle controller runs here, and would take a silent node for dead."""
         version = "coordination.k8s.io/v1"
-        lease = objects.manifest("Lease", NODE, "kube-node-lease", version=version)
+        # The controller sees no renewal of a Lease that it first saw without a time.
+        lease = objects.manifest("Lease", NODE, "kube-node-lease", version=version) | _renewal()
         self._api.create(lease)
         stopped = threading.Event()
         self._stack.callback(stopped.set)
 
         def beat():
             while not stopped.wait(_HEARTBEAT_SECONDS):
-                now = f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
                 with contextlib.suppress(OSError):
-                    self._api.patch(lease, {"spec": {"renewTime": now}})
+                    self._api.patch(lease, _renewal())
 
         threading.Thread(target=beat, daemon=True).start()
+
+
+def _renewal():
+    return {"spec": {"renewTime": f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}}

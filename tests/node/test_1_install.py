@@ -16,7 +16,9 @@ def test_the_controller_and_the_agent_start_at_the_first_try(installed):
 
 
 def test_the_agent_can_read_all_that_it_needs_of_the_node(installed):
-    assert installed.agent_report()["problems"] == []
+    report = installed.agent_report()
+    assert report.follows_kernel_log
+    assert not report.problems
 
 
 def test_check_in_the_controllers_pod_misses_only_the_stand_in_nodes_agent(installed):

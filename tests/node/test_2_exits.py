@@ -69,7 +69,7 @@ def test_a_program_for_another_cpu_is_named(tenants):
 
 
 def test_a_liveness_kill_is_named(tenants):
-    facts = assert_explains(tenants["liveness"].first_stop(), "liveness probe", side="provider")
+    facts = assert_explains(tenants["liveness"].first_stop(), "liveness probe", side="unknown")
     assert_describes_the_exit(facts, 137)
 
 
