@@ -12,7 +12,7 @@ from tests.rig.processes import kill
 BOOT_TIMEOUT = 600
 # One CPU without high-resolution timers is far faster under emulation than two with them.
 _MACHINE = (
-    "-machine q35,hpet=off -accel tcg,thread=single,tb-size=1024 -cpu Nehalem -smp 1 -m 4096 "
+    "-machine q35,hpet=off -accel tcg,thread=single,tb-size=1024 -cpu Nehalem -smp 1 -m 2048 "
     "-nodefaults -display none"
 )
 _KERNEL_OPTIONS = (
@@ -86,11 +86,6 @@ class Guest:
 
     def boot_id(self):
         return self.run("cat /proc/sys/kernel/random/boot_id").strip()
-
-    def kernel_log(self):
-        """The records of this boot, as /dev/kmsg gives them."""
-        # dd ends with an error when no record is left.
-        return self.run("dd if=/dev/kmsg iflag=nonblock bs=8k 2>/dev/null || true").splitlines()
 
     def reboot(self):
         """Reset the machine without stopping its programs first. Returns the new boot id."""

@@ -87,6 +87,12 @@ class Release:
             "GET", f"/api/v1/namespaces/{NAMESPACE}/pods/{pod}:8470/proxy{path}"
         )
 
+    def gauges(self, name, value):
+        """The labels of each series of this metric that has this value."""
+        series = re.findall(rf"(?m)^akash_ext_{name}(\{{.*\}})? (\S+)$", self.get("/metrics"))
+        assert series, f"there is no metric akash_ext_{name}"
+        return [labels for labels, each in series if float(each) == value]
+
     def findings(self, code):
         return [each for each in self.get("/findings")["findings"] if each["code"] == code]
 
@@ -96,7 +102,8 @@ class Release:
 
     def wait_until_working(self, boot_id):
         """Until the controller leads, and an agent that runs now has reported on this boot."""
-        until(lambda: "\nakash_ext_leader 1" in self.get("/metrics"))
+        until(lambda: self.gauges("leader", 1))
+        assert self.gauges("plugin_up", 0) == []
         until(lambda: self.agent_report().boot_id, equals=boot_id)
         self.wait_for_heartbeat()
 

@@ -5,6 +5,7 @@ from tests.node.build.images import BUSYBOX
 from tests.node.journal import is_ours
 from tests.node.waiting import until
 from tests.rig import objects
+from tests.rig.api import collection_path
 from tests.rig.pod_states import is_running
 
 SERVICE = "app"
@@ -64,6 +65,11 @@ class Tenant:
 
     def wait_for_another_container(self, earlier):
         until(lambda: self.running_container() != earlier)
+
+    def logs(self):
+        (pod,) = self.pods()
+        path = collection_path("pods", self.lease.namespace)
+        return self._api.request("GET", f"{path}/{pod['metadata']['name']}/log")
 
     def rejected_pods(self):
         """The names of all that the kubelet has ever refused to admit, deleted ones included."""

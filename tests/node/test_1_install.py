@@ -3,7 +3,7 @@
 import http.client
 import ssl
 
-from tests.node import real_node, stand_ins
+from tests.node import stand_ins
 from tests.node.waiting import until
 from tests.rig.pod_states import is_running
 
@@ -26,19 +26,17 @@ def test_check_in_the_controllers_pod_misses_only_the_stand_in_nodes_agent(insta
 
     output = checked.stdout + checked.stderr
     warnings = [line for line in output.splitlines() if line.startswith(("WARNING", "CRITICAL"))]
-    assert len(warnings) == 1, output
-    assert "agent-missing" in warnings[0] and stand_ins.NODE in warnings[0]
-    assert real_node.NAME not in warnings[0]
+    assert warnings == ["WARNING agent-missing"], output
+    assert f"from 1 of 2 GPU nodes: {stand_ins.NODE}." in " ".join(output.split())
     assert checked.returncode == 1
 
 
 def test_after_the_upgrade_the_new_controller_reads_every_source(release):
     def states():
-        lines = release.get("/metrics").splitlines()
-        return [each for each in lines if each.startswith("akash_ext_source_state{")]
+        return release.gauges("source_state", 1)
 
-    until(lambda: [s for s in states() if s.endswith(" 1.0") and '"ok"' not in s], equals=[])
-    assert any('source="provider"' in each for each in states())
+    until(lambda: [state for state in states() if 'state="ok"' not in state], equals=[])
+    assert any('source="provider"' in state for state in states())
     assert release.findings("permission-missing") == []
 
 

@@ -16,7 +16,7 @@ _LIVENESS_PROBE = {
 _SERVICES = {
     "oom": {"script": once("exec hog")},
     "oom of a child": {"script": once("hog")},
-    "exit 1": {"script": once("exit 1")},
+    "exit 1": {"script": once("sleep 5; exit 1")},
     "bad command": {"command": ["/no/such/program"]},
     "arm64": {"command": ["/bin/arm64"]},
     # Process 1 has no handler for SIGTERM here, so the kubelet goes on to SIGKILL.
@@ -52,7 +52,7 @@ def test_an_oom_kill_at_the_limit_is_the_tenants(tenants, case):
 
 
 def test_exit_1_is_the_programs_own_error(tenants):
-    facts = assert_explains(tenants["exit 1"].first_stop(), "exited with an error", side="tenant")
+    facts = assert_explains(tenants["exit 1"].first_stop(), "an error of its own", side="tenant")
     assert_describes_the_exit(facts, 1)
 
 
@@ -63,9 +63,12 @@ def test_a_bad_command_is_named(tenants):
 
 
 def test_a_program_for_another_cpu_is_named(tenants):
-    causes = ("another CPU architecture", "exec format error")
-    facts = assert_explains(tenants["arm64"].first_stop(), *causes, side="tenant")
+    tenant, sign = tenants["arm64"], "exec format error"
+    note = tenant.first_stop()
+    facts = assert_explains(note, "another CPU architecture", side="tenant")
     assert_describes_the_exit(facts, 1)
+    assert f"If they say '{sign}'" in note
+    until(lambda: sign in tenant.logs())
 
 
 def test_a_liveness_kill_is_named(tenants):
