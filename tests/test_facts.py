@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import Cluster, Finding, Hold, OfferedNode, Reservation, Resources
+from akash_ext import Cluster, Finding, Hold, Impact, OfferedNode, Reservation, Resources
 from akash_ext.testing import START, make_node
 from tests.plugins.gpu_health.scene import Scene, waiting_pod
 from tests.plugins.inventory_gate.replayed import Site
@@ -68,8 +68,8 @@ def test_a_tenant_is_not_told_of_room_on_a_closed_node_of_unknown_size():
 
 def test_a_node_is_faulty_by_any_plugins_word_that_its_gpus_cannot_be_sold():
     def said(node, unsellable):
-        details = {"gpus_unsellable": unsellable}
-        return Finding(code="any", severity="warning", message="", node=node, details=details)
+        impact = Impact(gpus_unsellable=unsellable)
+        return Finding(code="any", severity="warning", message="", node=node, impact=impact)
 
     findings = (said("node1", True), said("node2", False), said(None, True))
     assert Cluster(findings=findings).faulty_nodes == {"node1": [findings[0]]}

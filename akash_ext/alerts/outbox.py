@@ -88,7 +88,7 @@ class Outbox:
             for id in (stored.keys() & self._handled.keys()) | self._waiting.keys():
                 self._save(id)
             # A standby reads them again when it takes over. By then they may have been sent.
-            for notice in sorted(stored.values(), key=lambda each: each.at):
+            for notice in sorted(stored.values(), key=lambda each: (each.at, each.is_end)):
                 self.post(notice, store=True)
 
     def post(self, notice: Notice, *, store: bool) -> None:
@@ -124,7 +124,7 @@ class Outbox:
                 _log_drop("", notice.title, "too many are waiting")
                 del self._waiting[notice.id]
                 self._save(notice.id)
-            for id in self._waiting.keys() - self._stored:
+            for id in [id for id in self._waiting if id not in self._stored]:
                 self._save(id)
 
     @property

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import uuid
 
 import pytest
 from msgspec.structs import replace
@@ -72,6 +73,7 @@ def a_bad_day(plugins):
     dead |= {"namespace": "stormy", "node": "node2", "created_at": replay.now}
     replay.put(*(make_pod(f"web-{n}", gpus=1, **dead) for n in range(3)))
     replay.change_node("node3", allocatable=make_node(gpus=7).allocatable)
+    replay.put(make_pod("coredns-0", namespace="kube-system", service=""))
     inventory = make_inventory(replay.cluster.nodes.values())
     replay.put(make_pod("big-0", gpus=2, namespace="uncounted", node="node4"))
     replay.put(make_pod("full-0", gpus=8, namespace="full", node="node5"), waiting_pod(gpus=9))
@@ -112,7 +114,7 @@ def test_saved_output_repeats_no_shortage_that_any_plugin_has_explained(tmp_path
     saved = tmp_path / "saved.txt"
     status = '{"cluster":{"inventory":{"available":{"nodes":[%s]}}}}'
     node = '{"name":"node1","allocatable":{"cpu":1,"gpu":0},"available":{"cpu":1,"gpu":0}}'
-    saved.write_text(f"GPU 0: NVIDIA A100 (UUID: GPU-{'1' * 8}-1111)\n\n{status % node}\n")
+    saved.write_text(f"GPU 0: NVIDIA A100 (UUID: GPU-{uuid.UUID(int=1)})\n\n{status % node}\n")
 
     def codes(plugins):
         report = Host(load_config({}), plugins).check([saved])

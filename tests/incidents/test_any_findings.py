@@ -1,4 +1,4 @@
-"""No finding that a stranger's plugin may give stops the loop, spoils its state or the page."""
+"""No valid finding from a third-party plugin stops the loop, or damages its state or the page."""
 
 import msgspec
 from hypothesis import HealthCheck, given, settings
@@ -7,6 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from akash_ext import Cordon, DeleteDeadPods, Diagnosis, Finding, RestartInventory
 from akash_ext.alerts.incident import STORY
+from akash_ext.hooks.impact import with_impact
 from akash_ext.reporting.cards import FAULT
 from akash_ext.stored import SHAPES
 from akash_ext.testing import make_node, make_pod
@@ -36,9 +37,23 @@ values = st.sampled_from(
     ]
 )
 card = {"gpus_unsellable": st.just(True), "pci": st.just(PCI), "xids": values, "uuid": values}
-details = st.fixed_dictionaries(card) | st.dictionaries(
-    st.sampled_from([*KEYS_READ, "resource"]), values
-)
+
+
+def are_accepted(details):
+    try:
+        return bool(with_impact(finding(details=details), "inventory_gate"))
+    except ValueError:
+        return False
+
+
+def accepted(key):
+    return values.filter(lambda value: are_accepted({key: value}))
+
+
+details = (
+    st.fixed_dictionaries(card)
+    | st.fixed_dictionaries({}, optional={key: accepted(key) for key in (*KEYS_READ, "resource")})
+).filter(are_accepted)
 
 
 @st.composite

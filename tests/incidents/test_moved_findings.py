@@ -3,8 +3,9 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
-from akash_ext import Resources, hookimpl
+from akash_ext import Impact, Resources, hookimpl
 from akash_ext.hooks.tracker import TRACKED, Origin
 from akash_ext.testing import Replay, make_node
 from tests.host.support import finding
@@ -26,6 +27,7 @@ def store_under(replay, hooks):
     for id, incident in replay._store.read(TRACKED).items():
         if hook := hooks.get(incident.finding.code):
             incident.origin = Origin(incident.origin.plugin, hook, "")
+            incident.finding = replace(incident.finding, impact=Impact())
             replay._store.put(TRACKED, id, incident)
     replay.changes.clear()
 

@@ -120,7 +120,7 @@ def test_incidents_go_after_90_days_and_faults_after_a_year():
 
 def test_the_record_is_bounded(monkeypatch):
     monkeypatch.setattr(record, "_MOST_INCIDENTS", 3)
-    monkeypatch.setattr(record, "_FAULTS_PER_CARD", 4)
+    monkeypatch.setattr("akash_ext.reporting.cards._FAULTS_PER_CARD", 4)
     night = Night()
     for _ in range(6):
         fail_and_reboot(night, 60)

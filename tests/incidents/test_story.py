@@ -30,7 +30,7 @@ def test_a_lost_card_is_two_messages_and_the_second_waits_for_the_gpus(restarts)
 
     opened, closed = night.chat.notices
     assert opened.lines[0] == "Cordoned node2; 5 free GPUs are off sale."
-    assert "Leases: 7001 (akash1qq..7x2p), 7002 (akash1qq..7x2p)" in opened.lines
+    assert "Leases: 7001 (akash1qq..7x2p) and 7002 (akash1qq..7x2p)" in opened.lines
     assert closed.title == "RESOLVED: gpu-fault on node2"
     assert (
         closed.lines[0] == "Ended by a reboot. All 8 GPUs of node2 are back: 5 on sale, 3 leased."

@@ -27,6 +27,7 @@ class Placement:
 
 def waiting_pod(name="late-0", *, cpu=1, gpus=0, namespace="waiting", **fields):
     pod = make_pod(name, gpus=gpus, namespace=namespace, node=None, phase="Pending")
+    pod = replace(pod, container=None, running_since=None)
     requests = Resources(cpu=cpu * 1000, gpu=gpus)
     return replace(pod, **{"reason": "Unschedulable", "requests": requests, **fields})
 

@@ -245,19 +245,20 @@ def test_a_storm_of_12000_dead_pods_gives_one_event_and_a_summary_a_minute():
     assert len(notes(replay, "PodEnded")) == 1
     summaries = notes(replay, "ServiceSummary")
     assert len(summaries) == 3
-    assert "has had 12000 pods rejected" in summaries[-1]
+    assert "has had 12,000 pods rejected" in summaries[-1]
     assert "stopped" not in str(notes(replay))
     assert AT_RISK in summaries[-1]
 
 
-def test_a_short_wait_for_a_node_is_not_reported():
+def test_a_tenant_is_not_told_of_a_short_wait_for_a_node():
     replay = start()
     replay.put(unschedulable(created=0))
     replay.advance(10)
     replay.put(pod(container(running(10)), created=0))
     replay.advance(HOUR)
 
-    assert (replay.changes, replay.actions) == ([], [])
+    assert replay.actions == []
+    assert {change.finding.code for change in replay.changes} == {"pod-unplaceable"}
 
 
 def test_a_pod_that_cannot_start_is_told_of_and_so_is_its_recovery():

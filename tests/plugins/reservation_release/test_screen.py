@@ -206,7 +206,8 @@ def test_a_plugin_that_fails_refuses_nothing_and_silences_no_other(mistake):
         load_plugins(config, given, installed_too=False),
         World(config, lambda: START, ()),
     )
-    screen = BidScreen(plugins, world, Tracker(store, print), Memories(store))
+    tracker = Tracker(store, print)
+    screen = BidScreen(plugins, world, tracker, Memories(store, tracker))
 
     def ask(owner):
         return screen.refusal(order(owner))
