@@ -10,11 +10,10 @@ from functools import partial
 
 from akash_ext import host_findings
 from akash_ext.actions.budgets import StoredBudgets
-from akash_ext.actions.catalog import action_permissions
 from akash_ext.actions.guard import Mode, Performer
 from akash_ext.actions.job import Target
-from akash_ext.alerts.outbox import Outbox
-from akash_ext.alerts.silence import MaintenanceSilence
+from akash_ext.actions.planner import action_permissions
+from akash_ext.alerts.outbox import MaintenanceSilence, Outbox
 from akash_ext.api.facts import Order
 from akash_ext.api.findings import Change, Finding
 from akash_ext.clock import Clock, SteadyClock

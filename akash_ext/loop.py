@@ -21,9 +21,9 @@ from akash_ext.actions.follow_ups import FollowUps
 from akash_ext.actions.guard import Guard, Performer
 from akash_ext.actions.job import Context
 from akash_ext.actions.planner import Planner
-from akash_ext.alerts.incident import STORY
 from akash_ext.alerts.incidents import Incidents
 from akash_ext.alerts.outbox import Outbox
+from akash_ext.alerts.record import STORY
 from akash_ext.api.facts import unknown_sources
 from akash_ext.api.findings import HOST, Change, Finding
 from akash_ext.api.hookspecs import LOOP_HOOKS, hooks_about
@@ -35,8 +35,7 @@ from akash_ext.hooks.memory import Memories
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.results import Answer
 from akash_ext.hooks.runner import HookRunner
-from akash_ext.hooks.screen_action import ActionScreen
-from akash_ext.hooks.screen_bid import BidScreen
+from akash_ext.hooks.screens import ActionScreen, BidScreen
 from akash_ext.hooks.tracker import TRACKED, Origin, Tracker
 from akash_ext.host_findings import (
     failed_plugin_findings,

@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from akash_ext.actions.follow_ups import FOLLOW_UP, FollowUp
-from akash_ext.alerts.incident import STORY, Incident
 from akash_ext.alerts.outbox import NOTICE
+from akash_ext.alerts.record import STORY, Incident
 from akash_ext.api.findings import Notice
-from akash_ext.hooks.impact import with_impact
 from akash_ext.hooks.memory import MEMORY, Remembered
+from akash_ext.hooks.results import with_impact
 from akash_ext.hooks.tracker import TRACKED, Tracked
 from akash_ext.kube.store import Store
 from akash_ext.reporting.cards import FAULT, CardFault

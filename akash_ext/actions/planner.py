@@ -1,21 +1,51 @@
-"""Deciding which of each open finding's requests and remedies is due. Cordons have their own."""
+"""Decides which requests and remedies of open findings are due. For cordons, see `cordon`."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from akash_ext.actions.budgets import Deferred
-from akash_ext.actions.catalog import JOBS
+from akash_ext.actions.cordon.patch import CordonJob
+from akash_ext.actions.delete_dead_pods import DeleteDeadPodsJob
 from akash_ext.actions.executor import Executor, Run, retry_at
 from akash_ext.actions.job import LOOK_AGAIN, AnyJob, Context
-from akash_ext.api.findings import Cordon, Finding, Request
+from akash_ext.actions.plugin_action import PluginActionJob
+from akash_ext.actions.publish_event import PublishEventJob
+from akash_ext.actions.refresh_inventory import RefreshInventoryJob
+from akash_ext.actions.restart_inventory import RestartInventoryJob
+from akash_ext.api.findings import (
+    Cordon,
+    DeleteDeadPods,
+    Finding,
+    PluginAction,
+    PublishEvent,
+    RefreshInventory,
+    Request,
+    RestartInventory,
+)
 from akash_ext.clock import Timers, earliest
+from akash_ext.config import Config
 from akash_ext.hooks.tracker import Progress, Tracked, Tracker
+from akash_ext.kube.permissions import Permission
 
+JOBS: Mapping[type[Request], type[AnyJob]] = {
+    PublishEvent: PublishEventJob,
+    RefreshInventory: RefreshInventoryJob,
+    RestartInventory: RestartInventoryJob,
+    Cordon: CordonJob,
+    DeleteDeadPods: DeleteDeadPodsJob,
+    PluginAction: PluginActionJob,
+}
 _REMEDY = "remedy "
 _REMEDIES_REMEMBERED = 64
 _FAILURES_PER_REMEDY = 5
 _AFTER_FAILURES = timedelta(minutes=5)
+
+
+def action_permissions(config: Config) -> Iterator[Permission]:
+    for kind, job in JOBS.items():
+        if kind.__struct_config__.tag in config.actions.allow:
+            yield from job.permissions(config)
 
 
 class Planner:

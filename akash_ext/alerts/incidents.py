@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.alerts import news, notices, story
+from akash_ext.alerts import notices, summary
 from akash_ext.alerts.availability import GpuAvailability, NodeGpus
-from akash_ext.alerts.incident import Incident, OpenIncident, Record, Told
-from akash_ext.alerts.membership import Group, Membership
+from akash_ext.alerts.grouping import Group, Membership
 from akash_ext.alerts.outbox import Outbox
+from akash_ext.alerts.record import Incident, OpenIncident, Record, Told
 from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import SEVERITY_RANK, ActionRecord, Notice
 from akash_ext.clock import Timers, earliest
@@ -149,11 +149,11 @@ class Incidents:
         sale = self.sales.get(group.incident.node or "")
         self._add_cost(group, sale if cluster.knows("kubernetes") else None, now)
         id = group.incident.id
-        open = story.present(group, sale, cluster, now)
+        open = summary.present(group, sale, cluster, now)
         if id in self._inherited:
             self._inherited.remove(id)
-            self._note_told(group, news.points(group, open, cluster, now))
-        if story.is_over(group, sale, cluster, now):
+            self._note_told(group, notices.points(group, open, cluster, now))
+        if summary.is_over(group, sale, cluster, now):
             self._close(group, cluster, now)
             return
         turns = [self._tell_news(group, open, cluster, now)]
@@ -161,11 +161,11 @@ class Incidents:
         self._store(group.incident)
         if group.incident.is_of_a_node:
             self.node_codes[group.incident.node or ""] = group.incident.code
-            turns += [since + story.BACK_ON_SALE for since in news.down_since(group, cluster)]
+            turns += [since + summary.BACK_ON_SALE for since in notices.down_since(group, cluster)]
             turns += [now + _COST_EVERY] * bool(sale and sale.off_sale)
         if ended_at := group.incident.fault_ended_at:
-            turns += [ended_at + story.patience(group.incident, group, cluster)]
-            turns += [ended_at + story.GIVE_UP]
+            turns += [ended_at + summary.patience(group.incident, group, cluster)]
+            turns += [ended_at + summary.GIVE_UP]
         self._timers.set(id, earliest(*(at for at in turns if at > now)))
 
     def _tell_news(
@@ -178,13 +178,13 @@ class Incidents:
         wait: bool = True,
     ) -> datetime:
         """Gives when to look again. Under maintenance, news keeps until the end."""
-        points = news.points(group, open, cluster, now)
-        why = news.reason_to_tell(group.incident, points)
-        if why is None or story.is_silenced(group.incident, cluster):
+        points = notices.points(group, open, cluster, now)
+        why = notices.reason_to_tell(group.incident, points)
+        if why is None or summary.is_silenced(group.incident, cluster):
             group.news_since = None
             return now
         group.news_since = group.news_since or now
-        if wait and now < (settled_at := group.news_since + news.settling(group, cluster)):
+        if wait and now < (settled_at := group.news_since + notices.settling(group, cluster)):
             return settled_at
         self._post(group, notices.alert(replace(open, incident=group.incident), why, now), cluster)
         self._note_told(group, points)
@@ -207,7 +207,7 @@ class Incidents:
         if not (group.incident.told or group.incident.maintained):
             never_seen = OpenIncident(incident=group.incident, findings=(), held_back=())
             self._tell_news(group, self._open.get(id, never_seen), cluster, now, wait=False)
-        group.incident = incident = story.ended(group, sale, cluster, self._plugins, now)
+        group.incident = incident = summary.ended(group, sale, cluster, self._plugins, now)
         left = self._membership.dissolve(group)
         if incident.told and incident.told.as_leftover:
             self.record.remove(id)
@@ -224,7 +224,7 @@ class Incidents:
                 self._note_told(home, (), as_leftover=True)
 
     def _post(self, group: Group, notice: Notice, cluster: Cluster) -> None:
-        lines = tuple(story.for_people(line, cluster) for line in notice.lines)
+        lines = tuple(summary.for_people(line, cluster) for line in notice.lines)
         self._outbox.post(replace(notice, lines=lines), store=group.incident.is_for_the_record)
 
     def _add_cost(self, group: Group, sale: NodeGpus | None, now: datetime) -> None:

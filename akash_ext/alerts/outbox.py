@@ -13,6 +13,8 @@ from itertools import count
 from msgspec.structs import replace
 
 from akash_ext.alerts.delivery import DeliveryQueue, Message, RetryPolicy
+from akash_ext.alerts.grouping import is_maintenance, subjects
+from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import SEVERITY_RANK, Change, Destination, Notice
 from akash_ext.hooks.plugin import Plugin, awaited
 from akash_ext.kube.store import Store
@@ -182,3 +184,35 @@ def _severity_rank(notice: Notice) -> int:
 
 def _log_drop(destination: str, title: str, cause: str) -> None:
     log().error("notification dropped", destination=destination or "all", title=title, error=cause)
+
+
+class MaintenanceSilence:
+    """What is still open at the end is told then. The end of what was told before is never held."""
+
+    def __init__(self, cluster: Callable[[], Cluster], tell: Callable[[Change], None]) -> None:
+        self._cluster = cluster
+        self._tell = tell
+        self._held: dict[str, list[Change]] = {}
+
+    def note_change(self, change: Change) -> None:
+        finding = change.finding
+        if change.kind != "closed" and self._is_silenced(change):
+            self._held.setdefault(finding.id, []).append(change)
+            return
+        held = self._held.pop(finding.id, [])
+        if change.kind != "closed":
+            self._tell_all([*held, change])
+        elif not held or held[0].kind != "opened":
+            self._tell(change)
+        if is_maintenance(finding):
+            for id in [id for id, each in self._held.items() if not self._is_silenced(each[0])]:
+                self._tell_all(self._held.pop(id))
+
+    def _tell_all(self, changes: list[Change]) -> None:
+        for change in changes:
+            self._tell(change)
+
+    def _is_silenced(self, change: Change) -> bool:
+        names = (name for kind, name in subjects(change.finding) if kind == "node")
+        node = self._cluster().nodes.get(change.finding.node or next(names, ""))
+        return bool(node and node.maintenance_until) and not is_maintenance(change.finding)

@@ -9,7 +9,7 @@ import click
 from msgspec.structs import replace
 
 from akash_ext.alerts.availability import GpuAvailability
-from akash_ext.alerts.deeds import sale_line
+from akash_ext.alerts.summary import sale_line
 from akash_ext.api.helpers import format_time
 from akash_ext.cli.common import config_option, parse_duration, set_up_logging
 from akash_ext.clock import minute_time, system_time

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import click
 
 from akash_ext.alerts import notices
-from akash_ext.alerts.incident import Incident, Record
+from akash_ext.alerts.record import Incident, Record
 from akash_ext.api.helpers import counted, listed
 from akash_ext.cli.common import config_option, parse_duration, set_up_logging
 from akash_ext.cli.incidents import COLOURS

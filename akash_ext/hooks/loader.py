@@ -1,9 +1,16 @@
-"""Choosing plugins by the tables of `config.toml`, and loading each."""
+"""Loads the plugins that `config.toml` enables: installed, passed by a script, or in a file."""
 
+import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from importlib.metadata import EntryPoint, distribution, entry_points
+from importlib.util import module_from_spec, spec_from_loader
+from itertools import count
+from pathlib import Path
+from types import ModuleType
 
 from msgspec.structs import replace
 
@@ -12,7 +19,6 @@ from akash_ext.api.hookspecs import PROJECT
 from akash_ext.config import Config
 from akash_ext.errors import ConfigError
 from akash_ext.hooks.plugin import Plugin
-from akash_ext.hooks.plugin_file import load_file, names_a_file
 from akash_ext.hooks.settings import configured
 from akash_ext.hooks.timed_calls import Late, TimedCalls
 from akash_ext.log import log
@@ -25,6 +31,8 @@ _IMPORT_TIMEOUTS = 3
 _BUILT_IN_SECONDS = 3600
 # One slip of the hand. `gpu-heat` is not that close to a name like it.
 _MISSPELT = 0.9
+_FILE = re.compile(r"\A(.+\.py)(?::(\w+))?\Z")
+_numbers = count(1)
 
 
 def load_plugins(
@@ -169,3 +177,49 @@ def _check_allowed_actions(config: Config, plugins: list[Plugin]) -> None:
         if action not in valid and action.partition("/")[0] not in unread:
             hint = suggestion(action, valid)
             raise ConfigError(f"{config.origin}: actions.allow: unknown action {action!r}; {hint}")
+
+
+def names_a_file(config: Config, name: str) -> bool:
+    """A plugin that a wrapper script supplies may have a `file` of its own, such as a log."""
+    setting = config.plugins.get(name, {}).get("file")
+    return isinstance(setting, str) and bool(_FILE.match(setting))
+
+
+def load_file(config: Config, name: str) -> object:
+    """`file` is `x.py:Class`, or `x.py` for the module's own hooks or its one class with hooks."""
+    at = f"{config.origin}: plugins.{name}.file"
+    file, wanted = _FILE.findall(config.plugins[name]["file"])[0]
+    if not (path := Path(config.folder, file)).is_file():
+        raise ConfigError(f"{at}: there is no file {path}")
+    module = _run(path)
+    classes = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and value.__module__ == module.__name__ and _has_hooks(value)
+    }
+    if wanted and not hasattr(module, wanted):
+        raise ConfigError(f"{at}: {file} has no {wanted}; {suggestion(wanted, classes)}")
+    if wanted:
+        return getattr(module, wanted)
+    if len(classes) + _has_hooks(module) > 1:
+        named = " or ".join(f'"{file}:{each}"' for each in classes)
+        raise ConfigError(f"{at}: it holds several plugins; write {named}")
+    return next(iter(classes.values()), module)
+
+
+def _run(path: Path) -> ModuleType:
+    # Under a name of its own, so that a file called json.py replaces nothing.
+    name = f"akash_ext_file_{next(_numbers)}"
+    loader = SourceFileLoader(name, str(path))
+    spec = spec_from_loader(name, loader)
+    assert spec
+    # Dataclasses and the types of settings are looked up there.
+    sys.modules[name] = module = module_from_spec(spec)
+    # From its text: bytecode would be left beside the config, and could be stale.
+    exec(loader.source_to_code(path.read_bytes(), path), vars(module))
+    return module
+
+
+def _has_hooks(holder: object) -> bool:
+    members = (getattr(holder, name, None) for name in dir(holder))
+    return any(isinstance(getattr(each, f"{PROJECT}_impl", None), dict) for each in members)

@@ -1,11 +1,14 @@
-"""One plugin as the host sees it: its hooks, and the actions and sources that it declares."""
+"""One loaded plugin: its hooks, what it declares, and how its errors are described."""
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
+from traceback import walk_tb
 from typing import Any, TypeVar
 
 import pluggy
@@ -14,11 +17,13 @@ from msgspec.structs import replace
 from akash_ext.api import hookspecs
 from akash_ext.api.findings import Action, Destination, Poll
 from akash_ext.errors import Unavailable
-from akash_ext.hooks.failures import describe_failure
+from akash_ext.hooks.timed_calls import Late
 from akash_ext.sources.readers import SOURCES
+from akash_ext.text import describe_crash
 
 D = TypeVar("D", Action, Poll, Destination)
 _SHORTEST_POLL = timedelta(seconds=0.05)
+_NOT_THE_PLUGIN = {"akash_ext", "pluggy", "msgspec", *sys.stdlib_module_names}
 
 
 @dataclass
@@ -144,3 +149,34 @@ def _checked(poll: Poll) -> Poll:
     if not poll.period >= _SHORTEST_POLL:
         raise ValueError(f"the poll {poll.name} is to be read more often than every 0.05 s")
     return poll
+
+
+def describe_failure(error: BaseException, secrets: Sequence[str] = ()) -> str:
+    if isinstance(error, Late):
+        return str(error)
+    said = describe_crash(error, secrets) + _place(error)
+    if (cause := _first_cause(error)) is not error:
+        said += f", caused by {describe_crash(cause, secrets)}{_place(cause)}"
+    return said
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """It stops at `from None`, by which an author keeps a password out of the log."""
+    chain = [error]
+    while True:
+        last = chain[-1]
+        inner = last.__cause__ if last.__suppress_context__ else last.__context__
+        if inner is None or inner in chain:
+            return last
+        chain.append(inner)
+
+
+def _place(error: BaseException) -> str:
+    """The last line of the plugin's own package, and not of a library that it called."""
+    frames = [
+        (package, f" ({Path(frame.f_code.co_filename).name}, line {line})")
+        for frame, line in walk_tb(error.__traceback__)
+        if (package := str(frame.f_globals.get("__name__")).partition(".")[0])
+        not in _NOT_THE_PLUGIN
+    ]
+    return next((place for package, place in reversed(frames) if package == frames[0][0]), "")

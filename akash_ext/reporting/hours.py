@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.alerts.availability import NodeGpus
-from akash_ext.alerts.incident import KEEP_INCIDENTS
+from akash_ext.alerts.record import KEEP_INCIDENTS
 from akash_ext.api.facts import Bidding, Cluster
 from akash_ext.kube.store import Store
 from akash_ext.rates import TokenBucket

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import reduce
 
-from akash_ext.alerts.incident import Incident, Record
+from akash_ext.alerts.record import Incident, Record
 from akash_ext.api.helpers import format_duration
 from akash_ext.api.report import FORMAT, Row, time_or_null
 from akash_ext.reporting.cards import CardFault, FailedCards

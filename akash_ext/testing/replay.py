@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from akash_ext.actions.budgets import Budgets
 from akash_ext.actions.guard import Mode, Performer
 from akash_ext.actions.job import AnyJob
-from akash_ext.alerts.outbox import Outbox
-from akash_ext.alerts.silence import MaintenanceSilence
+from akash_ext.alerts.outbox import MaintenanceSilence, Outbox
 from akash_ext.api.facts import Cluster, Lease, LeaseId, Node, Order, Pod
 from akash_ext.api.findings import ActionRecord, Change, Finding, Metric, Outcome, Request
 from akash_ext.api.report import worst_first

@@ -1,29 +1,68 @@
-"""Which Events a service gets: its first exits of the hour singly, and one summary."""
+"""Chooses a service's Events: one for each of its first exits in an hour, and one summary."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext import PublishEvent, format_time, sentences
+from akash_ext import Diagnosis, PublishEvent, Remember, format_time, sentences
 from akash_ext_pod_status import notes
 from akash_ext_pod_status.diagnosis import is_containers_own
-from akash_ext_pod_status.published import (
-    ASK_FOR,
-    HOUR,
-    KEEP_FOR,
-    RECOVERY_SHOWN_FOR,
-    VISIBLE_FOR,
-    ExitEvent,
-    Published,
-    StuckPod,
-)
 from akash_ext_pod_status.services import Failure, Service
 
+HOUR = timedelta(hours=1)
+# Kubernetes refuses a repeat only while the first Event exists, which is for an hour.
+ASK_FOR = timedelta(minutes=30)
+# After this the summary takes over from a single Event, which is about to expire.
+VISIBLE_FOR = timedelta(minutes=45)
+RECOVERY_SHOWN_FOR = timedelta(minutes=10)
+# An exit that is still being asked for is weighed against the hour before it.
+KEEP_FOR = HOUR + ASK_FOR
 # A tenant who follows the Events sees each new summary, so a storm renews it less often.
 _CALM_INTERVAL, _STORM_INTERVAL = timedelta(seconds=5), timedelta(minutes=1)
 _EXITS_IN_A_STORM = 10
+
+
+class ExitEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An exit that has an Event of its own.
+
+    The note is kept, since the exit may leave the history before the Event is published.
+    """
+
+    exit: str
+    seen_at: datetime
+    pod: str
+    reason: str
+    note: str
+    cause: str
+    told_restart: bool = False
+    told_loop: bool = False
+
+
+class StuckPod(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A pod that the tenant was told cannot start, so that its recovery is told too."""
+
+    pod: str
+    diagnosis: Diagnosis
+    over_at: datetime | None = None
+
+
+class Published(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    singles: tuple[ExitEvent, ...] = ()
+    blockage: StuckPod | None = None
+    summarised: bool = False
+    """A summary went out beside the single Events, and has to be kept true."""
+
+    def remember(self, service: str) -> Remember:
+        return Remember(service, msgspec.to_builtins(self) or None)
+
+    def turning_points(self) -> Iterator[datetime]:
+        for single in self.singles:
+            yield from (single.seen_at + wait for wait in (ASK_FOR, VISIBLE_FOR, KEEP_FOR))
+        if self.blockage and self.blockage.over_at:
+            yield self.blockage.over_at + RECOVERY_SHOWN_FOR
 
 
 class EventPlan(Struct, frozen=True):

@@ -19,11 +19,9 @@ from akash_ext import (
     recall,
 )
 from akash_ext_pod_status.diagnosis import diagnose_exit
-from akash_ext_pod_status.events import EventPlan
-from akash_ext_pod_status.findings import findings_about
-from akash_ext_pod_status.killed_process import killed_processes
+from akash_ext_pod_status.events import EventPlan, Published
+from akash_ext_pod_status.findings import findings_about, killed_processes
 from akash_ext_pod_status.placement import unplaceable_findings
-from akash_ext_pod_status.published import Published
 from akash_ext_pod_status.services import services_of
 
 

@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from msgspec.structs import replace
 
 from akash_ext import Cordon, DeleteDeadPods, PublishEvent, RestartInventory, hookimpl
-from akash_ext.actions.cordon.waiting_pods import TO_BE_PLACED
+from akash_ext.actions.cordon.temporary_uncordon import TO_BE_PLACED
 from akash_ext.testing import Replay, make_node, make_pod
 from tests.host.support import ALL_ACTIONS, finding
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from akash_ext import Cordon, DeleteDeadPods, Diagnosis, Finding, RestartInventory
-from akash_ext.alerts.incident import STORY
-from akash_ext.hooks.impact import with_impact
+from akash_ext.alerts.record import STORY
+from akash_ext.hooks.results import with_impact
 from akash_ext.reporting.cards import FAULT
 from akash_ext.stored import SHAPES
 from akash_ext.testing import make_node, make_pod

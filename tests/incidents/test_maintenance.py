@@ -1,7 +1,7 @@
 """Maintenance of one node."""
 
 from akash_ext import Cordon, PublishEvent
-from akash_ext.alerts.silence import MaintenanceSilence
+from akash_ext.alerts.outbox import MaintenanceSilence
 from akash_ext.labels import HOLD
 from akash_ext.testing import make_pod
 from tests.host.support import finding

@@ -3,7 +3,7 @@
 import pytest
 
 from akash_ext import Bidding, Order
-from akash_ext.alerts.incident import STORY
+from akash_ext.alerts.record import STORY
 from akash_ext.hooks.tracker import TRACKED
 from akash_ext.testing import make_pod
 from tests.host.support import finding

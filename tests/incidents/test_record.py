@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from akash_ext import Bidding, ConfigError, Resources
-from akash_ext.alerts import incident as record
+from akash_ext.alerts import record as record
 from akash_ext.reporting.period import gpu_lines, order_lines
 from tests.incidents.night import PCI, Night
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from akash_ext import Diagnosis, RestartInventory
-from akash_ext.alerts.membership import by_cause
+from akash_ext.alerts.grouping import by_cause
 from akash_ext.testing import make_inventory, make_lease_id, make_pod, make_status
 from tests.host.support import finding, kinds
 from tests.incidents.night import VICTIM, Night, saying

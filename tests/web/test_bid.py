@@ -58,8 +58,8 @@ def test_no_trouble_is_a_refusal(endpoint, monkeypatch):
 
 
 def test_an_order_does_not_wait_behind_a_slow_one(monkeypatch):
-    monkeypatch.setattr("akash_ext.hooks.screen_bid._PATIENCE_SECONDS", 60)
-    monkeypatch.setattr("akash_ext.hooks.screen_bid._QUEUE_SECONDS", 0.01)
+    monkeypatch.setattr("akash_ext.hooks.screens._PATIENCE_SECONDS", 60)
+    monkeypatch.setattr("akash_ext.hooks.screens._QUEUE_SECONDS", 0.01)
     asked, over = threading.Event(), threading.Event()
 
     class Slow:

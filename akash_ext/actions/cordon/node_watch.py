@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from akash_ext.actions.cordon.rules import stranded_pods
-from akash_ext.actions.cordon.trials import Kind, Trials
-from akash_ext.actions.cordon.waiting_pods import WaitingPods
+from akash_ext.actions.cordon.temporary_uncordon import Kind, Trials, WaitingPods
 from akash_ext.api.facts import Hold, Node, Pod
 from akash_ext.api.findings import Cordon
 from akash_ext.clock import earliest

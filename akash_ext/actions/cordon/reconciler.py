@@ -10,7 +10,7 @@ from akash_ext.actions.cordon.node_watch import Demand, NodeWatch
 from akash_ext.actions.cordon.patch import CordonJob, HoldChange
 from akash_ext.actions.cordon.plan import Situation, plan
 from akash_ext.actions.cordon.rules import Caps
-from akash_ext.actions.cordon.waiting_pods import WaitingPods
+from akash_ext.actions.cordon.temporary_uncordon import WaitingPods
 from akash_ext.actions.executor import Executor, Run, retry_at
 from akash_ext.actions.job import LOOK_AGAIN, Context
 from akash_ext.api.facts import Hold, Node

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Generic, TypeVar
 
 from akash_ext.alerts import notices
-from akash_ext.alerts.incident import Incident, OpenIncident
 from akash_ext.alerts.incidents import Incidents
+from akash_ext.alerts.record import Incident, OpenIncident
 from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent
 from akash_ext.api.facts import NOTHING, Cluster, Lease, Node, OfferedNode
 from akash_ext.api.findings import SEVERITY_RANK, Finding, Severity

@@ -22,7 +22,7 @@ from akash_ext import (
 from akash_ext.config_reader import config_from
 from akash_ext.hooks.loader import load_plugins
 from akash_ext.hooks.memory import Memories
-from akash_ext.hooks.screen_bid import BidScreen
+from akash_ext.hooks.screens import BidScreen
 from akash_ext.hooks.tracker import Tracker
 from akash_ext.kube.store import Store
 from akash_ext.sources.provider.bids import OpenBids

@@ -1,25 +1,96 @@
-"""Putting each open finding into an incident, and keeping it in the right one."""
+"""Groups open findings into incidents, by cause, and chooses each incident's lead finding.
+
+A finding that takes a node's GPUs out of use is a node fault. Other findings about that node, or
+about a lease that it has hit, are its consequences, unless they are a tenant's own fault.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import blake2b
+from typing import Literal
 
 from msgspec.structs import replace
 
-from akash_ext.alerts import causes
-from akash_ext.alerts.causes import Subject
-from akash_ext.alerts.incident import Incident, node_cause
+from akash_ext.alerts.record import Incident, node_cause
 from akash_ext.api.facts import Cluster
-from akash_ext.api.findings import ActionRecord, Finding
+from akash_ext.api.findings import HOST, SEVERITY_RANK, ActionRecord, Cordon, Finding
 from akash_ext.hooks.tracker import Origin, Tracked
 
+MAINTENANCE = "maintenance"
+Subject = tuple[Literal["node", "lease", "source"], str]
+_SECOND_HAND = frozenset({"provider", "inventory"})
 # A storm reaches leases one after another; a node's cards or our sources fail at one stroke.
 _LEASES_JOIN_FOR, _OTHERS_JOIN_FOR = timedelta(minutes=10), timedelta(minutes=1)
 # A consequence can be confirmed sooner than its cause.
 _BEFORE_ITS_CAUSE = timedelta(minutes=2)
 _TITLES_KEPT = 10
+
+
+def side_of(finding: Finding) -> Literal["tenant", "provider", "unknown"]:
+    return finding.for_tenant.side if finding.for_tenant else "provider"
+
+
+def asks_for_cordon(finding: Finding) -> bool:
+    return any(isinstance(request, Cordon) for request in finding.requests)
+
+
+def is_maintenance(finding: Finding) -> bool:
+    return finding.plugin == HOST and finding.code == MAINTENANCE
+
+
+def takes_gpus(finding: Finding) -> bool:
+    return asks_for_cordon(finding) or finding.impact.gpus_unsellable
+
+
+def is_node_fault(finding: Finding, cluster: Cluster) -> bool:
+    if not finding.node or finding.namespace:
+        return False
+    if finding.severity == "info":
+        return is_maintenance(finding)
+    node = cluster.nodes.get(finding.node)
+    return takes_gpus(finding) or (node is not None and not node.ready)
+
+
+def subjects(finding: Finding) -> list[Subject]:
+    """Those of which a fault would explain the finding, the likeliest first."""
+    if side_of(finding) == "tenant":
+        return []
+    is_about_source = (finding.plugin, finding.code) == (HOST, "source-unknown")
+    named: list[tuple[Literal["node", "lease", "source"], str | None]] = [
+        ("node", finding.node or finding.impact.because_of),
+        ("lease", finding.namespace),
+        ("source", finding.key if is_about_source else None),
+    ]
+    return [(kind, name) for kind, name in named if name]
+
+
+def explained_sources(finding: Finding, cluster: Cluster) -> Iterator[Subject]:
+    """A finding about the provider's pod, or its operator's, is why they cannot be read."""
+    pod = None if finding.namespace else finding.impact.pod
+    if pod and cluster.inventory_operator and pod == cluster.inventory_operator.name:
+        yield from (("source", "inventory"), ("source", "provider"))
+    elif pod and cluster.provider_pod and pod == cluster.provider_pod.name:
+        yield from (("source", "provider"), ("source", "provider-log"))
+
+
+def nearness_to_cause(finding: Finding) -> tuple[object, ...]:
+    """For sorting: a card before its node, the node before what the provider makes of it."""
+    closes = asks_for_cordon(finding)
+    return (
+        not (closes and finding.impact.failed_card),
+        not closes,
+        not is_maintenance(finding),
+        bool(finding.namespace),
+        finding.severity == "info",
+        side_of(finding) != "provider",
+        not finding.impact.failed_card,
+        not _SECOND_HAND.isdisjoint(finding.sources),
+        -SEVERITY_RANK[finding.severity],
+        not finding.impact.gpus_unsellable,
+        finding.id,
+    )
 
 
 @dataclass(eq=False)
@@ -68,11 +139,11 @@ class Membership:
     def place(self, tracked: Tracked, cluster: Cluster) -> Group:
         """For a finding that has opened or changed."""
         finding, home = tracked.finding, self._homes.get(tracked.finding.id)
-        self._index(finding.id, causes.subjects(finding))
+        self._index(finding.id, subjects(finding))
         earlier = home or self.groups.get(tracked.incident)
         # What was wrong before its node went down keeps its own story.
         is_new = not earlier or earlier.incident.severity == "info"
-        if causes.is_node_fault(finding, cluster) and (is_new or causes.takes_gpus(finding)):
+        if is_node_fault(finding, cluster) and (is_new or takes_gpus(finding)):
             name = finding.node or ""
             group = self.of_node(name) or self._open(node_cause(name), tracked, cluster)
         elif earlier and earlier.claims:
@@ -80,7 +151,7 @@ class Membership:
         else:
             group = self._claimant(tracked) or earlier or self._alike(tracked, cluster)
         self._move(tracked, group)
-        for subject in causes.explained_sources(finding, cluster):
+        for subject in explained_sources(finding, cluster):
             self._claim(subject, group)
         return group
 
@@ -117,7 +188,7 @@ class Membership:
             return sibling
         if finding.namespace:
             # A tenant's crash must not hide one that is the provider's doing.
-            cause = f"{finding.plugin}|{finding.code}|leases/{causes.side_of(finding)}"
+            cause = f"{finding.plugin}|{finding.code}|leases/{side_of(finding)}"
         else:
             cause = f"{finding.plugin}|{'' if finding.node else finding.code}|{finding.node or ''}"
         window = _LEASES_JOIN_FOR if finding.namespace else _OTHERS_JOIN_FOR
@@ -148,7 +219,7 @@ class Membership:
             message=finding.message,
             node=finding.node,
             namespace=finding.namespace,
-            side=causes.side_of(finding),
+            side=side_of(finding),
             opened_at=at,
             boot_id=node.boot_id if node else None,
         )
@@ -211,7 +282,7 @@ def by_cause(findings: Sequence[Finding], cluster: Cluster, now: datetime) -> li
     groups: dict[Group | None, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(membership.home_of(finding.id), []).append(finding)
-    return [sorted(group, key=causes.nearness_to_cause) for group in groups.values()]
+    return [sorted(group, key=nearness_to_cause) for group in groups.values()]
 
 
 def _opened_at(tracked: Tracked) -> datetime:

@@ -1,4 +1,4 @@
-"""An incident is all the findings with one cause. This is its stored form, and their record."""
+"""An incident is a group of findings with one cause. This module has its stored form."""
 
 from datetime import datetime, timedelta
 from typing import Literal

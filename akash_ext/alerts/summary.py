@@ -1,17 +1,26 @@
-"""What there is to say of an incident, from its findings and the facts: now, and at its end."""
+"""Summarises an incident from its findings: its state, what was done, and how it ended."""
 
 import re
-from collections.abc import Container
-from datetime import datetime, timedelta
+from collections.abc import Container, Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.alerts import causes, deeds
-from akash_ext.alerts.availability import NodeGpus
-from akash_ext.alerts.incident import Incident, OpenIncident
-from akash_ext.alerts.membership import Group
-from akash_ext.api.facts import Cluster
-from akash_ext.api.findings import HOST, SEVERITY_RANK, Finding, Severity
+from akash_ext.alerts import grouping
+from akash_ext.alerts.availability import OBSTACLES, NodeGpus
+from akash_ext.alerts.grouping import Group
+from akash_ext.alerts.record import Incident, OpenIncident
+from akash_ext.api.facts import Cluster, Node
+from akash_ext.api.findings import (
+    HOST,
+    SEVERITY_RANK,
+    ActionRecord,
+    Cordon,
+    Finding,
+    Severity,
+    action_name,
+)
+from akash_ext.api.helpers import counted
 from akash_ext.api.hookspecs import LOOP_HOOKS
 
 # A boot, a driver and the inventory operator take less. After it, someone has to look.
@@ -21,12 +30,14 @@ _AFTER_OUR_CORDON = timedelta(minutes=2)
 _REJECTED_BEFORE = timedelta(minutes=2)
 _LEASES_KEPT, _CODES_KEPT = 20, 20
 _LEASE_NAMESPACE = re.compile(r"\b[0-9a-v]{45}\b")
+NOTHING_DONE = "akash-ext has changed nothing."
+CORDON = action_name(Cordon(reason=""), "")
 
 
 def present(group: Group, sale: NodeGpus | None, cluster: Cluster, now: datetime) -> OpenIncident:
     """Bring the group's incident up to date."""
     findings = sorted(
-        (each.finding for each in group.members.values()), key=causes.nearness_to_cause
+        (each.finding for each in group.members.values()), key=grouping.nearness_to_cause
     )
     incident = _with_leases(group, _with_lead(group, findings), findings, cluster)
     needs_person = next(filter(None, (each.escalation for each in group.members.values())), None)
@@ -36,17 +47,17 @@ def present(group: Group, sale: NodeGpus | None, cluster: Cluster, now: datetime
         incident = _with_fault_state(incident, findings, cluster, now)
         peaks += ["warning"] * (incident.maintained and not is_silenced(incident, cluster))
         if incident.fault_ended_at and sale:
-            waiting_for = deeds.sale_line(incident.node or "", sale)
+            waiting_for = sale_line(incident.node or "", sale)
             is_late = now >= incident.fault_ended_at + patience(incident, group, cluster)
             if is_late and not _is_back(sale, cluster):
                 over = "maintenance" if _follows_maintenance(incident) else "fault"
                 needs_person = overdue = f"the {over} is over, but the node is not back"
     elif any(finding.node != incident.node for finding in findings):
         incident = replace(incident, node=None)
-    held = list(deeds.held_back(findings, group.latest_actions))
+    held = list(held_back(findings, group.latest_actions))
     node, cordon = cluster.nodes.get(incident.node or ""), ""
-    if node and sale and any(map(causes.asks_for_cordon, findings)):
-        cordon = deeds.cordon_line(node, sale, cluster, group.latest_actions.get(deeds.CORDON))
+    if node and sale and any(map(grouping.asks_for_cordon, findings)):
+        cordon = cordon_line(node, sale, cluster, group.latest_actions.get(CORDON))
     done = [cordon] if cordon else [waiting_for, *(f"{d}." for d in incident.deeds), *held]
     if cordon and node and not node.unschedulable:
         held.insert(0, cordon)
@@ -54,7 +65,7 @@ def present(group: Group, sale: NodeGpus | None, cluster: Cluster, now: datetime
         incident,
         severity=_worst(peaks),
         needs_person=for_people(needs_person, cluster) if needs_person else incident.needs_person,
-        done=for_people(" ".join(filter(None, done)), cluster) or deeds.NOTHING_DONE,
+        done=for_people(" ".join(filter(None, done)), cluster) or NOTHING_DONE,
     )
     return OpenIncident(
         incident=group.incident,
@@ -75,7 +86,7 @@ def patience(incident: Incident, group: Group, cluster: Cluster) -> timedelta:
     if not _follows_maintenance(incident):
         return BACK_ON_SALE
     node = cluster.nodes.get(incident.node or "")
-    was_held = (node and node.held) or deeds.CORDON in group.latest_actions
+    was_held = (node and node.held) or CORDON in group.latest_actions
     return _AFTER_OUR_CORDON if was_held else timedelta(0)
 
 
@@ -85,7 +96,7 @@ def is_over(group: Group, sale: NodeGpus | None, cluster: Cluster, now: datetime
         return not group.members
     if not incident.fault_ended_at or not cluster.knows("kubernetes"):
         return False
-    if any(causes.is_node_fault(each.finding, cluster) for each in group.members.values()):
+    if any(grouping.is_node_fault(each.finding, cluster) for each in group.members.values()):
         return False
     is_back = sale is None or (
         _is_back(sale, cluster) and not cluster.nodes[incident.node or ""].held
@@ -102,9 +113,9 @@ def ended(
     if _follows_maintenance(incident):
         why = f"The maintenance is over. {why}".strip()
     if incident.is_of_a_node and sale:
-        why += f" {deeds.sale_line(incident.node or '', sale)}"
+        why += f" {sale_line(incident.node or '', sale)}"
         resolved &= _is_back(sale, cluster)
-    done = " ".join(f"{deed}." for deed in incident.deeds) or deeds.NOTHING_DONE
+    done = " ".join(f"{deed}." for deed in incident.deeds) or NOTHING_DONE
     return replace(incident, closed_at=now, ended_by=why, resolved=resolved, done=done, advice="")
 
 
@@ -125,7 +136,7 @@ def _is_back(sale: NodeGpus, cluster: Cluster) -> bool:
 
 
 def _follows_maintenance(incident: Incident) -> bool:
-    return incident.maintained or incident.code == causes.MAINTENANCE
+    return incident.maintained or incident.code == grouping.MAINTENANCE
 
 
 def _with_fault_state(
@@ -133,7 +144,9 @@ def _with_fault_state(
 ) -> Incident:
     # The counts are wrong for a while after any boot, which is not the fault going on.
     lasts = any(
-        each.code == incident.code or causes.is_maintenance(each) or causes.asks_for_cordon(each)
+        each.code == incident.code
+        or grouping.is_maintenance(each)
+        or grouping.asks_for_cordon(each)
         for each in findings
     )
     return replace(
@@ -147,14 +160,14 @@ def _with_lead(group: Group, findings: list[Finding]) -> Incident:
     """A lead keeps its place after it has closed, as a lost card does through the reboot."""
     incident, lead = group.incident, group.lead
     # Maintenance that was begun to mend a fault does not replace it.
-    was_fault = incident.told and incident.code != causes.MAINTENANCE
-    first = next((f for f in findings if not (was_fault and causes.is_maintenance(f))), None)
+    was_fault = incident.told and incident.code != grouping.MAINTENANCE
+    first = next((f for f in findings if not (was_fault and grouping.is_maintenance(f))), None)
     if first and lead:
         lead = group.members[lead.id].finding if lead.id in group.members else lead
-        lead = min(lead, first, key=lambda each: causes.nearness_to_cause(each)[:-1])
+        lead = min(lead, first, key=lambda each: grouping.nearness_to_cause(each)[:-1])
     elif first:
         # After a restart the lead may have closed, and only its words are left.
-        takes_over = first.code == incident.code or causes.asks_for_cordon(first)
+        takes_over = first.code == incident.code or grouping.asks_for_cordon(first)
         lead = first if takes_over or not incident.told else None
     if lead:
         group.lead = lead
@@ -164,7 +177,7 @@ def _with_lead(group: Group, findings: list[Finding]) -> Incident:
             message=lead.message,
             advice=lead.advice,
             namespace=lead.namespace,
-            side=causes.side_of(lead),
+            side=grouping.side_of(lead),
         )
     codes = dict.fromkeys((*incident.consequences, *(finding.code for finding in findings)))
     others = [code for code in codes if code != incident.code]
@@ -190,7 +203,7 @@ def _what_ended(group: Group, cluster: Cluster, plugins: Container[str]) -> tupl
     """With whether that has mended it."""
     incident, last = group.incident, group.last_member
     node = cluster.nodes.get(incident.node or "")
-    if incident.code == causes.MAINTENANCE:
+    if incident.code == grouping.MAINTENANCE:
         return "", True
     if not last and not incident.is_of_a_node:
         return "It was not found again after akash-ext had restarted.", False
@@ -216,3 +229,46 @@ def _what_ended(group: Group, cluster: Cluster, plugins: Container[str]) -> tupl
 
 def _worst(severities: list[Severity]) -> Severity:
     return max(severities, key=SEVERITY_RANK.__getitem__)
+
+
+def held_back(findings: Iterable[Finding], latest: Mapping[str, ActionRecord]) -> Iterator[str]:
+    """Of the latest deed of each action, those that a finding still waits for. Not the cordon."""
+    asked = {action for finding in findings for action in finding.actions} - {CORDON}
+    for action, deed in latest.items():
+        if action in asked and not deed.has_run:
+            until = f" until {deed.retry_at.astimezone(UTC):%H:%M} UTC" if deed.retry_at else ""
+            yield f"{deed.title} {deed.result}{until}: {deed.detail}."
+
+
+def cordon_line(node: Node, sale: NodeGpus, cluster: Cluster, latest: ActionRecord | None) -> str:
+    """For a node that a finding wants closed."""
+    command = f"run `kubectl cordon {node.name}`"
+    if node.unschedulable:
+        who = f"Cordoned {node.name}" if node.held else f"A person has cordoned {node.name}"
+        return f"{who}; {_are(sale.off_sale, 'free GPU')} off sale."
+    if node.held:
+        return f"Tainted {node.name}, but NOT cordoned, so its GPUs can still be sold: {command}."
+    why = latest.detail if latest and not latest.has_run else None
+    if latest and latest.has_run and not node.hold:
+        return f"NOT cordoned for now: {node.name} is open so that no lease is kept waiting."
+    if any(not pod.requests.gpu for pod in cluster.pods_waiting_for(node)):
+        return f"NOT cordoned: a lease's pod is waiting for {node.name}, and a cordon could end it."
+    return f"NOT cordoned: {command}" + (f" ({why})." if why else ".")
+
+
+def sale_line(name: str, sale: NodeGpus) -> str:
+    if not sale.why and not sale.total:
+        return f"{name} takes leases again."
+    if not sale.why:
+        every = (
+            f"The GPU of {name} is" if sale.total == 1 else f"All {sale.total} GPUs of {name} are"
+        )
+        if sale.unknown:
+            return f"{every} back in Kubernetes, but what the provider offers is not known."
+        return f"{every} back: {sale.on_sale} on sale, {sale.leased} leased."
+    what = f"{_are(sale.off_sale, 'GPU')} still off sale" if sale.off_sale else "No lease can start"
+    return f"{what} on {name}: {OBSTACLES[sale.why]}."
+
+
+def _are(count: int, noun: str) -> str:
+    return f"{counted(count, noun)} {'is' if count == 1 else 'are'}"
