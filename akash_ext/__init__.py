@@ -1,4 +1,4 @@
-"""akash-ext runs beside an unmodified Akash provider and mends its faults from outside.
+"""akash-ext runs beside an unmodified Akash provider and fixes its faults from outside.
 
 Plugins and wrapper scripts import from here, and tests also from `akash_ext.testing`.
 Every other module is private.

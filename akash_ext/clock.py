@@ -1,4 +1,4 @@
-"""Time: where it comes from, how Kubernetes writes it, and what falls due."""
+"""Clocks, time formats and timers."""
 
 import heapq
 from collections.abc import Callable, Hashable
@@ -45,7 +45,7 @@ class SteadyClock:
 
 
 def real_time(time: datetime | None) -> datetime | None:
-    """`None` for one that stands for "never", as 1970 does, or that adding to would overflow."""
+    """Returns `None` for a placeholder such as 1970, or a time so late that it could overflow."""
     return time.astimezone(UTC) if time and 1970 < time.year < 9000 else None
 
 

@@ -47,7 +47,7 @@ _HAND_OVER_SECONDS = 1.0
 
 
 def needed_permissions(config: Config) -> Iterator[Permission]:
-    """All that `run` needs with this configuration. The chart grants the same."""
+    """Yields the permissions that `run` needs with this configuration. The chart grants them."""
     for reader in READERS:
         yield from reader.permissions(config)
     ours = config.state.namespace
@@ -68,7 +68,7 @@ class Daemon:
         self.world = world = World(config, self._clock, source_names(plugins))
         self.journal = Journal()
         self.loop: Loop | None = None
-        """Absent until the first answers are in. A copy that stands by has one too."""
+        """`None` until the sources have first answered. A standby replica has a loop too."""
         self._config, self._plugins, self._dry_run = config, plugins, dry_run
         self._stop = threading.Event()
         self._kube = kube = Kube(config.kubernetes, read_only=dry_run)
@@ -84,11 +84,11 @@ class Daemon:
         self._permissions = PermissionCheck(kube, needed_permissions(config), world.changed.set)
         self._silence = MaintenanceSilence(lambda: world.cluster, self._notify)
         self.journal.change_listeners.append(self._silence.note_change)
-        self._outbox = Outbox(plugins, self._is_ours_to_tell)
+        self._outbox = Outbox(plugins, self._may_notify)
         self._term: int | None = None
         self._load_error: str | None = None
         self._next_load = 0.0
-        self._told: set[str] = set()
+        self._notified: set[str] = set()
         self._waited_at = time.monotonic()
         self._listeners: list[Listener] = []
         self._thread: threading.Thread | None = None
@@ -107,7 +107,7 @@ class Daemon:
         )
 
     def start(self) -> None:
-        """If a listener cannot be had, raises `ConfigError` with nothing started."""
+        """Start everything. If a listener cannot bind, raises `ConfigError` and starts nothing."""
         self._bind_listeners()
         log().info(
             "starting",
@@ -146,17 +146,20 @@ class Daemon:
         log().info("stopped")
 
     def findings(self) -> list[Finding]:
-        """Those open now. Before the first turn there are none, which would pass for good news."""
+        """Returns the open findings.
+
+        It waits for the first turn, since an empty list would mislead.
+        """
         deadline = time.monotonic() + _STUCK_TIMEOUTS * self._config.kubernetes.timeout_seconds
         while not (self.loop and self.loop.has_turned):
             if self._stop.wait(0.02) or time.monotonic() > deadline:
-                raise Unavailable(f"nothing has been judged yet: {self._not_ready()}")
+                raise Unavailable(f"nothing has been evaluated yet: {self._not_ready()}")
         if (kubernetes := self.world.sources["kubernetes"]).is_unknown():
             raise Unavailable(f"the cluster cannot be read: {kubernetes.error}")
         return [tracked.finding for tracked in self.loop.tracker.opened]
 
     def renew_loop(self) -> bool:
-        """Make the first loop, or a new term's, if its time has come. Gives whether it had."""
+        """Create the first loop, or a new term's, if one is due. Returns whether it did."""
         if step := self._clock.pending_step():
             self._follow_clock_step(step)
             return True
@@ -177,12 +180,12 @@ class Daemon:
                 return False
             store, term = Store(SHAPES), None
         if self.loop:
-            self.loop.pass_on(self._told, store)
+            self.loop.pass_on(self._notified, store)
         self.loop, self._term = self._new_loop(store, term), term
         return True
 
     def _follow_clock_step(self, step: timedelta) -> None:
-        """Deadlines in memory go with the old loop. The new one starts from the stored times."""
+        """Replace the loop, to rebuild its deadlines from the shifted stored times."""
         if self.loop:
             self.loop.end_for_clock_step(step)
         self._clock.follow()
@@ -208,7 +211,7 @@ class Daemon:
             mode=lambda: replace(self._mode(store), leading=self._leads_in(term)),
             perform=lambda job, recheck: job.perform(Target(self._kube, self._provider, recheck)),
         )
-        troubles = partial(self._troubles, store)
+        own_findings = partial(self._own_findings, store)
         return Loop(
             self._config,
             self._plugins,
@@ -216,7 +219,7 @@ class Daemon:
             store,
             performer,
             self.journal,
-            troubles,
+            own_findings,
             self._outbox,
         )
 
@@ -240,7 +243,7 @@ class Daemon:
         return self._election.held() and self._election.term == term
 
     def _hand_over(self) -> None:
-        """Store what is left and let the next copy lead."""
+        """Store what is left, and let another replica lead."""
         if self.loop and self._leading:
             if self._thread and self._thread.is_alive():
                 self.world.save_history(self.loop.store)
@@ -251,7 +254,7 @@ class Daemon:
         self._election.resign()
 
     def _store_again(self) -> None:
-        """Someone has deleted our namespace, and we have made it anew."""
+        """Rewrite all state, after our namespace was deleted and created again."""
         if self.loop:
             self.loop.store.write_all_again()
         self._budgets.write_again()
@@ -268,7 +271,7 @@ class Daemon:
             newer_format=str(error) if isinstance(error, NewerFormat) else store.newer_format,
         )
 
-    def _troubles(self, store: Store) -> Iterator[Finding]:
+    def _own_findings(self, store: Store) -> Iterator[Finding]:
         mode, namespace = self._mode(store), self._config.state.namespace
         yield from host_findings.state_findings(mode.damaged, mode.newer_format, namespace)
         yield from host_findings.permission_findings(self._permissions.missing)
@@ -277,16 +280,19 @@ class Daemon:
         if cause and not self._dry_run and not mode.newer_format:
             yield host_findings.unstored_finding(cause)
 
-    def _is_ours_to_tell(self) -> bool:
-        """Cut off from Kubernetes we cannot lead, and that is the very thing to tell of."""
+    def _may_notify(self) -> bool:
+        """Whether to send alerts.
+
+        Without Kubernetes nobody is leader, and that must be reported.
+        """
         return not self._dry_run and not self._election.other_leader
 
     def _notify(self, change: Change) -> None:
         if change.kind == "closed":
-            self._told.discard(change.finding.id)
-        if self._is_ours_to_tell():
+            self._notified.discard(change.finding.id)
+        if self._may_notify():
             if change.kind == "opened":
-                self._told.add(change.finding.id)
+                self._notified.add(change.finding.id)
             self._outbox.post_change(change)
 
     def _screen(self, order: Order) -> str | None:
@@ -318,7 +324,10 @@ class Daemon:
         )
 
     def _not_ready(self) -> str | None:
-        """A copy that stands by is ready, or a rollout would never replace the leader."""
+        """Returns why this replica is not ready.
+
+        A standby is ready, or a rollout would never end.
+        """
         for name in ("kubernetes", "state"):
             if error := self.world.sources[name].error:
                 return error

@@ -1,4 +1,4 @@
-"""For `wait_gpus`: following just enough of the cluster to tell which nodes lack their GPUs."""
+"""`wait_gpus`: watches just enough of the cluster to tell which nodes lack their GPUs."""
 
 import dataclasses
 import threading
@@ -34,7 +34,7 @@ _OPTIONAL = {"pods": "pods", "state": "remembered counts", "agents": "the agents
 
 
 class _SystemPodReader(PodReader):
-    """A device plugin's pod is neither a tenant's nor one of the thousands that a storm leaves."""
+    """Watches the pods that could be a device plugin's: not a tenant's, and not ended."""
 
     names = ("pods",)
     selectors = {
@@ -44,10 +44,10 @@ class _SystemPodReader(PodReader):
 
 
 class GpuWait:
-    """It never writes. It needs the nodes, and goes without whatever else it is forbidden."""
+    """A read-only wait. It needs the nodes, and skips any other source that it may not read."""
 
     def __init__(self, config: Config, *, holding: bool) -> None:
-        """`holding`: as the inventory operator's init container, which reads nodes and pods."""
+        """`holding` is for the inventory operator's init container, which reads nodes and pods."""
         self._config, self._holding = config, holding
         self._plugins = _inventory_plugins(config)
         self._kube = kube = Kube(config.kubernetes, read_only=True)
@@ -82,17 +82,18 @@ class GpuWait:
         show: Callable[[list[str]], None] = lambda lines: None,
         note: Callable[[str], None] = lambda text: None,
     ) -> Report | None:
-        """The last report, once no node lacks GPUs or the time is up; `None` if stopped.
+        """Returns the last report once no node lacks GPUs or the time is up; `None` if stopped.
 
-        `show` gets what is being waited for, and `note` what is passed over, on every look.
+        On every check, `show` gets what is being waited for, and `note` what is being ignored.
         """
-        # Even the shortest wait needs a first answer, but the operator is never held for one.
+        # Even the shortest wait needs a first answer, but the inventory operator is not delayed for
+        # it.
         first_answer = 0 if self._holding and timeout else self._config.kubernetes.timeout_seconds
         began = time.monotonic()
         while not stop.is_set():
             waited, answered = time.monotonic() - began, self._answered
             try:
-                report = self._judge()
+                report = self._evaluate()
             except Unavailable as error:
                 if waited >= (timeout if answered else max(timeout, first_answer)):
                     raise Unavailable(f"cannot tell whether the GPUs are there: {error}") from None
@@ -121,8 +122,8 @@ class GpuWait:
         """Whether any request has failed, or all have had their first answer."""
         return not isinstance(self._problem(), Waiting)
 
-    def _judge(self) -> Report:
-        """Raises `Unavailable` unless the answer rests on current facts."""
+    def _evaluate(self) -> Report:
+        """Evaluate the cluster. Raises `Unavailable` unless the facts are current."""
         if problem := self._problem():
             raise Unavailable(str(problem))
         if self._report is None or self._world.changed.is_set():
@@ -151,11 +152,11 @@ def _with_role(report: Report, *roles: str) -> list[Finding]:
 
 
 def _inventory_plugins(config: Config) -> list[Plugin]:
-    """The built-in ones that judge the inventory, even if turned off. No stranger is run."""
+    """Returns the built-ins that check the inventory, even if turned off, and no third party's."""
     config, _ = without_wrappers_plugins(config)
     tables = {name: {**table, "enabled": False} for name, table in config.plugins.items()}
     built_in = [each for each in load_plugins(replace(config, plugins=tables), {}) if each.built_in]
-    judging = [plugin for plugin in built_in if "inventory_gate" in plugin.hooks]
-    # With none to judge, let those that failed to load say why.
-    chosen = judging or [plugin for plugin in built_in if plugin.error]
+    checking = [plugin for plugin in built_in if "inventory_gate" in plugin.hooks]
+    # If there is none, let those that failed to load report why.
+    chosen = checking or [plugin for plugin in built_in if plugin.error]
     return [dataclasses.replace(plugin, enabled=True) for plugin in chosen]

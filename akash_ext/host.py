@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 
 
 class Host:
-    """It has no global state, and sets up neither signal handlers nor logging.
+    """The host. It has no global state, and sets up neither signal handlers nor logging.
 
-    `plugins` are added to the installed ones and replace their namesakes; each is a module, an
-    object, or a class to be built from its table. A wrong table raises `ConfigError`.
+    `plugins` are added to the installed ones, and replace those of the same name. Each is a module,
+    an object, or a class that is built from its table. An invalid table raises `ConfigError`.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Host:
             polls = pollers(self._plugins, world, self._config.hooks.timeout_seconds)
             side_by_side("poll", [poller.read_once for poller in polls])
             return evaluate_once(self._config, self._plugins, world, store)
-        # Here and below: a command pays only for the readers and libraries that it uses.
+        # Imports are local, here and below, so that a command loads only what it uses.
         from akash_ext.offline.loading import load
         from akash_ext.offline.reading import read_files
 
@@ -80,9 +80,9 @@ class Host:
         return World(self._config, lambda: moment, source_names(self._plugins))
 
     def findings(self) -> list[Finding]:
-        """Those open in the running host, the worst first.
+        """Returns the open findings of the running host, the worst first.
 
-        Raises `Unavailable` while the cluster cannot be read, since none would be no good news.
+        Raises `Unavailable` while the cluster cannot be read, since an empty list would mislead.
         """
         if not (daemon := self._daemon):
             raise RuntimeError("this host is not running; for a single pass, call check()")
@@ -128,7 +128,7 @@ class Host:
 
 
 def bundle_of_live(config: Config) -> tuple[bytes, Report]:
-    """The cluster's facts without its tenants' addresses, and what `check` makes of them."""
+    """Returns a bundle of the cluster's facts without tenants' addresses, and its report."""
     from akash_ext.offline.bundle import capture, encode, restore
 
     plugins, moment = load_plugins(config, {}), system_time()
@@ -136,7 +136,7 @@ def bundle_of_live(config: Config) -> tuple[bytes, Report]:
     stored = read_live(config, live)
     if (cluster := live.sources["kubernetes"]).state != "ok":
         raise Unavailable(f"cannot read the cluster: {cluster.error}")
-    # What a stranger's plugin remembers may be a secret.
+    # A third-party plugin's memory may hold secrets.
     ours = tuple(f"{plugin.name}/" for plugin in plugins if plugin.built_in)
     memory = {key: kept for key, kept in stored.read(MEMORY).items() if key.startswith(ours)}
     bundle = capture(live, {HISTORY: stored.read(HISTORY), MEMORY: memory})
@@ -146,14 +146,14 @@ def bundle_of_live(config: Config) -> tuple[bytes, Report]:
 
 
 def read_live(config: Config, world: World) -> Store:
-    """Fill the world once, and give the stored memory and history. What fails is unknown."""
+    """Read every source once, and return the store. A source that fails becomes unknown."""
     from akash_ext.kube.client import Kube
 
     with closing(Kube(config.kubernetes, read_only=True)) as kube:
         store = Store(SHAPES, ConfigMaps(kube, config.state.namespace))
         readers = [reader(kube, config, world) for reader in READERS]
         readers.append(StoreReader(kube, config, world, store))
-        # So that a cluster that does not answer costs one time-out, and not one for each reader.
+        # Read in parallel, so that an unreachable cluster costs one time-out in all.
         side_by_side("read", [reader.read_once for reader in readers])
         for reader in readers:
             reader.read_rest()

@@ -1,4 +1,4 @@
-"""The host's own findings: what it cannot see or do is itself reported."""
+"""The host's own findings, about what it cannot read or do."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
@@ -15,12 +15,12 @@ _ADVICE = {
     "inventory": "Check that the inventory operator runs, and provider.inventory_url.",
     "provider-log": "A release can take provider.status_seconds meanwhile. "
     "provider.follow_log turns the log off.",
-    "poll": "Check what that plugin reads, and its settings. Its findings stand still meanwhile.",
+    "poll": "Check what that plugin reads, and its settings. Its findings are frozen meanwhile.",
 }
 
 
 def unknown_source_findings(cluster: Cluster) -> Iterator[Finding]:
-    """None in a single pass, whose report shows its unknown sources as such."""
+    """Yields nothing in a single pass, whose report lists its unknown sources itself."""
     provider_stopped = cluster.provider_stopped
     for source in () if cluster.one_pass else cluster.sources.values():
         if source.state != "unknown":
@@ -49,7 +49,7 @@ def maintenance_findings(cluster: Cluster, names: Iterable[str]) -> Iterator[Fin
                 severity="info",
                 node=node.name,
                 message=f"{node.name} is under maintenance until {minute_time(until)}. "
-                "Its alerts and our actions on it are held.",
+                "Its alerts and our actions on it wait.",
                 advice=f"When the work is done: akash-ext maintenance {node.name} --end",
                 sources=("state",),
             )
@@ -63,7 +63,7 @@ def failed_plugin_findings(failures: Mapping[str, str]) -> Iterator[Finding]:
             key=plugin,
             severity="warning",
             message=f"The plugin {plugin} failed: {cause}",
-            advice="Its findings stand still until it works again. Mend it or turn it off.",
+            advice="Its findings are frozen until it works again. Fix it or turn it off.",
             details={"plugin": plugin},
             sources=(),
         )
@@ -77,7 +77,7 @@ def state_findings(
             plugin=HOST,
             code="state-damaged",
             severity="critical",
-            message=f"Stored state was damaged: {damaged}. Disruptive actions are held.",
+            message=f"Stored state was damaged: {damaged}. Disruptive actions are blocked.",
             advice="Look at the copies that were set aside, then delete them: "
             f"kubectl -n {namespace} delete configmap -l akash-ext.io/role=damaged",
             sources=("state",),
@@ -87,7 +87,7 @@ def state_findings(
             plugin=HOST,
             code="state-newer",
             severity="critical",
-            message=f"{newer_format}. It is left untouched, and all actions are held.",
+            message=f"{newer_format}. It is left untouched, and all actions are blocked.",
             advice="Run the newer release again, or start afresh with akash-ext cleanup.",
             sources=(),
         )
@@ -99,7 +99,7 @@ def unstored_finding(cause: str) -> Finding:
         code="state-unstored",
         severity="warning",
         message=f"State cannot be stored: {cause}",
-        advice="It is kept in memory meanwhile. Check our rights to ConfigMaps and Leases.",
+        advice="It is kept in memory meanwhile. Check our permissions for ConfigMaps and Leases.",
         confirm_after=_PASSING,
     )
 

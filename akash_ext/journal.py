@@ -1,4 +1,4 @@
-"""What has happened: logged, kept for a while, and passed on to whoever listens."""
+"""Logs changes of findings and results of actions, keeps the latest, and calls listeners."""
 
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +12,10 @@ RECENT_ACTIONS = 100
 class Journal:
     def __init__(self, *, logged: bool = True) -> None:
         self.actions: tuple[ActionRecord, ...] = ()
-        """The latest other than Events, which would crowd them out; oldest first."""
+        """The latest actions, oldest first.
+
+        Events are kept apart, or they would crowd these out.
+        """
         self.events: deque[ActionRecord] = deque(maxlen=RECENT_ACTIONS)
         self.change_listeners: list[Callable[[Change], None]] = []
         self.action_listeners: list[Callable[[ActionRecord], None]] = []

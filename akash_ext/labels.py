@@ -3,13 +3,13 @@
 # The inventory operator strips every node label that starts with `akash.network`.
 PREFIX = "akash-ext.io/"
 ROLE = PREFIX + "role"
-"""On every object that we create; `cleanup` finds them by it."""
+"""A label on every object that we create. `cleanup` finds them by it."""
 HOLD = PREFIX + "hold"
 """The node annotation that records our cordon or taint, and the key of that taint."""
 RECOUNT = PREFIX + "recount"
-"""A node's resource from when we delete its dead pods until the operator has counted anew."""
+"""A node resource that exists from when we delete dead pods until the inventory is recounted."""
 TOUCH = PREFIX + "touch"
-"""A node annotation that we set and remove at once, for the operator to see a change."""
+"""A node annotation that we set and remove, so that the inventory operator sees a change."""
 FAULT_CONDITION = "AkashExtFault"
 FIELD_MANAGER = "akash-ext"
 

@@ -13,7 +13,7 @@ _lock = threading.Lock()
 
 
 def before_first_line(configure: Callable[[], None]) -> None:
-    """For the command line. Importing structlog takes longer than checking a file does."""
+    """Configure logging lazily: importing structlog takes longer than checking a file."""
     _postponed[:] = [configure]
 
 

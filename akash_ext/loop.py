@@ -1,9 +1,9 @@
 """The loop: facts in, hooks called, findings tracked, actions out.
 
     readers -> World -> HookRunner -> Tracker -> Planner -> Guard -> Executor
-               facts    plugins       findings   what is due  may it?  do it
+               facts    plugins       findings   what is due  allowed? run it
                                          |
-                                         +-> Incidents: one story for each cause, told and kept
+                                         +-> Incidents: one for each cause, alerted and stored
 
 `run`, `check`, `lease`, `wait-gpus` and `Replay` all turn this one class. They differ in who fills
 the world, where the store is kept, and the performer on which actions land.
@@ -23,7 +23,7 @@ from akash_ext.actions.job import Context
 from akash_ext.actions.planner import Planner
 from akash_ext.alerts.incidents import Incidents
 from akash_ext.alerts.outbox import Outbox
-from akash_ext.alerts.record import STORY
+from akash_ext.alerts.record import INCIDENT
 from akash_ext.api.facts import unknown_sources
 from akash_ext.api.findings import HOST, Change, Finding
 from akash_ext.api.hookspecs import LOOP_HOOKS, hooks_about
@@ -49,7 +49,7 @@ from akash_ext.reporting.collector import Reporting
 from akash_ext.sources.world import World
 from akash_ext.stored import SHAPES, prepare, shift_times
 
-# Hung plugins and silent agents announce themselves to nobody.
+# Wake every second: a hung plugin or a dead agent produces no event.
 _LONGEST_SLEEP_SECONDS = 1
 _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.05
 _FROZEN_SECONDS = 30
@@ -67,7 +67,7 @@ class Loop:
         more_findings: Callable[[], Iterable[Finding]] = tuple,
         outbox: Outbox | None = None,
     ) -> None:
-        """`more_findings` gives what the caller has to say of its own troubles, on each turn."""
+        """`more_findings` returns the caller's own findings, and is called on each turn."""
         self.world, self.store = world, store
         self.last_turn, self.has_turned = time.monotonic(), False
         world.restore_history(store)
@@ -86,8 +86,8 @@ class Loop:
         guard = Guard(context, store, performer, self._screen.reason)
         self._executor = Executor(guard, world, journal)
         self._planner = Planner(context, self.tracker, self._executor)
-        has_judged = self.hooks.has_judged_nodes
-        self._cordons = CordonReconciler(context, self.tracker, self._executor, has_judged)
+        has_evaluated = self.hooks.has_evaluated_nodes
+        self._cordons = CordonReconciler(context, self.tracker, self._executor, has_evaluated)
         in_use = {plugin.name for plugin in plugins if plugin.enabled}
         # A single pass continues no incident and no follow-up, and need not read them.
         kept, outbox = Store(SHAPES) if world.cluster.one_pass else store, outbox or Outbox()
@@ -102,7 +102,7 @@ class Loop:
         self._confirm_ours_at: datetime | None = None
 
     def turn(self, *, wait: bool = True) -> None:
-        """Judge what has changed, and act. Without `wait`, hooks and actions may finish aside."""
+        """Evaluate what has changed, and act. Without `wait`, slow work ends in the background."""
         now = self.world.clock()
         self._executor.collect_outcomes(now)
         self.memories.expire(now)
@@ -119,7 +119,7 @@ class Loop:
         self._cordons.reconcile(changed, now)
         self._planner.plan(changed, now)
         self._follow_ups.reconcile(now)
-        self._report_our_troubles(now)
+        self._report_host_findings(now)
         self._follow_incidents(changed, now)
         self.world.save_history(self.store)
         # Last, so that all state is staged before any write to the cluster.
@@ -135,7 +135,7 @@ class Loop:
                 return
             began = time.process_time()
             self.turn(wait=False)
-            # Resting for as long as the turn computed leaves the watches their share of a storm.
+            # Sleep for as long as the turn took, so that the watches get CPU time during a storm.
             took = time.process_time() - began
             time.sleep(min(max(took, _SHORTEST_REST_SECONDS), _LONGEST_REST_SECONDS))
             now = self.world.clock()
@@ -156,15 +156,18 @@ class Loop:
         shift_times(self.store, step)
         self.world.note_clock_step(self.world.clock() + step)
 
-    def pass_on(self, told: set[str], store: Store) -> None:
-        """An alert of our own troubles that went out while we could not store needs its end."""
-        unstored = told - store.read(TRACKED).keys()
+    def pass_on(self, notified: set[str], store: Store) -> None:
+        """Copy to a new store the host's findings that were notified but never stored.
+
+        Otherwise the next loop would never report that they have closed.
+        """
+        unstored = notified - store.read(TRACKED).keys()
         recorded = {each.id: each for each in self.incidents.record.incidents}
         for tracked in self.tracker.opened:
             if tracked.finding.id in unstored and tracked.finding.plugin == HOST:
                 store.put(TRACKED, tracked.finding.id, tracked)
                 if incident := recorded.get(tracked.incident):
-                    store.put(STORY, incident.id, incident)
+                    store.put(INCIDENT, incident.id, incident)
 
     @property
     def next_due(self) -> datetime | None:
@@ -179,7 +182,7 @@ class Loop:
 
     @property
     def plugin_failures(self) -> dict[str, str]:
-        """By plugin. Safe to read from any thread."""
+        """Each plugin's current error. Safe to read from any thread."""
         return self.bids.failures | self._screen.failures | self.hooks.failures
 
     def _take(self, answer: Answer, now: datetime) -> None:
@@ -192,7 +195,7 @@ class Loop:
         self.hooks.follow_up(answer, update, now)
 
     def _doubted_findings(self, now: datetime) -> set[str]:
-        """Ids of those that a hook's silence does not end."""
+        """Returns the ids of findings that stay open although their hook no longer reports them."""
         counted = self.tracker.of_hooks(*hooks_about("cluster"))
         hidden = self._absent_nodes.hidden(counted, self.world.cluster, now)
         return hidden | self._cordons.doubted_findings()
@@ -215,7 +218,7 @@ class Loop:
         if self.world.trusts_clock(now):
             self.reporting.drop_old(now)
 
-    def _report_our_troubles(self, now: datetime) -> None:
+    def _report_host_findings(self, now: datetime) -> None:
         cluster = self.world.cluster
         findings = (
             *unknown_source_findings(cluster),

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from akash_ext.actions.follow_ups import FOLLOW_UP, FollowUp
 from akash_ext.alerts.outbox import NOTICE
-from akash_ext.alerts.record import STORY, Incident
+from akash_ext.alerts.record import INCIDENT, Incident
 from akash_ext.api.findings import Notice
 from akash_ext.hooks.memory import MEMORY, Remembered
 from akash_ext.hooks.results import with_impact
@@ -23,7 +23,7 @@ SHAPES = {
     MEMORY: dict[str, Remembered],
     TRACKED: Tracked,
     FOLLOW_UP: FollowUp,
-    STORY: Incident,
+    INCIDENT: Incident,
     NOTICE: Notice,
     FAULT: CardFault,
     HOUR: Hour,
@@ -55,11 +55,11 @@ def shift_times(store: Store, step: timedelta) -> None:
     for key, follow_up in store.read(FOLLOW_UP).items():
         until = follow_up.until and follow_up.until + step
         store.put(FOLLOW_UP, key, replace(follow_up, until=until))
-    for id, incident in store.read(STORY).items():
+    for id, incident in store.read(INCIDENT).items():
         if not incident.closed_at:
             opened_at = incident.opened_at + step
             ended_at = incident.fault_ended_at and incident.fault_ended_at + step
-            store.put(STORY, id, replace(incident, opened_at=opened_at, fault_ended_at=ended_at))
+            store.put(INCIDENT, id, replace(incident, opened_at=opened_at, fault_ended_at=ended_at))
     for key, latest in store.read(LATEST).items():
         store.put(LATEST, key, replace(latest, at=latest.at + step))
 
@@ -77,7 +77,7 @@ def _migrate_from_0_1(store: Store) -> None:
             finding = with_impact(finding, origin.hook)
         if finding != tracked.finding:
             store.put(TRACKED, finding.id, replace(tracked, finding=finding, origin=origin))
-    for id, incident in store.read(STORY).items():
+    for id, incident in store.read(INCIDENT).items():
         if incident.cause.startswith(_MOVED_FROM):
             cause = incident.cause.replace(_MOVED_FROM, _MOVED_TO)
-            store.put(STORY, id, replace(incident, cause=cause))
+            store.put(INCIDENT, id, replace(incident, cause=cause))

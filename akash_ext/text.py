@@ -1,4 +1,4 @@
-"""Making text from outside safe to show, and helpful."""
+"""Makes untrusted text and errors safe to show."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -41,7 +41,7 @@ def hide(text: str, secrets: Iterable[str]) -> str:
 
 
 def describe_crash(error: BaseException, secrets: Iterable[str] = ()) -> str:
-    """What foreign code raised, by type and text."""
+    """Describe an error from third-party code by its type and text."""
     try:
         said = hide(str(error), secrets)
     except Exception:

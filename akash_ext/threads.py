@@ -1,4 +1,4 @@
-"""Threads that cannot keep the process alive, since neither plugins nor sockets can be stopped."""
+"""Daemon threads, since neither a plugin nor a blocked socket can be stopped."""
 
 import threading
 import time
@@ -36,7 +36,7 @@ def side_by_side(name: str, works: Iterable[Callable[[], object]]) -> None:
 
 
 def spawn_worker(name: str, worker: Worker, stop: threading.Event) -> threading.Thread:
-    """It starts again after a crash, or the rest would run on facts that have stopped."""
+    """Run a worker, and restart it after a crash, or the facts that it reads would go stale."""
 
     def run() -> None:
         while not stop.is_set():
@@ -57,10 +57,10 @@ def keep_trying(
     longest: float = 10,
     steady: float = 30,
 ) -> bool:
-    """Make `attempt`, and repeat it until stopped. Gives whether it got done first.
+    """Repeat `attempt` until it is done or `stop` is set. Returns whether it is done.
 
-    It gives the seconds to the next, or `None` when done. Failures in a row wait longer and
-    longer, unless the attempt had lasted `steady` seconds.
+    `attempt` returns the seconds until the next call, or `None` when done. Consecutive failures
+    back off, unless the attempt had lasted `steady` seconds.
     """
     failures = 0
     while True:

@@ -1,4 +1,7 @@
-"""How much has been done lately. Spent by compare-and-swap, so a crash or a second copy obeys."""
+"""Limits on actions.
+
+They are spent by compare-and-swap, so they hold across crashes and replicas.
+"""
 
 import threading
 from collections.abc import Callable
@@ -12,12 +15,12 @@ from akash_ext.clock import Clock
 from akash_ext.kube.configmaps import ConfigMaps
 
 NAME, ROLE = "akash-ext-budgets", "budgets"
-# Long enough for any watch to have shown the cordon that the slot was taken for.
+# Long enough for any watch to show the cordon that the slot was taken for.
 _SLOT_LASTS = timedelta(seconds=30)
 
 
 class Deferred(Exception):
-    """The action may not run yet. `exhausted` means that a person should hear of it."""
+    """The action may not run yet. With `exhausted`, a person should be alerted."""
 
     def __init__(self, reason: str, wait: timedelta, *, exhausted: bool = False) -> None:
         super().__init__(reason)
@@ -32,12 +35,12 @@ class Budget:
     window: timedelta
     cooldown: timedelta = timedelta(0)
     is_pace: bool = False
-    """Reaching the limit only slows the work down, and is no news."""
+    """Reaching the limit only slows the work down, and alerts nobody."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Slot:
-    """A claim to be one of at most `limit` at once, beside those `taken` for all to see."""
+    """A claim to be one of at most `limit` nodes, counting those already seen as `taken`."""
 
     name: str
     limit: int
@@ -55,7 +58,7 @@ class Spending(Struct, frozen=True):
 
 
 class Budgets:
-    """Kept in RAM."""
+    """Budgets that are kept in memory."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -69,7 +72,7 @@ class Budgets:
             now = self._clock()
             horizon = now - max(budget.window, budget.cooldown)
             recent = tuple(s for s in spending.spends.get(budget.name, ()) if s.at > horizon)
-            # Trying the same cordon again, because the node had changed, is paid for already.
+            # Retrying the same cordon, because the node had changed, is not charged again.
             if slot and any(s.slot == slot.name and s.at > now - _SLOT_LASTS for s in recent):
                 _check_slot(slot, recent, now)
                 return spending
@@ -95,7 +98,7 @@ class Budgets:
 
 
 class StoredBudgets(Budgets):
-    """Kept in a ConfigMap, and timed by the API server so that stepping our clock refills none."""
+    """Budgets in a ConfigMap. They use the API server's time, so a clock step refills none."""
 
     def __init__(self, configmaps: ConfigMaps) -> None:
         super().__init__(configmaps.kube.server_time)
@@ -106,7 +109,7 @@ class StoredBudgets(Budgets):
 
     def _update(self, change: Callable[[Spending], Spending]) -> None:
         with self._lock:
-            # Should the object have been deleted, what we last wrote stands in for it.
+            # If the ConfigMap was deleted, continue from what we last wrote.
             self._spending = self._configmaps.update(NAME, ROLE, self._spending, change)
 
 

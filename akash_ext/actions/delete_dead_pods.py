@@ -33,7 +33,7 @@ _LOOK_FOR_MORE = timedelta(seconds=5)
 
 class DeleteDeadPodsJob(Job[DeleteDeadPods]):
     settle = _BETWEEN_BATCHES
-    # The pods' history must outlive them.
+    # The pods' exits must be stored before the pods are deleted.
     needs_state_stored = True
 
     @classmethod
@@ -99,7 +99,10 @@ class DeleteDeadPodsJob(Job[DeleteDeadPods]):
 
     @cached_property
     def _pods(self) -> tuple[Pod, ...]:
-        """Chosen on the loop, so that their history is staged before the job starts."""
+        """The batch.
+
+        It is chosen on the loop, so that its history is staged before the job starts.
+        """
         config = self.context.config.actions
         most = min(config.delete_batch, config.deletes_per_minute)
         return self.context.world.deletable_pods(self.node_name, most)

@@ -1,4 +1,4 @@
-"""Running jobs off the loop, one at a time in each lane, and recording what came of them."""
+"""Runs jobs off the loop, one at a time in each lane, and records their results."""
 
 import queue
 import threading
@@ -22,8 +22,8 @@ from akash_ext.threads import spawn
 
 # Every job that is not pooled gets a thread of its own.
 _POOL_THREADS = 4
-_TOLD_PER_FINDING = 256
-_WORTH_A_TIME = timedelta(minutes=1)
+_LOGGED_PER_FINDING = 256
+_SHOW_RETRY_FROM = timedelta(minutes=1)
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Run:
     on_finish: Callable[["Run", datetime], None] | None = None
     """Called on the loop."""
     askers: list[tuple[Tracked, str]] = field(default_factory=list)
-    """Whose progress it is, and under which key."""
+    """The findings that requested the job, each with the key of its progress."""
     finished_at: datetime = field(init=False)
     result: Outcome | BaseException = field(init=False)
 
@@ -59,38 +59,41 @@ class Executor:
         self._pooled: queue.SimpleQueue[Run] = queue.SimpleQueue()
         self._pool_threads = 0
         self._lock = threading.Lock()
-        self._told: dict[str, dict[str, str]] = {}
+        self._logged: dict[str, dict[str, str]] = {}
         self._results: list[ActionRecord] = []
         self._blocked: dict[str, ActionRecord] = {}
         self._unblocked: list[ActionRecord] = []
 
     def take_results(self) -> tuple[list[ActionRecord], list[ActionRecord]]:
-        """For alerts: the new results with repeats, and the earlier refusals that have ended."""
+        """Returns the new results, including repeats, and the refusals that have ended."""
         results, self._results = self._results, []
         unblocked, self._unblocked = self._unblocked, []
         return results, unblocked
 
     def refusal(self, job: AnyJob, findings: list[str], now: datetime) -> Refusal | None:
-        """The guard's, put on record."""
+        """Returns the guard's refusal of the job, if any, and records it."""
         refusal = self.guard.refusal(job) or self.guard.screened(job, findings)
         if refusal and not refusal.quiet:
-            self.held_back(job, findings, refusal.reason, now)
+            self.record_refusal(job, findings, refusal.reason, now)
         elif not refusal and (blocked := self._blocked.pop(job.key, None)):
             self._unblocked.append(blocked)
         return refusal
 
-    def held_back(self, job: AnyJob, findings: list[str], reason: str, now: datetime) -> None:
+    def record_refusal(self, job: AnyJob, findings: list[str], reason: str, now: datetime) -> None:
         self._record(Run(job, findings, frozenset(), now), "held", now, reason)
 
     def forget(self, finding: str) -> None:
-        for key in self._told.pop(finding, ()):
+        for key in self._logged.pop(finding, ()):
             self._blocked.pop(key, None)
 
     def in_lane(self, lane: str) -> Run | None:
         return self._running.get(lane)
 
     def add(self, run: Run) -> None:
-        """Take the lane. The job waits for `start`, so that its state can be staged first."""
+        """Reserve the job's lane.
+
+        The job waits for `start`, so that its state can be staged first.
+        """
         self._running[run.job.lane] = run
         self._starting.append(run)
 
@@ -105,7 +108,7 @@ class Executor:
                 spawn(run.job.action, partial(self._execute, run))
 
     def collect_outcomes(self, now: datetime) -> None:
-        """Record the runs that have finished, and tell whoever started them."""
+        """Record the runs that have finished, and call their `on_finish`."""
         finished = [self._finished.popleft() for _ in range(len(self._finished))]
         for run in finished:
             del self._running[run.job.lane]
@@ -142,7 +145,7 @@ class Executor:
     def _record_result(self, run: Run) -> None:
         result, at = run.result, run.finished_at
         if isinstance(result, Deferred):
-            retry_at = at + result.wait if result.wait >= _WORTH_A_TIME else None
+            retry_at = at + result.wait if result.wait >= _SHOW_RETRY_FROM else None
             self._record(run, "held", at, str(result), retry_at)
         elif isinstance(result, BaseException):
             cause = str(result) if isinstance(result, Unavailable) else describe_crash(result)
@@ -186,17 +189,17 @@ class Executor:
         """The same refusal or error, retry after retry, is logged only the first time."""
         if detail is None:
             for finding in run.findings:
-                self._told.get(finding, {}).pop(run.job.key, None)
+                self._logged.get(finding, {}).pop(run.job.key, None)
             return False
-        told = self._told.setdefault(run.findings[0] if run.findings else "", {})
-        is_repeat, told[run.job.key] = told.get(run.job.key) == detail, detail
-        if len(told) > _TOLD_PER_FINDING:
-            del told[next(iter(told))]
+        logged = self._logged.setdefault(run.findings[0] if run.findings else "", {})
+        is_repeat, logged[run.job.key] = logged.get(run.job.key) == detail, detail
+        if len(logged) > _LOGGED_PER_FINDING:
+            del logged[next(iter(logged))]
         return is_repeat
 
 
 def retry_at(progress: Progress) -> datetime:
-    """For a job that was held or has failed."""
+    """Returns when to retry a job that was blocked or has failed."""
     if progress.result == "held":
         return progress.at
     return progress.at + timedelta(seconds=backoff(progress.failures, first=0.5, longest=30))

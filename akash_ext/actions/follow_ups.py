@@ -155,7 +155,7 @@ class FollowUps:
 
     @property
     def next_due(self) -> datetime | None:
-        """Not for what is overdue: the end of a refusal or of a run causes a turn by itself."""
+        """The next deadline. Overdue jobs are left out: whatever unblocks them causes a turn."""
         now = self._context.world.clock()
         return earliest(*(s.due for s in self._schedules.values() if s.due and s.due > now))
 

@@ -1,4 +1,4 @@
-"""The only road to an action: the checks that every job passes, in their order."""
+"""The checks that every action must pass, in order."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from akash_ext.kube.store import Store
 
 _SOON = timedelta(seconds=1)
 Screen = Callable[[Request, Sequence[str], bool], str | None]
-"""Gets the request, the findings that make it, and whether it is disruptive."""
+"""Takes the request, its findings' ids and whether it is disruptive. Returns a reason to wait."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mode:
-    """This copy's right to act, apart from what the cluster's facts say."""
+    """Whether this replica may act, apart from the cluster's facts."""
 
     dry_run: bool = False
     leading: bool = True
@@ -26,13 +26,13 @@ class Mode:
 
 @dataclass(frozen=True, kw_only=True)
 class Performer:
-    """Where jobs land: by default nowhere, as in a dry run."""
+    """What carries out jobs. By default nothing does, as in a dry run."""
 
     budgets: Budgets
-    """What disruptive jobs are paid from."""
+    """The budgets that disruptive jobs spend."""
     mode: Callable[[], Mode] = lambda: Mode(dry_run=True)
     perform: Callable[[AnyJob, Callable[[], None]], Outcome] | None = None
-    """Gets the job, and the check that a long one repeats between its steps."""
+    """Takes the job, and the check that a long job repeats between its steps."""
 
 
 class Guard:
@@ -48,7 +48,7 @@ class Guard:
 
     @property
     def circumstances(self) -> object:
-        """Changes whenever a refusal may have ended."""
+        """A value that changes whenever a refusal may have ended."""
         world, cluster = self._world, self._world.cluster
         states = [source.state for source in world.sources.values()]
         mode, operator = self._performer.mode(), cluster.inventory_operator
@@ -59,10 +59,10 @@ class Guard:
         return self._performer.mode().damaged is not None
 
     def refusal(self, job: AnyJob) -> Refusal | None:
-        """Why the job may not run now."""
+        """Returns why the job may not run now."""
         mode, world = self._performer.mode(), self._world
         if not mode.leading and not mode.dry_run:
-            return Refusal("this copy is not the leader", quiet=True)
+            return Refusal("this replica is not the leader", quiet=True)
         if job.action not in self._allowed:
             return Refusal(f"{job.action} is not in actions.allow", lasting=True)
         if mode.dry_run:
@@ -82,15 +82,15 @@ class Guard:
         return job.refusal()
 
     def screened(self, job: AnyJob, findings: Sequence[str]) -> Refusal | None:
-        """On the loop, for a job that nothing else refuses: whether a plugin holds it back."""
+        """Returns a plugin's refusal of a job that the guard allows. Called on the loop."""
         reason = self._screen(job.request, findings, job.disruptive) if job.is_screened else None
         return None if reason is None else Refusal(reason, quiet=not reason, look_again=True)
 
     def run(self, job: AnyJob, sources: frozenset[str]) -> Outcome:
-        """Off the loop. `sources` are those that the findings behind the job rest on."""
+        """Run the job, off the loop. `sources` are those that its findings depend on."""
 
         def recheck() -> None:
-            # Time passes in a queue and in writing, and this process may have been frozen.
+            # Queueing and storing take time, and this process may have been frozen.
             if refusal := self.refusal(job):
                 raise Deferred(refusal.reason, _SOON)
             for name in sources:

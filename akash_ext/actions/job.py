@@ -1,4 +1,4 @@
-"""What every action has in common. An action is one subclass of `Job`, named in `catalog.py`."""
+"""The base class of actions. Each action is a subclass of `Job`, listed in `planner.JOBS`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -27,7 +27,7 @@ LOOK_AGAIN = timedelta(seconds=2)
 
 @dataclass(frozen=True)
 class Context:
-    """What jobs are decided on."""
+    """The configuration and facts from which jobs are decided."""
 
     config: Config
     world: World
@@ -37,7 +37,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Target:
-    """What a job is performed on."""
+    """The clients with which a job is performed."""
 
     kube: "Kube"
     provider: ProviderReader
@@ -49,16 +49,16 @@ class Target:
 class Refusal:
     reason: str
     lasting: bool = False
-    """Only a new configuration can change it, so the next remedy gets its turn."""
+    """Only a new configuration can end the refusal, so the next remedy is tried."""
     quiet: bool = False
-    """Not worth a line in the log."""
+    """The refusal is not logged."""
     look_again: bool = False
-    """It may end without any change in the guard's circumstances."""
+    """The refusal must be polled, since it can end while `Guard.circumstances` stays the same."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job(ABC, Generic[R]):
-    """A request, with who asked and about what."""
+    """A request, with the plugin that made it and the node or namespace that it is about."""
 
     request: R
     context: Context
@@ -67,37 +67,40 @@ class Job(ABC, Generic[R]):
     namespace: str = ""
 
     needs: ClassVar[tuple[str, ...]] = ("kubernetes", "state")
-    """It waits while one of these sources is unknown."""
+    """The job waits while one of these sources is unknown."""
     at_most_once: ClassVar[bool] = False
-    """After a crash in mid-action it counts as done, and is not done a second time."""
+    """After a crash during the job it counts as done, and is not repeated."""
     needs_state_stored: ClassVar[bool] = False
-    """What is known so far must survive a crash before it runs."""
+    """The store is flushed before the job runs."""
     pooled: ClassVar[bool] = False
-    """Such jobs come by the thousand, so they share a few threads."""
+    """There can be thousands of such jobs, so they share a thread pool."""
     follow_up: ClassVar[bool] = False
-    """Nobody asked for it. Its request only names the action whose last step it is."""
+    """No plugin requested the job. Its request only names the action that it follows."""
 
     @classmethod
     def permissions(cls, config: Config) -> Iterator[Permission]:
-        """What the action, with its follow-ups, must be allowed on the API server."""
+        """Yields the RBAC permissions that the action and its follow-ups need."""
         return iter(())
 
     @property
     @abstractmethod
     def summary(self) -> str:
-        """What it does, to follow "would"."""
+        """What the job does, worded to follow "would"."""
 
     @property
     def words(self) -> tuple[str, str]:
-        """For an incident's story: its name, and what it has done. Empty ones stay out of it."""
+        """The job's name in alerts, and their text once it has run. Empty if alerts omit it."""
         return "", ""
 
     @abstractmethod
     def perform(self, target: Target) -> Outcome:
-        """Off the loop. Raises `Deferred` to be asked again later, and anything else on failure."""
+        """Do the work, off the loop.
+
+        Raise `Deferred` to be retried later; any other error fails.
+        """
 
     def simulate(self) -> Outcome:
-        """In a replay: change the facts as `perform` would."""
+        """Change the facts as `perform` would. Only a `Replay` calls it."""
         return "unknown"
 
     @property
@@ -106,12 +109,12 @@ class Job(ABC, Generic[R]):
 
     @property
     def request_key(self) -> str:
-        """A finding's requests with one key are the same work. Progress is stored under it."""
+        """Identifies the work within one finding. Progress is stored under this key."""
         return self.action
 
     @property
     def key(self) -> str:
-        """Findings that ask for jobs with one key share one run of it."""
+        """Identifies the work across findings, which share one run."""
         return self.request_key
 
     @property
@@ -121,17 +124,17 @@ class Job(ABC, Generic[R]):
 
     @property
     def disruptive(self) -> bool:
-        """It is paid from a stored budget, and held while the state is damaged."""
+        """Whether the job spends a stored budget, and is blocked while the state is damaged."""
         return True
 
     @property
     def waits_for_maintenance(self) -> bool:
-        """It is held while its node is under maintenance."""
+        """Whether the job is blocked while its node is under maintenance."""
         return True
 
     @property
     def is_screened(self) -> bool:
-        """A plugin's `screen_action` may hold it back."""
+        """Whether a plugin's `screen_action` may block the job."""
         return True
 
     @property
@@ -140,22 +143,22 @@ class Job(ABC, Generic[R]):
 
     @property
     def settle(self) -> timedelta:
-        """As a remedy: how long it gets to show an effect."""
+        """How long the job, as a remedy, gets to show an effect."""
         return timedelta(0)
 
     def due_again(self, progress: Progress) -> datetime | None:
-        """As a request that has been carried out: when to repeat it, if ever."""
+        """Returns when to repeat a request that has been carried out, if ever."""
         return None
 
     def refusal(self) -> Refusal | None:
-        """What speaks against it in the facts, after the guard's own checks."""
+        """Returns the job's own reason not to run. It is asked after the guard's checks."""
         return None
 
     def spend(self, budgets: Budgets) -> None:
-        """Before it is performed. Raises `Deferred` if there is not enough left."""
+        """Spend from the budgets before the job runs. Raises `Deferred` if too little is left."""
 
     def give_back(self, budgets: Budgets) -> None:
-        """After it has been performed."""
+        """Release what the job had reserved, after it has run."""
 
     def _unless_provider_stopped(self) -> Refusal | None:
         stopped = self.context.world.cluster.provider_stopped

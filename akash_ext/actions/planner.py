@@ -58,7 +58,7 @@ class Planner:
         self._circumstances: object = None
 
     def plan(self, changed: set[str], now: datetime) -> None:
-        """Hand the executor whatever is due for the findings with these ids, or by the clock."""
+        """Give the executor the jobs that are due for the changed findings, or by a timer."""
         if (circumstances := self._executor.guard.circumstances) != self._circumstances:
             self._circumstances = circumstances
             changed = changed | self._tracker.current
@@ -109,7 +109,7 @@ class Planner:
         return None
 
     def _offer(self, tracked: Tracked, key: str, job: AnyJob, now: datetime) -> datetime | None:
-        """Start the job if it may be. Gives when to look again, unless something else will tell."""
+        """Start the job if allowed. Returns when to try again, or `None` if an event will say."""
         id = tracked.finding.id
         if running := self._executor.in_lane(job.lane):
             # One restart serves every node that asks for it. Anything else that is under way
@@ -147,13 +147,13 @@ class Planner:
             if isinstance(run.result, Deferred) and run.result.exhausted:
                 self._tracker.escalate(tracked, f"{run.job.action}: {run.result}", now)
             self._tracker.save(tracked)
-        # Those that have waited for the lane go first.
+        # Findings that have waited for the lane go first.
         for id in (*self._queued.pop(run.job.lane, ()), *run.findings):
             self.timers.set(id, None)
             self.timers.set(id, now)
 
     def _prune(self, tracked: Tracked, asked: Iterable[str]) -> None:
-        """A remedy that is withdrawn and offered again is still one that has been tried."""
+        """Drop the progress of past requests. A remedy's is kept, so that it is not tried twice."""
         remedies = [key for key in tracked.progress if key.startswith(_REMEDY)]
         wanted = {*asked, *remedies[-_REMEDIES_REMEMBERED:]}
         if not wanted.issuperset(tracked.progress):
@@ -171,19 +171,19 @@ class Planner:
 
 
 def _request_due(job: AnyJob, progress: Progress | None, now: datetime) -> datetime | None:
-    """For one of `Finding.requests`; `None` once it is done."""
+    """Returns when a request is due, or `None` once it is done."""
     if progress is None:
         return now
     return retry_at(progress) if progress.result in ("held", "failed") else job.due_again(progress)
 
 
 def _remedy_due(job: AnyJob, progress: Progress | None, now: datetime) -> datetime | None:
-    """For one of `Finding.remedies`: when to run it or look again; `None` once it is spent."""
+    """Returns when to run a remedy or check its effect, or `None` once it is used up."""
     if progress is None:
         return now
     settled = progress.at + job.settle
     if progress.result == "worked":
-        # The finding outlives a remedy that works: there is more of the same to mend.
+        # The remedy worked and the finding is still open, so there is more of the same to fix.
         return settled
     if progress.result == "unknown":
         return settled if settled > now else None

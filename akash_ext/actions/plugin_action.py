@@ -40,5 +40,5 @@ class PluginActionJob(Job[PluginAction]):
         return outcome
 
     def simulate(self) -> Outcome:
-        """It runs in a replay too, since it is what the plugin's author is testing."""
+        """Run the action in a `Replay` too, since it is what the plugin's author is testing."""
         return self.perform()

@@ -48,7 +48,7 @@ class PublishEventJob(Job[PublishEvent]):
 
     @property
     def lane(self) -> str:
-        """A lease's Events queue only behind its own."""
+        """Each lease has its own lane, so that one lease's Events delay no other's."""
         return f"{self.action}|{self.namespace}"
 
     def due_again(self, progress: Progress) -> datetime | None:
@@ -93,7 +93,7 @@ def publish_event(
     name = f"akash-ext.{digest([plugin, event.key])}"
     regarding = {"kind": "Pod", "namespace": namespace, "name": event.pod}
     body = event_body(name, regarding, event.reason, event.note, event.warning, now)
-    # A value that no label can have would get the Event refused, on every retry.
+    # With an invalid label value the API server would refuse the Event on every retry.
     if _LABEL_VALUE.fullmatch(event.service):
         body["metadata"]["labels"][SERVICE] = event.service
     if event.keep_current:

@@ -1,4 +1,4 @@
-"""Making the inventory operator push, and seeing in the log or `/status` whether it did."""
+"""Makes the inventory operator push a snapshot, and checks in the log or `/status` that it did."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -74,7 +74,7 @@ class RefreshInventoryJob(Job[RefreshInventory]):
         pod = RefreshPod(target.kube, self.context.config, world.clock)
         touch = pod.annotate if self.request.method == "annotate" else pod.create_and_delete
         touch(self._inventoried(before))
-        # A log that has just told of a drop is not stalled, so its silence is an answer too.
+        # A log that has just shown a dropped reservation is live, so no line means no push.
         if cluster.dropped:
             return "worked" if pushed.wait(sum(_PAUSES)) else "no-effect"
         outcome = self._watch(before, target.provider)
@@ -91,13 +91,13 @@ class RefreshInventoryJob(Job[RefreshInventory]):
                 return "worked"
             if after != before:
                 before, outcome = after, "unknown"
-            # More reads would settle nothing, and a newer ghost is waiting for its refresh.
+            # More reads would settle nothing, and a newer leak may be waiting for its refresh.
             if outcome == "unknown" and pause > _PAUSES[0]:
                 break
         return outcome
 
     def _inventoried(self, status: ProviderStatus) -> list[str]:
-        """The nodes whose pods make the operator push, the soundest first."""
+        """Returns the nodes whose pods make the inventory operator push, the healthiest first."""
         cluster = self.context.world.cluster
         # The provider's list may be the very thing that is out of date.
         listed = cluster.inventory.nodes if cluster.inventory else status.nodes
@@ -108,14 +108,14 @@ class RefreshInventoryJob(Job[RefreshInventory]):
         raise Unavailable("no node of the inventory is Ready and schedulable in this cluster")
 
     def _orders_taken(self) -> object:
-        """Changes with each reservation that the price script or the log tells of."""
+        """Returns a value that changes with each reservation in the bids or in the log."""
         cluster = self.context.world.cluster
         reserved = (order.reserved_at for order in cluster.orders if order.reserved_at)
         return cluster.bids and cluster.bids[-1].at, max(reserved, default=None)
 
 
 def shows_a_push(before: ProviderStatus, after: ProviderStatus) -> bool:
-    """Orders move capacity from available to pending and then lose it. Only a push adds any."""
+    """Whether capacity was added between two reads. Orders only move or lose it; a push adds it."""
     if _sizes(before) != _sizes(after):
         return True
     had = {node.name: node.available for node in before.nodes}
@@ -144,7 +144,7 @@ class RefreshPod:
         self._path = PODS.path(self._namespace, POD_NAME)
 
     def annotate(self, nodes: Sequence[str]) -> None:
-        """Where it is missing, or is not on one of these nodes, it is made on the first."""
+        """Annotate the pod. If it is not on one of these nodes, create it on the first."""
         pod = self._kube.find(self._path)
         if pod and pod["spec"].get("nodeName") in nodes:
             stamp = {PREFIX + "refreshed": micro_time(self._clock())}

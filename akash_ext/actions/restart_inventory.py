@@ -51,5 +51,5 @@ class RestartInventoryJob(Job[RestartInventory]):
 
     @cached_property
     def _pod(self) -> Pod | None:
-        """The one that it was decided on. A successor is left alone."""
+        """The pod that ran when the job was planned. A pod that replaces it is left alone."""
         return self.context.world.cluster.inventory_operator

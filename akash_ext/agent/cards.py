@@ -104,7 +104,7 @@ def cards_from_report(report: AgentReport) -> dict[str, KnownCard]:
             model=card.model,
             serial=card.serial,
             listed=card.presence != "present",
-            witnesses=card.pod_uids[:MAX_AFFECTED_PODS],
+            affected_pods=card.pod_uids[:MAX_AFFECTED_PODS],
         )
         for card in report.cards
     }
@@ -129,7 +129,7 @@ class Cards:
         }
 
     def after_reboot(self) -> "Cards":
-        return Cards({p: replace(c, witnesses=()) for p, c in self.known.items() if c.listed})
+        return Cards({p: replace(c, affected_pods=()) for p, c in self.known.items() if c.listed})
 
     def report(self) -> tuple[GpuCard, ...]:
         return tuple(map(self._describe, sorted(self.known)))
@@ -192,8 +192,8 @@ class Cards:
     def note_affected_pods(self, pci: str | None) -> None:
         """Remembers the pods that use the card now, since the kubelet forgets ended pods."""
         if pci and (card := self.known.get(pci)):
-            pods = dict.fromkeys((*card.witnesses, *self._users_of(pci)))
-            card.witnesses = tuple(pods)[-MAX_AFFECTED_PODS:]
+            pods = dict.fromkeys((*card.affected_pods, *self._users_of(pci)))
+            card.affected_pods = tuple(pods)[-MAX_AFFECTED_PODS:]
 
     def _card(self, pci: str) -> KnownCard | None:
         if pci not in self.known and len(self.known) < MAX_CARDS:
@@ -245,5 +245,5 @@ class Cards:
             model=card.model,
             serial=card.serial,
             presence="absent" if card.absent_since else "unreachable" if lost else "present",
-            pod_uids=tuple(dict.fromkeys((*card.witnesses, *self._users_of(pci))))[:MAX_PODS],
+            pod_uids=tuple(dict.fromkeys((*card.affected_pods, *self._users_of(pci))))[:MAX_PODS],
         )

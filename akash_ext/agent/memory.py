@@ -39,7 +39,7 @@ class KnownCard(Struct, kw_only=True, omit_defaults=True):
     listed: bool = False
     """Whether sysfs has listed the card. One known only from logs or probes is never absent."""
     absent_since: Time | None = None
-    witnesses: tuple[str, ...] = ()
+    affected_pods: tuple[str, ...] = field(default=(), name="witnesses")
     """UIDs of the pods that were using the card at an event or fault during this boot."""
 
 

@@ -1,4 +1,4 @@
-"""Where each GPU is: leased, on sale or off sale."""
+"""The state of each node's GPUs: leased, for rent or unavailable."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,18 +10,18 @@ class NodeGpus(NamedTuple):
     """One node's GPUs."""
 
     leased: int = 0
-    on_sale: int = 0
-    off_sale: int = 0
+    for_rent: int = 0
+    unavailable: int = 0
     foreign: int = 0
-    """Used by pods that are no lease's."""
+    """GPUs in use by pods outside any lease."""
     unknown: int = 0
-    """Free, while it is not known what the provider offers."""
+    """Free GPUs, while the provider's offer is unknown."""
     why: str = ""
-    """What keeps any off sale, or the node from taking leases."""
+    """The key in `OBSTACLES` for why GPUs are unavailable, or the node takes no lease."""
 
     @property
     def total(self) -> int:
-        return self.leased + self.on_sale + self.off_sale + self.foreign + self.unknown
+        return self.leased + self.for_rent + self.unavailable + self.foreign + self.unknown
 
 
 OBSTACLES = {
@@ -34,7 +34,7 @@ OBSTACLES = {
 
 
 class GpuAvailability:
-    """Worked out anew only for the nodes that have changed. Safe to read from any thread."""
+    """The GPUs of every node, recomputed only for changed nodes. Safe to read from any thread."""
 
     def __init__(self) -> None:
         self.by_node: Mapping[str, NodeGpus] = {}
@@ -42,7 +42,7 @@ class GpuAvailability:
         self._seen: tuple[object, ...] = (None,) * 6
 
     def update(self, cluster: Cluster) -> set[str]:
-        """Gives the nodes of which anything has changed."""
+        """Returns the names of the nodes that have changed."""
         pod = cluster.provider_pod
         runs = not cluster.provider_stopped and (pod is None or pod.ready)
         sources = map(cluster.sources.get, ("inventory", "provider"))
@@ -51,15 +51,18 @@ class GpuAvailability:
             return set()
         self._seen, offers, unlisted = seen, *_offers(cluster)
         changed = self._basis.keys() - cluster.nodes.keys()
-        sales = {name: sale for name, sale in self.by_node.items() if name not in changed}
+        availability = {name: gpus for name, gpus in self.by_node.items() if name not in changed}
         for name in changed:
             del self._basis[name]
         for name, node in cluster.nodes.items():
             offered, before = offers.get(name, unlisted), self._basis.get(name)
             if not before or before[0] is not node or before[1:] != (offered, runs):
-                self._basis[name], sales[name] = (node, offered, runs), _sale(node, offered, runs)
+                self._basis[name], availability[name] = (
+                    (node, offered, runs),
+                    _node_gpus(node, offered, runs),
+                )
                 changed.add(name)
-        self.by_node = sales
+        self.by_node = availability
         return changed
 
 
@@ -67,9 +70,10 @@ _ANY_NUMBER = 2**31
 
 
 def _offers(cluster: Cluster) -> tuple[dict[str, int], int | None]:
-    """Free GPUs as Akash counts them, by node and for a node that it does not list.
+    """Returns the free GPUs that Akash counts by node, and the figure for an unlisted node.
 
-    The operator's figures come first: a GPU that is reserved for a bid is still on sale.
+    The inventory operator's figures come first, because a GPU that a bid has reserved is still for
+    rent.
     """
     if cluster.inventory and cluster.knows("inventory"):
         return {n.name: n.allocatable.gpu - n.allocated.gpu for n in cluster.inventory.nodes}, 0
@@ -80,7 +84,7 @@ def _offers(cluster: Cluster) -> tuple[dict[str, int], int | None]:
     return {}, None if any(each and each.is_unknown() for each in sources) else _ANY_NUMBER
 
 
-def _sale(node: Node, offered: int | None, provider_runs: bool) -> NodeGpus:
+def _node_gpus(node: Node, offered: int | None, provider_runs: bool) -> NodeGpus:
     total = node.expected_gpus - sum(node.other_gpus.values())
     leased = min(total, sum(pod.requests.gpu for pod in node.lease_pods))
     foreign = min(total - leased, sum(pod.requests.gpu for pod in node.other_pods))
@@ -93,7 +97,7 @@ def _sale(node: Node, offered: int | None, provider_runs: bool) -> NodeGpus:
     why = "not-allocatable" if free < rest else ""
     if offered is None:
         return NodeGpus(leased, 0, rest - free, foreign, unknown=free, why=why)
-    on_sale = min(free, max(0, offered))
-    return NodeGpus(
-        leased, on_sale, rest - on_sale, foreign, why=why or "not-offered" * (on_sale < free)
-    )
+    for_rent = min(free, max(0, offered))
+    if not why and for_rent < free:
+        why = "not-offered"
+    return NodeGpus(leased, for_rent, rest - for_rent, foreign, why=why)

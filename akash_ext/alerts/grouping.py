@@ -21,7 +21,7 @@ from akash_ext.hooks.tracker import Origin, Tracked
 MAINTENANCE = "maintenance"
 Subject = tuple[Literal["node", "lease", "source"], str]
 _SECOND_HAND = frozenset({"provider", "inventory"})
-# A storm reaches leases one after another; a node's cards or our sources fail at one stroke.
+# A storm reaches leases one after another, while a node's cards or our sources fail together.
 _LEASES_JOIN_FOR, _OTHERS_JOIN_FOR = timedelta(minutes=10), timedelta(minutes=1)
 # A consequence can be confirmed sooner than its cause.
 _BEFORE_ITS_CAUSE = timedelta(minutes=2)
@@ -54,7 +54,7 @@ def is_node_fault(finding: Finding, cluster: Cluster) -> bool:
 
 
 def subjects(finding: Finding) -> list[Subject]:
-    """Those of which a fault would explain the finding, the likeliest first."""
+    """Returns the subjects whose fault would explain the finding, the likeliest first."""
     if side_of(finding) == "tenant":
         return []
     is_about_source = (finding.plugin, finding.code) == (HOST, "source-unknown")
@@ -67,7 +67,7 @@ def subjects(finding: Finding) -> list[Subject]:
 
 
 def explained_sources(finding: Finding, cluster: Cluster) -> Iterator[Subject]:
-    """A finding about the provider's pod, or its operator's, is why they cannot be read."""
+    """Yields the sources that are unreadable because the finding's pod is down."""
     pod = None if finding.namespace else finding.impact.pod
     if pod and cluster.inventory_operator and pod == cluster.inventory_operator.name:
         yield from (("source", "inventory"), ("source", "provider"))
@@ -76,11 +76,11 @@ def explained_sources(finding: Finding, cluster: Cluster) -> Iterator[Subject]:
 
 
 def nearness_to_cause(finding: Finding) -> tuple[object, ...]:
-    """For sorting: a card before its node, the node before what the provider makes of it."""
-    closes = asks_for_cordon(finding)
+    """A sort key: a card's fault, then the node's, then what the provider reports of them."""
+    cordons = asks_for_cordon(finding)
     return (
-        not (closes and finding.impact.failed_card),
-        not closes,
+        not (cordons and finding.impact.failed_card),
+        not cordons,
         not is_maintenance(finding),
         bool(finding.namespace),
         finding.severity == "info",
@@ -95,23 +95,23 @@ def nearness_to_cause(finding: Finding) -> tuple[object, ...]:
 
 @dataclass(eq=False)
 class Group:
-    """An open incident, with what is known of it only in RAM."""
+    """An open incident, with the state that is kept only in memory."""
 
     incident: Incident
     members: dict[str, Tracked] = field(default_factory=dict)
     claims: set[Subject] = field(default_factory=set)
-    """Findings about these are its consequences."""
+    """Findings about these subjects are consequences of this incident."""
     lead: Finding | None = None
-    """The nearest to the cause that it has had."""
+    """The finding nearest to the cause that the incident has had."""
     last_member: Tracked | None = None
     latest_actions: dict[str, ActionRecord] = field(default_factory=dict)
-    """By action."""
+    """The latest result of each action, by the action's name."""
     namespaces: set[str] = field(default_factory=set)
-    news_since: datetime | None = None
-    """Since when there has been something to tell."""
+    alert_pending_since: datetime | None = None
+    """Since when an alert has been waiting to be sent."""
 
 
-class Membership:
+class Grouping:
     def __init__(
         self, stored: Iterable[Incident], save: Callable[[Tracked], None], *, join_alike: bool
     ) -> None:
@@ -120,9 +120,9 @@ class Membership:
         self.groups: dict[str, Group] = {}
         self.changed: set[Group] = set()
         self.merged: list[Group] = []
-        """Those whose findings have all turned out to be consequences of another's."""
+        """Groups whose findings all turned out to be consequences of another group."""
         self._save = save
-        self._homes: dict[str, Group] = {}
+        self._group_by_finding: dict[str, Group] = {}
         self._by_cause: dict[str, list[Group]] = defaultdict(list)
         self._claimed: dict[Subject, Group] = {}
         self._about: dict[Subject, set[str]] = defaultdict(set)
@@ -130,18 +130,18 @@ class Membership:
         for incident in stored:
             self._add(incident)
 
-    def home_of(self, finding_id: str) -> Group | None:
-        return self._homes.get(finding_id)
+    def group_of(self, finding_id: str) -> Group | None:
+        return self._group_by_finding.get(finding_id)
 
     def of_node(self, node: str) -> Group | None:
         return self._claimed.get(("node", node))
 
     def place(self, tracked: Tracked, cluster: Cluster) -> Group:
-        """For a finding that has opened or changed."""
-        finding, home = tracked.finding, self._homes.get(tracked.finding.id)
+        """Put a finding that has opened or changed into its group."""
+        finding, home = tracked.finding, self._group_by_finding.get(tracked.finding.id)
         self._index(finding.id, subjects(finding))
         earlier = home or self.groups.get(tracked.incident)
-        # What was wrong before its node went down keeps its own story.
+        # A finding from before its node went down stays in its own incident.
         is_new = not earlier or earlier.incident.severity == "info"
         if is_node_fault(finding, cluster) and (is_new or takes_gpus(finding)):
             name = finding.node or ""
@@ -156,14 +156,14 @@ class Membership:
         return group
 
     def remove(self, finding_id: str) -> None:
-        """For a finding that has closed."""
+        """Take a closed finding out of its group."""
         self._index(finding_id, [])
-        if home := self._homes.pop(finding_id, None):
+        if home := self._group_by_finding.pop(finding_id, None):
             home.last_member = home.members.pop(finding_id)
             self.changed.add(home)
 
     def dissolve(self, group: Group) -> list[Tracked]:
-        """Gives the findings that it still had, which now have no incident."""
+        """Remove a group, and return its remaining findings, which now have none."""
         del self.groups[group.incident.id]
         self._by_cause[cause := group.incident.cause].remove(group)
         if not self._by_cause[cause]:
@@ -172,7 +172,7 @@ class Membership:
         for subject in group.claims:
             del self._claimed[subject]
         for id in group.members:
-            del self._homes[id]
+            del self._group_by_finding[id]
         return list(group.members.values())
 
     def _claimant(self, tracked: Tracked) -> Group | None:
@@ -203,7 +203,9 @@ class Membership:
             self._about.get(("lease", tracked.finding.namespace or "")),
         )
         for id in sorted(about) if about and finding.id in about and finding.key else ():
-            if (home := self._homes.get(id)) and home.members[id].finding.key == finding.key:
+            if (home := self._group_by_finding.get(id)) and home.members[
+                id
+            ].finding.key == finding.key:
                 apart = abs(_opened_at(tracked) - _opened_at(home.members[id]))
                 return home if apart < _OTHERS_JOIN_FOR else None
         return None
@@ -229,7 +231,7 @@ class Membership:
         self.groups[incident.id] = group = Group(incident)
         self._by_cause[incident.cause].append(group)
         self.changed.add(group)
-        if incident.is_of_a_node:
+        if incident.is_node_incident:
             self._claim(("node", incident.node or ""), group)
         return group
 
@@ -239,13 +241,17 @@ class Membership:
         self._claimed[subject] = group
         group.claims.add(subject)
         for id in list(self._about.get(subject, ())):
-            home = self._homes.get(id)
+            home = self._group_by_finding.get(id)
             if home and not home.claims and self._claimant(home.members[id]) is group:
                 self._move(home.members[id], group)
 
     def _move(self, tracked: Tracked, group: Group) -> None:
         id, namespace = tracked.finding.id, tracked.finding.namespace
-        home, self._homes[id], group.members[id] = self._homes.get(id), group, tracked
+        home, self._group_by_finding[id], group.members[id] = (
+            self._group_by_finding.get(id),
+            group,
+            tracked,
+        )
         self.changed.add(group)
         if tracked.incident != group.incident.id:
             tracked.incident = group.incident.id
@@ -253,12 +259,12 @@ class Membership:
         if home and home is not group:
             del home.members[id]
             self.changed.add(home)
-            if not home.members and not home.incident.is_of_a_node:
+            if not home.members and not home.incident.is_node_incident:
                 self.dissolve(home)
                 self.merged.append(home)
-                titles = (*home.incident.told_as, *group.incident.told_as)
-                group.incident = replace(group.incident, told_as=titles[-_TITLES_KEPT:])
-        if namespace and group.incident.is_of_a_node:
+                titles = (*home.incident.earlier_titles, *group.incident.earlier_titles)
+                group.incident = replace(group.incident, earlier_titles=titles[-_TITLES_KEPT:])
+        if namespace and group.incident.is_node_incident:
             self._claim(("lease", namespace), group)
 
     def _index(self, id: str, subjects: list[Subject]) -> None:
@@ -274,14 +280,14 @@ class Membership:
 
 def by_cause(findings: Sequence[Finding], cluster: Cluster, now: datetime) -> list[list[Finding]]:
     """Group the findings of a single pass. Each group begins with the one nearest its cause."""
-    membership = Membership((), lambda tracked: None, join_alike=False)
+    grouping = Grouping((), lambda tracked: None, join_alike=False)
     for finding in findings:
         origin = Origin(finding.plugin, "", "")
         tracked = Tracked(finding=finding, origin=origin, first_seen=now, peak=finding.severity)
-        membership.place(tracked, cluster)
+        grouping.place(tracked, cluster)
     groups: dict[Group | None, list[Finding]] = {}
     for finding in findings:
-        groups.setdefault(membership.home_of(finding.id), []).append(finding)
+        groups.setdefault(grouping.group_of(finding.id), []).append(finding)
     return [sorted(group, key=nearness_to_cause) for group in groups.values()]
 
 

@@ -6,36 +6,39 @@ from datetime import datetime, timedelta
 from akash_ext.alerts import grouping
 from akash_ext.alerts.grouping import MAINTENANCE, Group
 from akash_ext.alerts.record import Incident, OpenIncident
-from akash_ext.alerts.summary import BACK_ON_SALE, CORDON
+from akash_ext.alerts.summary import BACK_FOR_RENT, CORDON
 from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import SEVERITY_RANK, Finding, Notice
 from akash_ext.api.helpers import counted, format_duration, listed
 from akash_ext.clock import minute_time
 
-# News waits this long for its cause to show, and longer for a cordon's outcome.
+# An alert waits this long for its cause to show, and longer for the result of a cordon.
 _SETTLE, _LONGEST_SETTLE = timedelta(seconds=2), timedelta(seconds=15)
 
 
-def points(group: Group, open: OpenIncident, cluster: Cluster, now: datetime) -> dict[str, str]:
-    """All that is worth a notice of its own, by key. Each has its reason once it is news."""
+def alert_points(
+    group: Group, open: OpenIncident, cluster: Cluster, now: datetime
+) -> dict[str, str]:
+    """Returns each state that deserves an alert, by key, with the reason to give once it is due."""
     incident, found = open.incident, {}
     if open.is_overdue:
         found["overdue"] = incident.needs_person or ""
     elif any(each.escalation for each in group.members.values()):
         found["person"] = incident.needs_person or ""
-    if not incident.is_of_a_node:
+    if not incident.is_node_incident:
         return found
-    known = incident.told.points if incident.told else ()
-    has_told_of_card = any(point.startswith("card") for point in known)
+    known = incident.alerted.points if incident.alerted else ()
+    has_named_a_card = any(point.startswith("card") for point in known)
     for tracked in group.members.values():
         if pci := tracked.finding.impact.failed_card:
-            why = "another card has failed" if has_told_of_card else f"the card {pci} has failed"
+            why = "another card has failed" if has_named_a_card else f"the card {pci} has failed"
             if any(point.startswith(f"card {pci}") for point in known):
                 why = "the card has failed again"
             found[f"card {pci} {tracked.opened_at}"] = why
     for since in down_since(group, cluster):
-        # Shutting a node down is how most faults are mended, so that is news only if it lasts.
-        lasts = now >= since + BACK_ON_SALE
+        # Most faults are fixed by a reboot, so a node that is down is reported only if it stays
+        # down.
+        lasts = now >= since + BACK_FOR_RENT
         down_for = format_duration(now - since)
         found[f"down {since}"] = f"the node has been down for {down_for}" if lasts else ""
     if not incident.fault_ended_at:
@@ -44,7 +47,7 @@ def points(group: Group, open: OpenIncident, cluster: Cluster, now: datetime) ->
 
 
 def down_since(group: Group, cluster: Cluster) -> Iterator[datetime]:
-    """When its node was found to be down, if it is."""
+    """Yields when the incident's node was found to be down, if it is."""
     for tracked in group.members.values():
         finding = tracked.finding
         is_of_absence = grouping.is_node_fault(finding, cluster) and not grouping.takes_gpus(
@@ -54,22 +57,22 @@ def down_since(group: Group, cluster: Cluster) -> Iterator[datetime]:
             yield tracked.opened_at
 
 
-def reason_to_tell(incident: Incident, points: dict[str, str]) -> str | None:
-    """`None` if there is no news; empty if the news is the incident itself."""
-    told = incident.told
-    grew = told and SEVERITY_RANK[incident.severity] > SEVERITY_RANK[told.severity]
+def reason_to_alert(incident: Incident, points: dict[str, str]) -> str | None:
+    """Returns why to alert: `None` for no alert, and an empty text for the first alert."""
+    alerted = incident.alerted
+    grew = alerted and SEVERITY_RANK[incident.severity] > SEVERITY_RANK[alerted.severity]
     if incident.maintained and not points:
         return None
-    if told is None or (grew and told.severity == "info"):
+    if alerted is None or (grew and alerted.severity == "info"):
         return incident.needs_person or ""
     if incident.maintained:
         return points.get("overdue", "the maintenance is over, but the fault is not")
-    new = [why for point, why in points.items() if why and point not in told.points]
+    new = [why for point, why in points.items() if why and point not in alerted.points]
     return next(iter(new), f"it has become {incident.severity}" if grew else None)
 
 
-def settling(group: Group, cluster: Cluster) -> timedelta:
-    """How long news waits, so that it can say what was done about it."""
+def alert_delay(group: Group, cluster: Cluster) -> timedelta:
+    """Returns how long an alert waits, so that it can say what was done."""
     node = cluster.nodes.get(group.incident.node or "")
     asks = any(grouping.asks_for_cordon(each.finding) for each in group.members.values())
     pending = node and not (node.unschedulable or node.held or CORDON in group.latest_actions)
@@ -77,69 +80,74 @@ def settling(group: Group, cluster: Cluster) -> timedelta:
 
 
 def alert(open: OpenIncident, why: str, now: datetime) -> Notice:
-    """With a reason `why`, it is an escalation."""
+    """Returns an open incident's alert. With a reason `why`, it is an escalation."""
     incident = open.incident
     word = f"ESCALATED ({incident.severity})" if why else incident.severity.upper()
-    lines = [incident.done, *[f"Why: {why}"] * bool(why), *_story(open)]
-    # The same turn gets the same id from a copy that goes on from older state.
-    number = incident.told.notices + 1 if incident.told else 1
+    reason = [f"Why: {why}"] if why else []
+    lines = [incident.done, *reason, *_details(open)]
+    # A replica that continues from older state gives the same alert the same id.
+    number = incident.alerted.notices + 1 if incident.alerted else 1
     return _notice(incident, str(number), word, lines, now)
 
 
 def closing(incident: Incident, left: Sequence[str], now: datetime) -> Notice:
-    """`left` are the codes of its findings that are still open."""
+    """Returns an incident's last alert. `left` has the codes of findings that are still open."""
     lines = [incident.ended_by, f"Cost: {cost(incident, now)}."]
     if incident.code != MAINTENANCE:
         lines += [f"Done: {incident.done}", f"Was: {incident.message}"]
-    lines += [f"Still open: {listed(left)}"] * bool(left)
+    if left:
+        lines.append(f"Still open: {listed(left)}")
     return _notice(incident, "closed", "RESOLVED" if incident.resolved else "ENDED", lines, now)
 
 
 def cost(incident: Incident, now: datetime) -> str:
     parts = [format_duration((incident.closed_at or now) - incident.opened_at)]
-    parts += [f"{incident.gpu_hours:,.1f} GPU-hours off sale"] * (incident.gpu_hours >= 0.05)
-    parts += [f"{counted(incident.leases_hit, 'lease')} hit"] * bool(incident.leases_hit)
+    if incident.gpu_hours >= 0.05:
+        parts.append(f"{incident.gpu_hours:,.1f} GPU-hours unavailable")
+    if incident.leases_hit:
+        parts.append(f"{counted(incident.leases_hit, 'lease')} hit")
     return ", ".join(parts)
 
 
 def title(incident: Incident) -> str:
-    """What began and ended under maintenance is only a part of that."""
-    is_part = incident.maintained and incident.closed_at and not incident.told
-    return (MAINTENANCE if is_part else incident.code) + f" on {incident.node}" * bool(
-        incident.node
-    )
+    """Returns the title. An incident that began and ended under maintenance takes that name."""
+    is_part = incident.maintained and incident.closed_at and not incident.alerted
+    code = MAINTENANCE if is_part else incident.code
+    return f"{code} on {incident.node}" if incident.node else code
 
 
 def next_step(open: OpenIncident) -> str:
-    """The lead's advice, which may be to do by hand what is being done."""
+    """Returns the lead finding's advice, or says to wait if an action is already under way."""
     incident, lead = open.incident, _present_lead(open)
     if lead is None:
         waits = "Run `akash-ext check`, and uncordon the node if you have cordoned it."
         return waits if open.waiting_for else incident.advice
-    in_hand = lead.remedies and incident.deeds and not (open.held_back or incident.needs_person)
+    in_hand = (
+        lead.remedies and incident.actions_done and not (open.blocked or incident.needs_person)
+    )
     return f"Nothing yet. If it lasts: {lead.advice}" if in_hand and lead.advice else lead.advice
 
 
 def _present_lead(open: OpenIncident) -> Finding | None:
-    """What the leases still have does not keep a node off sale."""
+    """Returns the lead finding. A lease's finding cannot be why a node is still unavailable."""
     return next((f for f in open.findings if not (open.waiting_for and f.namespace)), None)
 
 
-def _story(open: OpenIncident) -> Iterator[str]:
+def _details(open: OpenIncident) -> Iterator[str]:
     incident = open.incident
     yield f"What: {lead.message}" if (lead := _present_lead(open)) else f"Was: {incident.message}"
     if incident.leases:
         yield f"Leases: {listed(incident.leases, total=incident.leases_hit)}"
     if others := dict.fromkeys(f.code for f in open.findings if f.code != incident.code):
-        yield f"With it: {listed(list(others))}"
+        yield f"Related: {listed(list(others))}"
     if advice := next_step(open):
         yield f"Next: {advice}"
     yield f"Since: {minute_time(incident.opened_at)}"
 
 
 def _notice(incident: Incident, turn: str, word: str, lines: list[str], now: datetime) -> Notice:
-    if earlier := [each for each in incident.told_as if each != title(incident)]:
-        lines = [*lines, f"Told before as: {listed(earlier)}"]
+    if earlier := [each for each in incident.earlier_titles if each != title(incident)]:
+        lines = [*lines, f"Earlier alerts: {listed(earlier)}"]
     return Notice(
         id=f"{incident.id}/{turn}",
         at=now,

@@ -33,7 +33,7 @@ _NOTIFY = RetryPolicy(give_up_after=_HOUR / 4, is_superseded=True)
 
 
 class Outbox:
-    """It outlives a term as leader, because losing Kubernetes is itself something to report."""
+    """The queues. They outlive a term as leader, since losing Kubernetes must be reported too."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Outbox:
         self._may_send = may_send
         self._destinations: dict[str, Destination] = {}
         self._notice_queues: dict[str, DeliveryQueue] = {}
-        """By the name that `Notice.reached` gets: `plugin/destination`, or a plugin's own."""
+        """The queues by the name stored in `Notice.reached`: `plugin/destination`, or `plugin`."""
         self._change_queues: list[DeliveryQueue] = []
         for plugin in plugins:
             if plugin.implements("declare_destinations"):
@@ -67,7 +67,7 @@ class Outbox:
 
     @property
     def failures(self) -> dict[str, str]:
-        """By plugin. Safe to read from any thread."""
+        """The current delivery error of each plugin. Safe to read from any thread."""
         causes: dict[str, dict[str, None]] = {}
         for queue in self._queues:
             if cause := queue.failure:
@@ -94,7 +94,7 @@ class Outbox:
                 self.post(notice, store=True)
 
     def post(self, notice: Notice, *, store: bool) -> None:
-        """Without `store` it is stored only once a delivery has failed, which spares etcd."""
+        """Queue a notice. Without `store` it is stored only if a delivery fails, to spare etcd."""
         with self._lock:
             if notice.id in self._handled or not self._may_send():
                 return
@@ -151,7 +151,7 @@ class Outbox:
         self._mark_reached(id, name)
 
     def _announce(self, plugin: Plugin, notice: Notice) -> None:
-        """The plugin sees only the names that it has yielded itself."""
+        """Call `announce`. The plugin sees in `reached` only the names that it has yielded."""
         prefix = f"{plugin.name}/"
         own = tuple(name.removeprefix(prefix) for name in notice.reached if name.startswith(prefix))
         for names in plugin.call("announce", notice=replace(notice, reached=own)):
@@ -187,30 +187,34 @@ def _log_drop(destination: str, title: str, cause: str) -> None:
 
 
 class MaintenanceSilence:
-    """What is still open at the end is told then. The end of what was told before is never held."""
+    """Delays a node's changes to the `notify` hook while the node is under maintenance.
 
-    def __init__(self, cluster: Callable[[], Cluster], tell: Callable[[Change], None]) -> None:
+    Findings that are still open when it ends are passed on then. The closing of a finding that was
+    passed on earlier is never delayed.
+    """
+
+    def __init__(self, cluster: Callable[[], Cluster], notify: Callable[[Change], None]) -> None:
         self._cluster = cluster
-        self._tell = tell
-        self._held: dict[str, list[Change]] = {}
+        self._notify = notify
+        self._delayed: dict[str, list[Change]] = {}
 
     def note_change(self, change: Change) -> None:
         finding = change.finding
         if change.kind != "closed" and self._is_silenced(change):
-            self._held.setdefault(finding.id, []).append(change)
+            self._delayed.setdefault(finding.id, []).append(change)
             return
-        held = self._held.pop(finding.id, [])
+        held = self._delayed.pop(finding.id, [])
         if change.kind != "closed":
-            self._tell_all([*held, change])
+            self._notify_all([*held, change])
         elif not held or held[0].kind != "opened":
-            self._tell(change)
+            self._notify(change)
         if is_maintenance(finding):
-            for id in [id for id, each in self._held.items() if not self._is_silenced(each[0])]:
-                self._tell_all(self._held.pop(id))
+            for id in [id for id, each in self._delayed.items() if not self._is_silenced(each[0])]:
+                self._notify_all(self._delayed.pop(id))
 
-    def _tell_all(self, changes: list[Change]) -> None:
+    def _notify_all(self, changes: list[Change]) -> None:
         for change in changes:
-            self._tell(change)
+            self._notify(change)
 
     def _is_silenced(self, change: Change) -> bool:
         names = (name for kind, name in subjects(change.finding) if kind == "node")

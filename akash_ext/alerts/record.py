@@ -3,32 +3,32 @@
 from datetime import datetime, timedelta
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from akash_ext.api.findings import Finding, Severity
 from akash_ext.kube.store import Store
 
 
-class Told(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How far the notices about an incident have got."""
+class AlertState(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the alerts about an incident have said so far."""
 
     severity: Severity
     notices: int = 1
     points: tuple[str, ...] = ()
-    """What was so at the last notice. Any other point is news."""
+    """The keys from `alert_points` at the last alert. A new key causes another alert."""
     as_leftover: bool = False
-    """It was named only at the end of another incident, so its own end is no news."""
+    """The incident was only named in another's closing alert, so its own end sends none."""
 
 
 class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """As it is stored. `code`, `message` and `advice` are those of the finding that led."""
+    """An incident as it is stored. `code`, `message` and `advice` come from its lead finding."""
 
     id: str
     cause: str
-    """What a finding must have in common with it to join."""
+    """The key that a finding must share with the incident to join it."""
     code: str
     severity: Severity
-    """The highest that it has reached."""
+    """The highest severity that the incident has reached."""
     message: str
     advice: str = ""
     node: str | None = None
@@ -37,38 +37,38 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     opened_at: datetime
     closed_at: datetime | None = None
     done: str = ""
-    """What has been done and what is held back, as of now; once closed, all that was done."""
-    deeds: tuple[str, ...] = ()
+    """What has been done and what is blocked. Once closed, everything that was done."""
+    actions_done: tuple[str, ...] = field(default=(), name="deeds")
     needs_person: str | None = None
-    """Why."""
+    """Why the incident needs a person, if it does."""
     ended_by: str = ""
     resolved: bool = True
-    """False if it was closed without being seen to be mended."""
+    """False if the incident closed although no fix was observed."""
     consequences: tuple[str, ...] = ()
-    """Codes of the other findings that it has had."""
+    """The codes of the incident's other findings, past and present."""
     leases: tuple[str, ...] = ()
-    """The first that it hit, each as `LeaseId.brief`."""
+    """The first leases that were affected, each as `LeaseId.brief`."""
     leases_hit: int = 0
     gpu_hours: float = 0
-    """Off sale on its node, while we were watching."""
+    """GPU-hours that were unavailable on the node while akash-ext was watching."""
     boot_id: str | None = None
     fault_ended_at: datetime | None = None
-    """Since then it has only been waiting for the node to be on sale."""
+    """When the fault ended. Since then the incident waits for the node to be for rent."""
     maintained: bool = False
-    """Its node has been under maintenance, and the end of that has yet to be told."""
-    told: Told | None = None
-    told_as: tuple[str, ...] = ()
-    """The titles of its notices, and of those about the incidents that it has taken in."""
+    """The node has been under maintenance, and no alert has reported its end yet."""
+    alerted: AlertState | None = field(default=None, name="told")
+    earlier_titles: tuple[str, ...] = field(default=(), name="told_as")
+    """The titles of earlier alerts about this incident, and about those merged into it."""
 
     @property
-    def is_of_a_node(self) -> bool:
+    def is_node_incident(self) -> bool:
         return self.cause == node_cause(self.node or "")
 
     @property
-    def is_for_the_record(self) -> bool:
-        """Tenants' own troubles come by the thousand, and have their leases' histories."""
+    def is_worth_storing(self) -> bool:
+        """Whether to store it. Tenants' own failures are too many, and are in lease histories."""
         ours = self.side == "provider" or not self.namespace
-        return self.is_of_a_node or (ours and self.severity != "info")
+        return self.is_node_incident or (ours and self.severity != "info")
 
 
 def node_cause(node: str) -> str:
@@ -78,43 +78,43 @@ def node_cause(node: str) -> str:
 class OpenIncident(Struct, frozen=True, kw_only=True):
     incident: Incident
     findings: tuple[Finding, ...]
-    """Those open now, the nearest to the cause first. None while it only waits for its node."""
-    held_back: tuple[str, ...]
-    """What is asked for now and not being done, each with its reason."""
+    """The open findings, nearest to the cause first. Empty while it only waits for its node."""
+    blocked: tuple[str, ...]
+    """The requested actions that are blocked, each with the reason."""
     waiting_for: str = ""
-    """Once its fault is over, what still keeps it open."""
+    """What keeps the incident open after its fault has ended."""
     is_overdue: bool = False
-    """It has waited for that for so long that someone has to look."""
+    """The wait has lasted so long that a person has to look."""
 
 
-STORY = "story"
-"""The prefix in the store, where `incident` has been the tracker's since format 1."""
+INCIDENT = "story"
+"""The prefix in the store. The tracker's findings have had the prefix `incident` since format 1."""
 KEEP_INCIDENTS = timedelta(days=90)
 _MOST_INCIDENTS = 1000
 
 
 class Record:
-    """Written on the loop, and safe to read from any thread."""
+    """The stored incidents. Written on the loop, and safe to read from any thread."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._incidents: dict[str, Incident] = store.read(STORY)
+        self._incidents: dict[str, Incident] = store.read(INCIDENT)
 
     @property
     def incidents(self) -> list[Incident]:
-        """Open and closed, the oldest first."""
+        """All incidents, open and closed, the oldest first."""
         return sorted(self._incidents.copy().values(), key=lambda each: each.opened_at)
 
     def put(self, incident: Incident) -> None:
         self._incidents[incident.id] = incident
-        self._store.put(STORY, incident.id, incident)
+        self._store.put(INCIDENT, incident.id, incident)
 
     def remove(self, id: str) -> None:
         if self._incidents.pop(id, None):
-            self._store.put(STORY, id, None)
+            self._store.put(INCIDENT, id, None)
 
     def forget_old(self, now: datetime) -> None:
-        """Where there are too many incidents, the critical ones are the last to go."""
+        """Drop old incidents. If there are too many, critical ones are dropped last."""
         closed = {id: each.closed_at for id, each in self._incidents.items() if each.closed_at}
         kept = [id for id, at in closed.items() if now - at <= KEEP_INCIDENTS]
         kept.sort(key=lambda id: (self._incidents[id].severity == "critical", closed[id]))

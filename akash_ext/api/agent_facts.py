@@ -17,7 +17,7 @@ class OomKill(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     scope: OomScope = "limit"
     """Whose memory ran out: the pod's own, or the node's."""
     at: datetime | None = None
-    """Of the latest, to within a minute."""
+    """When the latest kill happened, to within a minute."""
     whole_container: bool = False
     """The kernel killed all of the container's processes, as it does by default on cgroup v2."""
 
@@ -60,12 +60,12 @@ class GpuEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Domain, bus and device, as in `0000:a1:00`."""
     code: int | None = None
     fatal: bool | None = None
-    """The driver's own word, on SXids and on Xids 144 to 150; the kernel's, on PCIe errors."""
+    """Whether the driver (SXids, Xids 144 to 150) or the kernel (PCIe errors) calls it fatal."""
     recovery_action: int | None = None
     """The number after `to` in the latest Xid 154."""
     cause: GpuEventCause | None = None
     versions: tuple[str, ...] = ()
-    """Of a mismatch: the program's, then the kernel module's, as far as they are told."""
+    """For a mismatch: the program's version, then the kernel module's, where logged."""
     count: int = 1
     first_at: datetime | None = None
     last_at: datetime | None = None
@@ -88,7 +88,7 @@ class GpuCard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     remap_pending: bool = False
     remap_failed: bool = False
     uncorrected_errors: int = 0
-    """Of its memory, since the driver was loaded."""
+    """Uncorrected memory errors since the driver was loaded."""
     sram_worn: bool = False
     """Its SRAM errors are over NVIDIA's threshold for a return."""
     readings_failed: bool = False
@@ -104,11 +104,11 @@ class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     boot_id: str | None = None
     driver: str | None = None
-    """Its version."""
+    """The driver's version."""
     events: tuple[GpuEvent, ...] = ()
     cards: tuple[GpuCard, ...] = ()
     oom_kills: tuple[OomKill, ...] = ()
-    """In the 30 containers that were hit last."""
+    """The kills in the 30 containers that were hit last."""
     probe: Literal["off", "ok", "failed", "hung"] = "off"
     """How the latest NVML or `nvidia-smi` run went as a whole."""
     probed_at: datetime | None = None

@@ -1,4 +1,4 @@
-"""What the sources saw, as frozen values. Facts describe; only plugins judge.
+"""What the sources reported, as frozen values. Facts describe; only plugins evaluate.
 
 `Cluster`, at the end, holds them all. No field has text that a tenant's code wrote.
 """
@@ -120,7 +120,7 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def oom(self) -> Oom:
-        """137 only means SIGKILL, so only the kernel's word or `OOMKilled` is certain."""
+        """Whether it was an OOM kill. Only the kernel log or `OOMKilled` is certain; 137 is not."""
         if self.oom_kill or self.reason == "OOMKilled":
             return "yes"
         is_sigkill = self.exit_code == 137 and self.reason == "Error"
@@ -268,10 +268,10 @@ class Hold(Struct, frozen=True, kw_only=True):
     labels: Mapping[str, str] = {}
     """The node's Akash labels at the time, which the inventory operator strips on a cordon."""
     gpus: int = 0
-    """Its GPUs at the time. Stripping the labels can take the device plugin away."""
+    """The node's GPUs at the time. Stripping the labels can remove the device plugin."""
     tenants: tuple[str, ...] = ()
     in_force: bool = True
-    """False once a person has lifted it."""
+    """False once a person has removed the cordon or taint."""
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -348,18 +348,19 @@ class Node(Struct, frozen=True, kw_only=True):
         return labelled and not self._is_ruled_out_by(pod)
 
     def fits(self, pod: Pod) -> bool:
-        """Whether it has the labels and the room for the pod now, be it open or closed."""
+        """Whether the node has the labels and the room for the pod now, cordoned or not."""
         labelled = all(label in self.labels for label in pod.required_labels)
         has_room = self.free is not None and pod.requests.fits_in(self.free)
         return labelled and has_room and not self._is_ruled_out_by(pod)
 
     def would_fit(self, pod: Pod) -> bool:
-        """Whether the pod may fit once the node is open, and has its labels and GPUs back."""
+        """Whether the pod may fit once the node is uncordoned, and has its labels and GPUs back."""
         if (room := self.room_when_open) is None or self._is_ruled_out_by(pod):
             return False
         if self.akash_labels:
             return self.suits(pod) and pod.requests.fits_in(room)
-        # After a boot or a lift the labels are not back yet, and may be any that a lease needs.
+        # After a boot or an uncordon the labels are not back yet, and could be any that a lease
+        # needs.
         suited = all(key in self.labels or key.startswith(AKASH) for key in pod.required_labels)
         counted = any(self._gpu_counts().values())
         return suited and (pod.requests if counted else replace(pod.requests, gpu=0)).fits_in(room)
@@ -374,24 +375,27 @@ class Node(Struct, frozen=True, kw_only=True):
 
     @property
     def akash_labels(self) -> Mapping[str, str]:
-        """Those that it has, or had before our cordon."""
+        """The node's Akash labels, or those that it had before our cordon."""
         present = {key: value for key, value in self.labels.items() if key.startswith(AKASH)}
         return present or (self.hold.labels if self.hold else {})
 
     @property
     def expected_gpus(self) -> int:
-        """How many GPUs it should have: the most that any witness vouches for."""
+        """How many GPUs the node should have: the most that any source reports."""
         return max(self.gpu_evidence.values(), default=0)
 
     @property
     def gpu_evidence(self) -> dict[str, int]:
-        """By witness, the least number of GPUs that it has. Those that see none are left out."""
+        """The number of GPUs that each source reports at least.
+
+        Sources that see none are omitted.
+        """
         set_labels = (label for label, value in self.labels.items() if value == "true")
         said = self._gpu_counts() | {
             "nfd": int(any(map(_NFD_LABEL.fullmatch, set_labels))),
             "gpu-label": int(self.labels.get("nvidia.com/gpu.present") == "true"),
         }
-        return {witness: count for witness, count in said.items() if count}
+        return {source: count for source, count in said.items() if count}
 
     def _is_ruled_out_by(self, pod: Pod) -> bool:
         terms = pod.node_terms
@@ -460,7 +464,7 @@ class Order(Struct, frozen=True, kw_only=True):
     detail: str | None = None
     """The provider's error; for `capacity`, what was short, where its log shows that."""
     held: bool = False
-    """The log has told of its reservation, and not yet of a release."""
+    """The log shows the order's reservation, and no release yet."""
     reserved_at: datetime | None = None
     """Like the other times, `None` also where the log has no dates."""
     bid_at: datetime | None = None
@@ -502,7 +506,7 @@ class Bid(Struct, frozen=True, kw_only=True):
     refusal: str | None = None
     """Why the provider was told not to bid; `None` if it was free to."""
     open: bool = False
-    """It was let through, and has been seen neither to leave `pending` nor to become a lease."""
+    """The bid was allowed, and has not been seen to leave `pending` or become a lease."""
 
 
 def signed(printed: int) -> int:
@@ -571,7 +575,7 @@ class LeaseTimeout(Struct, frozen=True, kw_only=True):
 
     seconds: float | None = None
     assumed: bool = False
-    """It is the default of the provider's chart, which an operator may have changed."""
+    """The value is the default of the provider's chart, which the admin may have changed."""
 
     def __str__(self) -> str:
         """As in "it closes the lease after about 2 hours"."""
@@ -598,7 +602,7 @@ class InventoryStorage(Struct, frozen=True, kw_only=True):
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
-    """The operator's `/v1/inventory`. It knows nothing of reservations."""
+    """The inventory operator's `/v1/inventory`. It does not include reservations."""
 
     nodes: tuple[InventoryNode, ...] = ()
     storage: Mapping[str, InventoryStorage] = {}
@@ -611,7 +615,7 @@ class Source(Struct, frozen=True, kw_only=True):
     state: Literal["ok", "unknown", "absent"]
     error: str | None = None
     nodes: tuple[str, ...] = ()
-    """Of a poll that is read per node: those for which it is unknown."""
+    """For a per-node poll, the nodes on which it is unknown."""
 
     @property
     def is_poll(self) -> bool:
@@ -619,12 +623,12 @@ class Source(Struct, frozen=True, kw_only=True):
         return "/" in self.name
 
     def is_unknown(self, node: str | None = None) -> bool:
-        """For that node, or without one for any."""
+        """Whether the source is unknown for that node or, without one, for any."""
         return self.state == "unknown" and (not node or not self.nodes or node in self.nodes)
 
 
 class LoggedError(Struct, frozen=True, kw_only=True):
-    """Lines of a saved log that tell of one trouble, or Kubernetes' warnings of one reason."""
+    """Lines of a saved log about one error, or Kubernetes' warnings with one reason."""
 
     program: Literal["provider", "inventory operator", "device plugin", "kubernetes", "helm"]
     text: str
@@ -637,7 +641,7 @@ class LoggedError(Struct, frozen=True, kw_only=True):
 
 
 class Paste(Struct, frozen=True, kw_only=True):
-    """What saved files tell beyond the facts that a live cluster gives too."""
+    """What saved files contain beyond the facts that a live cluster has too."""
 
     partial: tuple[str, ...] = ()
     """Sources of which they hold only a part, so that what they lack may well exist.
@@ -654,7 +658,7 @@ class Paste(Struct, frozen=True, kw_only=True):
 
 
 class Cluster(Struct, frozen=True, kw_only=True):
-    """Facts from an unknown source are the last that were seen."""
+    """All facts about the cluster. Those from an unknown source are the last that were seen."""
 
     nodes: Mapping[str, Node] = {}
     """By name. The nameless node of a saved kernel log is under `""`."""
@@ -668,17 +672,17 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """`/status` is read seldom, so it may predate a recent order or action."""
     inventory: Inventory | None = None
     inventory_operator: Pod | None = None
-    """Its present pod."""
+    """The inventory operator's current pod."""
     provider_pod: Pod | None = None
     provider_error: str | None = None
     """The last error in the provider's log before its container last ended."""
     provider_namespace: str = "akash-services"
     inventory_name: str = "operator-inventory"
-    """Of the operator's Deployment. Both names are as configured, for use in advice."""
+    """The name of the inventory operator's Deployment. Both names are as configured."""
     tenant_public_url: str = ""
     """Where tenants reach the status endpoint, if `http.tenant_public_url` is set."""
     provider_stopped: bool = False
-    """Scaled to 0, as operators do for maintenance."""
+    """The provider is scaled to 0, as it is for maintenance."""
     lease_timeout: LeaseTimeout = LeaseTimeout()
     storage_classes: Mapping[str, bool] = {}
     """Whether each carries the label `akash.network=true`."""
@@ -687,7 +691,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     bidding: Bidding | None = None
     """`None` without the provider's log."""
     dropped: Resources | None = None
-    """What the log shows dropped since the operator's last push, as ordered; `None` without it."""
+    """Reservations dropped since the inventory operator's last push; `None` without the log."""
     bids: tuple[Bid, ...] = ()
     """Recent answers to the price script, oldest first."""
     refusals: int = 0

@@ -1,4 +1,4 @@
-"""What a hook gives: findings, and the requests that they carry.
+"""What hooks return: findings, and the requests that they carry.
 
 Requests are plain data. Only the guard turns one into an action.
 """
@@ -39,13 +39,13 @@ class Cordon(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="cordon"
     tenants: tuple[str, ...] = ()
     """Owners whose workloads were on the faulty part. Each can cost one node at most."""
     gpus_unusable: bool = False
-    """No GPU pod could start there, so one that waits is no reason to lift the cordon."""
+    """No GPU pod could start there, so a waiting GPU pod is no reason to uncordon."""
     or_taint: bool = False
-    """Where the cap forbids a cordon, set a NoSchedule taint. It is taken off now and then."""
+    """Where the cap forbids a cordon, set a NoSchedule taint. It is removed periodically."""
     insist: bool = False
-    """Keep it although a lease's pod waits for the node. Set it only on the operator's word."""
+    """Keep the cordon although a lease's pod waits for the node. Set it only if the admin asks."""
     suspected: bool = False
-    """The evidence is weak: open the node on trial, with back-off, until it rejects a pod."""
+    """The evidence is weak: uncordon temporarily, with back-off, until the node rejects a pod."""
 
 
 class RefreshInventory(
@@ -123,7 +123,7 @@ class Poll(Struct, frozen=True, kw_only=True):
 
 
 class ActionRecord(Struct, frozen=True, kw_only=True):
-    """An action that ran, or that the guard held back."""
+    """An action that ran, failed or was blocked."""
 
     action: str
     summary: str
@@ -134,7 +134,7 @@ class ActionRecord(Struct, frozen=True, kw_only=True):
     findings: tuple[str, ...] = ()
     """Ids of the findings that asked for it."""
     detail: str | None = None
-    """Why it failed or was held back."""
+    """Why the action failed or was blocked."""
     follow_up: bool = False
     """A step that the host added after an action of this kind. No plugin made the request."""
     node: str | None = None
@@ -208,7 +208,7 @@ class Impact(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Something that is the case now. Yield it on every call for as long as it is."""
+    """A condition that holds now. Yield it on every call for as long as it holds."""
 
     code: str
     severity: Severity
@@ -252,7 +252,7 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def plugin_of(finding_id: str) -> str:
-    """For a finding of which only the id is left, as in the record of a cordon."""
+    """Returns the plugin's name from a finding's id."""
     return finding_id.partition("|")[0]
 
 
@@ -294,7 +294,7 @@ Result = Finding | Remember | Wake | Explain | Metric
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """A turn in a finding's life. Rising in severity counts as escalating."""
+    """A finding has opened, escalated or closed. A rise in severity counts as escalating."""
 
     kind: Literal["opened", "escalated", "closed"]
     finding: Finding
@@ -305,11 +305,11 @@ class Change(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     """Why it escalated."""
     needs_person: bool = False
-    """The finding says so, or what could be done has run out. A rise in severity alone is not."""
+    """The finding has `escalate`, or its remedies ran out. A rise in severity is not enough."""
 
 
 class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A message for the operator: a turn in an incident, or the daily report."""
+    """A message for the admin: an alert about an incident, or the daily report."""
 
     id: str
     at: datetime
@@ -336,7 +336,7 @@ class Destination(Struct, frozen=True, kw_only=True):
     """Whether it also gets incidents that are a tenant's own fault."""
 
     def takes(self, notice: Notice) -> bool:
-        """The daily report passes any `min_severity`."""
+        """Whether the destination wants the notice. The daily report passes any `min_severity`."""
         if notice.tenants_fault and not self.tenant_faults:
             return False
         severity = notice.severity or self.min_severity

@@ -74,10 +74,10 @@ def declare_destinations() -> Iterable[Destination]:
 def gpu_health(
     node: Node, cluster: Cluster, memory: Memory, now: datetime, readings: Readings
 ) -> Iterable[Result]:
-    """Judge one node.
+    """Evaluate one node.
 
-    Called when the node, its agent's report or the placement of its pods changes. While the
-    plugin reports anything about it, also when another node or the pending pods change.
+    Called when the node, its agent's report or the placement of its pods changes. While the plugin
+    reports anything about it, also when another node or the pending pods change.
     """
     raise NotImplementedError
 
@@ -86,7 +86,7 @@ def gpu_health(
 def inventory_gate(
     cluster: Cluster, memory: Memory, now: datetime, readings: Readings
 ) -> Iterable[Result]:
-    """Judge what is counted against what exists. Called when `cluster` changes."""
+    """Compare what is counted with what exists. Called when `cluster` changes."""
     raise NotImplementedError
 
 
@@ -94,7 +94,7 @@ def inventory_gate(
 def reservation_release(
     cluster: Cluster, memory: Memory, now: datetime, readings: Readings
 ) -> Iterable[Result]:
-    """Judge what is offered against what is free. Called when `cluster` changes."""
+    """Compare what is offered with what is free. Called when `cluster` changes."""
     raise NotImplementedError
 
 
@@ -102,7 +102,7 @@ def reservation_release(
 def cluster_health(
     cluster: Cluster, memory: Memory, now: datetime, readings: Readings
 ) -> Iterable[Result]:
-    """Judge anything else about the cluster as a whole. Called when `cluster` changes."""
+    """Evaluate anything else about the whole cluster. Called when `cluster` changes."""
     raise NotImplementedError
 
 
@@ -116,7 +116,7 @@ def diagnose(exit: Exit, lease: Lease, cluster: Cluster, now: datetime) -> Diagn
 def pod_status(
     lease: Lease, cluster: Cluster, memory: Memory, now: datetime, readings: Readings
 ) -> Iterable[Result]:
-    """Judge one lease, live or ended.
+    """Evaluate one lease, live or ended.
 
     Called when its pods or history change, or an earlier finding about it or one of its nodes.
     """
@@ -127,7 +127,7 @@ def pod_status(
 def screen_action(
     request: Request, finding: Finding, cluster: Cluster, now: datetime
 ) -> str | None:
-    """Give a reason for any plugin's action to wait, or `None`. It is never asked about a lift."""
+    """Return a reason for any plugin's action to wait, or `None`. An uncordon is never screened."""
     raise NotImplementedError
 
 
@@ -147,7 +147,7 @@ def notify(change: Change) -> None:
 
 @hookspec
 def announce(notice: Notice) -> Iterable[str] | None:
-    """Tell the operator. As `notify`, but once for a whole incident, and also after a restart.
+    """Alert the admin. Like `notify`, but once for a whole incident, and also after a restart.
 
     With several destinations, yield a name for each that is reached, and raise if any is not.
     """

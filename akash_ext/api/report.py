@@ -77,7 +77,7 @@ def bidding_row(bidding: Bidding | None) -> Row | None:
 
 
 class Unread(Struct, frozen=True, kw_only=True):
-    """A part of a saved file that no finding rests on. It never quotes the file."""
+    """A part of a saved file that no finding depends on. It never quotes the file."""
 
     file: str
     first_line: int | None = None
@@ -150,7 +150,7 @@ class LeaseView:
         return list(map(self._exit_row, shown))
 
     def service_restarts(self) -> Counter[str]:
-        """Over all of a service's pods, gone or not. A new pod's own count starts from 0."""
+        """Restarts over all of a service's pods, including deleted ones."""
         of_pods: Counter[str] = Counter()
         for pod in self.lease.pods:
             of_pods[pod.service] += pod.restart_count

@@ -94,7 +94,7 @@ def _show(holds: list[tuple[Node, Hold]], marked: list[str], objects: list[Lefto
 
 def _uncordon(kube: Kube, node: Node, hold: Hold) -> None:
     try:
-        change_hold(kube, node, HoldChange("lift", hold, "akash-ext cleanup"), system_time())
+        change_hold(kube, node, HoldChange("remove", hold, "akash-ext cleanup"), system_time())
     except Deferred as error:
         raise Unavailable(f"{node.name}: {error}; run the command again") from None
 

@@ -9,7 +9,7 @@ import click
 from msgspec.structs import replace
 
 from akash_ext.alerts.availability import GpuAvailability
-from akash_ext.alerts.summary import sale_line
+from akash_ext.alerts.summary import availability_line
 from akash_ext.api.helpers import format_time
 from akash_ext.cli.common import config_option, parse_duration, set_up_logging
 from akash_ext.clock import minute_time, system_time
@@ -162,7 +162,7 @@ def _availability_line(config: Config, name: str) -> str:
     availability.update(world.cluster)
     if not world.cluster.knows("kubernetes") or name not in availability.by_node:
         return f"The state of {name} is unknown. Run: akash-ext check"
-    line = sale_line(name, availability.by_node[name])
+    line = availability_line(name, availability.by_node[name])
     if world.cluster.nodes[name].held:
         return f"{line} akash-ext removes its own cordon if the fault is over."
     return line

@@ -126,7 +126,7 @@ def _action_results(actions: list[ActionRecord]) -> Iterator[_KeyedEntry]:
                 continue
             entry = Entry(at - START, "held", f"{action.summary} ({action.detail})")
         elif isinstance(request, PublishEvent):
-            entry = Entry(at - START, "done", f'tell the tenant: "{request.note}"')
+            entry = Entry(at - START, "done", f'notify the tenant: "{request.note}"')
         else:
             entry = Entry(at - START, "done", action.summary)
         yield (at, 1), entry

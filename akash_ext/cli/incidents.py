@@ -18,23 +18,23 @@ _SHOWN_PER_CODE = 20
 def sections(report: Report) -> Iterator[list[str]]:
     """One section each."""
     seen: Counter[str] = Counter()
-    sales = GpuAvailability()
+    availability = GpuAvailability()
     for lead, *rest in by_cause(report.findings, report.cluster, report.now):
         seen[lead.code] += 1
         if seen[lead.code] <= _SHOWN_PER_CODE:
-            done = _done([lead, *rest], report.cluster, sales)
+            done = _done([lead, *rest], report.cluster, availability)
             yield [*_lead(lead, done, report.cluster), *_consequences(rest)]
     for code, count in seen.items():
         if count > _SHOWN_PER_CODE:
             yield paragraph(f"And {count - _SHOWN_PER_CODE:,} more {code}; --json lists them all.")
 
 
-def _done(findings: list[Finding], cluster: Cluster, sales: GpuAvailability) -> str:
+def _done(findings: list[Finding], cluster: Cluster, availability: GpuAvailability) -> str:
     node = cluster.nodes.get(findings[0].node or "")
     if not (node and node.name and any(map(asks_for_cordon, findings))):
         return ""
-    sales.update(cluster)
-    return cordon_line(node, sales.by_node[node.name], cluster, None)
+    availability.update(cluster)
+    return cordon_line(node, availability.by_node[node.name], cluster, None)
 
 
 def _lead(finding: Finding, done: str, cluster: Cluster) -> Iterator[str]:

@@ -85,7 +85,7 @@ def _incident(incident: Incident, now: datetime) -> Iterator[str]:
     title = f"{minute_time(incident.opened_at)}  {notices.title(incident)}{state}"
     yield heading(title, COLOURS[incident.severity])
     yield from paragraph(incident.message, "  Cause:   ")
-    yield from paragraph(listed(incident.consequences, most=8), "  With it: ")
+    yield from paragraph(listed(incident.consequences, most=8), "  Related: ")
     yield from paragraph(incident.done, "  Done:    ")
     yield from paragraph(listed(incident.leases, total=incident.leases_hit), "  Leases:  ")
     yield from paragraph(incident.ended_by, "  End:     ")

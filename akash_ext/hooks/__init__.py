@@ -1,1 +1,1 @@
-"""Loading plugins and calling them, so that one that misbehaves costs the others nothing."""
+"""Loading and calling plugins, so that a plugin that fails does not affect the others."""

@@ -1,4 +1,4 @@
-"""A node that is down drops out of every count. That mends nothing that was wrong with them."""
+"""Keeps findings about a node's counts open while the node is down, and so is not counted."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -17,14 +17,15 @@ class AbsentNodes:
         self._kept: set[str] = set()
 
     def hidden(self, findings: Iterable[Tracked], cluster: Cluster, now: datetime) -> set[str]:
-        """Of the cluster hooks' open findings, the ids of those that cannot be seen to end."""
+        """Returns the ids of the findings whose end cannot be observed now."""
         kept, self.next_due = set(), None
         for tracked in findings:
             id, node = tracked.finding.id, cluster.nodes.get(tracked.finding.node or "")
             if node is None or tracked.opened_at is None:
                 continue
             since = node.ready_since or now
-            # Kubernetes gives whole seconds. What opened later is about the absence itself.
+            # Kubernetes gives whole seconds. A finding that opened later is about the outage
+            # itself.
             if not node.ready and (id in self._kept or tracked.opened_at < since + timedelta(0, 1)):
                 kept.add(id)
             elif id in self._kept and now < since + _TO_BE_LISTED and not _is_listed(node, cluster):

@@ -20,21 +20,21 @@ def explanations(plugin: Plugin, arguments: dict[str, Any]) -> Iterator[Explain]
 
 
 class AskedExits:
-    """An Event cannot be taken back, so a new exit is passed on only after each plugin's turn."""
+    """Withholds a new exit until each plugin has been asked: an Event cannot be taken back."""
 
     def __init__(self) -> None:
         self._ids: dict[str, dict[str, set[str]]] = {}
         """The exits that have been asked about, by lease and then by plugin."""
 
     def note(self, plugin: str, lease: Lease) -> None:
-        """The plugin has answered, or failed to."""
+        """Note that the plugin was asked about the lease's exits, whether or not it answered."""
         self._ids.setdefault(lease.namespace, {})[plugin] = {exit.id for exit in lease.history}
 
     def forget(self, namespace: str) -> None:
         self._ids.pop(namespace, None)
 
     def passed_on_by(self, plugins: Collection[str], lease: Lease) -> Lease:
-        """The lease without the undiagnosed exits that one of these plugins has yet to see."""
+        """Returns the lease without the undiagnosed exits that these plugins have not all seen."""
         if not plugins or all(exit.diagnosis for exit in lease.history):
             return lease
         asked = [self._ids.get(lease.namespace, {}).get(plugin, ()) for plugin in plugins]

@@ -29,7 +29,7 @@ _DISTRIBUTION = "akash-ext"
 _IMPORT_TIMEOUTS = 3
 # A built-in does not hang, and must not be left out because its node is busy after a boot.
 _BUILT_IN_SECONDS = 3600
-# One slip of the hand. `gpu-heat` is not that close to a name like it.
+# Similarity above which a name counts as a typo. `gpu-heat` stays below it.
 _MISSPELT = 0.9
 _FILE = re.compile(r"\A(.+\.py)(?::(\w+))?\Z")
 _numbers = count(1)
@@ -38,10 +38,11 @@ _numbers = count(1)
 def load_plugins(
     config: Config, given: Mapping[str, object], *, installed_too: bool = True
 ) -> list[Plugin]:
-    """Every plugin that is installed, given or in a file, enabled or not.
+    """Returns every plugin that is installed, passed in or in a file, enabled or not.
 
-    They come in the order of their tables, then as given. A given one replaces its namesake.
-    A mistake in the configuration raises `ConfigError`; a broken plugin is marked and logged.
+    They come in the order of their tables, then in the order given. A given plugin replaces an
+    installed one of the same name. A configuration error raises `ConfigError`. A broken plugin is
+    marked and logged.
     """
     installed = _installed() if installed_too else {}
     for name in _nowhere(config, config.plugins, [*installed, *given]):
@@ -66,7 +67,10 @@ def load_plugins(
 def without_wrappers_plugins(
     config: Config, given: Collection[str] = ()
 ) -> tuple[Config, list[str]]:
-    """Take out, and name, the plugins that only a wrapper script can supply. Typos stay in."""
+    """Returns the config without the plugins that only a script supplies, and their names.
+
+    A misspelt name stays in, so that it is reported.
+    """
     installed, allow = list(_installed()), config.actions.allow
     with_actions = (action.partition("/")[0] for action in allow if "/" in action)
     absent = [
@@ -128,7 +132,7 @@ def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Iter
     elif plugin.enabled or plugin.built_in:
         _build(config, plugin, lambda: configured(config, plugin, point.load(), ["enabled"]))
     yield plugin
-    # A stranger's package cannot take a built-in's place by taking its name.
+    # A third-party package cannot replace a built-in by taking its name.
     for other in (each.dist for each in points if ours and each.dist and each not in ours):
         refused = Plugin(f"{name}@{other.name}", version=other.version)
         _fail(refused, f"{name} is built in; rename the entry point of {other.name}, or remove it")
@@ -180,13 +184,13 @@ def _check_allowed_actions(config: Config, plugins: list[Plugin]) -> None:
 
 
 def names_a_file(config: Config, name: str) -> bool:
-    """A plugin that a wrapper script supplies may have a `file` of its own, such as a log."""
+    """Whether `file` names a plugin's source. A script's plugin may use that key for a log."""
     setting = config.plugins.get(name, {}).get("file")
     return isinstance(setting, str) and bool(_FILE.match(setting))
 
 
 def load_file(config: Config, name: str) -> object:
-    """`file` is `x.py:Class`, or `x.py` for the module's own hooks or its one class with hooks."""
+    """Load `x.py:Class`, or from `x.py` the module's own hooks or its only class with hooks."""
     at = f"{config.origin}: plugins.{name}.file"
     file, wanted = _FILE.findall(config.plugins[name]["file"])[0]
     if not (path := Path(config.folder, file)).is_file():
@@ -208,14 +212,14 @@ def load_file(config: Config, name: str) -> object:
 
 
 def _run(path: Path) -> ModuleType:
-    # Under a name of its own, so that a file called json.py replaces nothing.
+    # Use a unique module name, so that a file called json.py replaces nothing.
     name = f"akash_ext_file_{next(_numbers)}"
     loader = SourceFileLoader(name, str(path))
     spec = spec_from_loader(name, loader)
     assert spec
     # Dataclasses and the types of settings are looked up there.
     sys.modules[name] = module = module_from_spec(spec)
-    # From its text: bytecode would be left beside the config, and could be stale.
+    # Compile the source directly: bytecode would be left beside the config, and could be stale.
     exec(loader.source_to_code(path.read_bytes(), path), vars(module))
     return module
 

@@ -25,7 +25,7 @@ class Remembered(Struct, frozen=True, omit_defaults=True):
     value: Raw
     until: datetime
     while_open: bool = False
-    """It is renewed for as long as its plugin has an open finding about the subject."""
+    """The value is renewed while its plugin has an open finding about the subject."""
 
 
 class Memories:
@@ -37,7 +37,7 @@ class Memories:
             self._expiries.set(key, _first_expiry(kept))
 
     def recall(self, origin: Origin, now: datetime) -> dict[str, Any]:
-        """A fresh copy, so that a hook that changes it changes nothing."""
+        """Returns a new copy of the memory, so that a hook cannot change the stored one."""
         kept = self._kept.get(_key(origin), {})
         return {name: msgspec.json.decode(m.value) for name, m in kept.items() if m.until > now}
 
@@ -54,7 +54,8 @@ class Memories:
             old = kept.get(memory.key)
             if memory.value is None or not lifetime:
                 kept.pop(memory.key, None)
-            # A hook says the same on every call; only renewing it now and then saves the writes.
+            # A hook yields the same value on every call. Renewing it only occasionally saves
+            # writes.
             elif (
                 not old
                 or (old.value, old.while_open) != (new.value, new.while_open)

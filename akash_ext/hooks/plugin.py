@@ -28,23 +28,23 @@ _NOT_THE_PLUGIN = {"akash_ext", "pluggy", "msgspec", *sys.stdlib_module_names}
 
 @dataclass
 class Plugin:
-    """It has a pluggy manager of its own, so that results and errors have a name."""
+    """Each plugin has its own pluggy manager, so that results and errors can be attributed."""
 
     name: str
     version: str | None = None
     built_in: bool = False
     is_default: bool = False
-    """It is a built-in or has a built-in's name. Any other plugin's diagnosis outranks its own."""
+    """The plugin is a built-in or has a built-in's name. Any other's diagnosis outranks its own."""
     enabled: bool = True
     error: str | None = None
-    """Why it could not be loaded."""
+    """Why the plugin could not be loaded."""
     implementation: object = None
     hooks: tuple[str, ...] = ()
     actions: Mapping[str, Action] = field(default_factory=dict)
     polls: Mapping[str, Poll] = field(default_factory=dict)
-    """By the name of their source, `plugin/name`."""
+    """The plugin's polls, by source name: `plugin/name`."""
     destinations: Mapping[str, Destination] = field(default_factory=dict)
-    """By `plugin/name`."""
+    """The plugin's destinations, by `plugin/name`."""
     secrets: list[str] = field(default_factory=list, repr=False)
     """The values of its settings that came from the environment."""
     _manager: pluggy.PluginManager = field(
@@ -58,7 +58,10 @@ class Plugin:
         return any(parameter in each.argnames for each in self._implementations(hook))
 
     def register(self, implementation: object) -> None:
-        """Raises if a hook is misspelt or could never be heard, or there is no hook at all."""
+        """Register the hooks.
+
+        Raises if one is misspelt or could never be called, or there is none.
+        """
         self._manager.add_hookspecs(hookspecs)
         self._manager.register(implementation, name=self.name)
         self._manager.check_pending()
@@ -76,12 +79,12 @@ class Plugin:
         self.implementation, self.hooks = implementation, hooks
 
     def call(self, hook: str, **arguments: object) -> list[Any]:
-        """What each of its implementations of the hook gave, unless that was `None`."""
+        """Call the hook, and return each implementation's result that is not `None`."""
         replies = map(awaited, getattr(self._manager.hook, hook)(**arguments))
         return [reply for reply in replies if reply is not None]
 
     def ask_reason(self, hook: str, **arguments: object) -> str | None:
-        """For the hooks that give a reason not to do something."""
+        """Call a screening hook, and return its first reason to refuse."""
         for reply in self.call(hook, **arguments):
             if not isinstance(reply, str):
                 raise TypeError(f"it returned a {type(reply).__name__}, not a reason")
@@ -90,7 +93,7 @@ class Plugin:
         return None
 
     def describe(self, error: BaseException) -> str:
-        """What its code raised, fit to be logged, stored and sent."""
+        """Describe an error from the plugin's code, without its secrets."""
         return describe_failure(error, self.secrets)
 
     def _implementations(self, hook: str) -> list[pluggy.HookImpl]:
@@ -115,7 +118,7 @@ class Plugin:
 
 
 def awaited(reply: Any) -> Any:
-    """What may do I/O may be `async`. It is on a thread of its own, and gets its own event loop."""
+    """Await the result of an `async` hook. It runs on its own thread, with its own event loop."""
     if not inspect.iscoroutine(reply):
         return reply
     import asyncio
@@ -161,7 +164,7 @@ def describe_failure(error: BaseException, secrets: Sequence[str] = ()) -> str:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """It stops at `from None`, by which an author keeps a password out of the log."""
+    """Returns the root cause. It stops at `from None`, with which authors hide passwords."""
     chain = [error]
     while True:
         last = chain[-1]
@@ -172,7 +175,7 @@ def _first_cause(error: BaseException) -> BaseException:
 
 
 def _place(error: BaseException) -> str:
-    """The last line of the plugin's own package, and not of a library that it called."""
+    """Returns the last line that ran in the plugin's own package, ignoring libraries."""
     frames = [
         (package, f" ({Path(frame.f_code.co_filename).name}, line {line})")
         for frame, line in walk_tb(error.__traceback__)

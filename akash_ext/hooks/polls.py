@@ -1,4 +1,4 @@
-"""Reading the sources that plugins declare: off the loop, and each node apart from the others."""
+"""Reads the sources that plugins declare, off the loop and independently for each node."""
 
 import threading
 import time
@@ -20,7 +20,7 @@ _LOOK_FOR_NODES_SECONDS = 0.5
 
 
 def source_names(plugins: Iterable[Plugin]) -> list[str]:
-    """The host's, and then the plugins'."""
+    """Returns the names of the host's sources, and then of the plugins' polls."""
     return [*SOURCES, *(source for _, source in _declared(plugins))]
 
 
@@ -51,7 +51,7 @@ class Poller:
             subjects, now = self._subjects(), time.monotonic()
             latest = {name: read for name, read in latest.items() if name in subjects}
             for name, node in subjects.items():
-                # One that hangs is not joined by another.
+                # While a read hangs, no second one is started.
                 if name not in latest or (now >= latest[name][0] and latest[name][1].done.is_set()):
                     latest[name] = now + every, (call := self._start(node))
                     spawn(self._source, partial(self._finish, name, call))

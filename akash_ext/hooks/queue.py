@@ -1,4 +1,4 @@
-"""What one plugin has yet to judge, what it is working on, and how its calls have gone."""
+"""One plugin's pending calls, its running calls, and their failures and metrics."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -31,19 +31,22 @@ class PluginQueue:
     """By hook, the subjects that have changed since it was last called for them."""
     batch: Batch | None = None
     slow: set[str] = field(default_factory=set)
-    """Hooks whose last batch outlasted the loop's patience, which is not spent on them again."""
+    """Hooks whose last batch was slow. The loop does not wait for them again."""
     hung: str | None = None
     _failures: dict[Origin, str] = field(default_factory=dict)
     _metrics: dict[Origin, list[Metric]] = field(default_factory=dict)
 
     @property
     def failure(self) -> str | None:
-        """Safe to read from any thread."""
+        """The plugin's current error, if any. Safe to read from any thread."""
         return self.plugin.error or self.hung or next(iter(list(self._failures.values())), None)
 
     @property
     def metrics(self) -> list[Metric]:
-        """None from a call that fails or hangs: a figure that has stopped would look steady."""
+        """The metrics of calls that work.
+
+        A failing call's last value would look like a steady one.
+        """
         return (
             [] if self.hung else [each for given in list(self._metrics.values()) for each in given]
         )

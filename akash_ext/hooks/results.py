@@ -44,7 +44,7 @@ _TYPO_FROM = {"gpus_unsellable": 0.8, "because_of": 0.9, "expires": 0.9}
 
 @dataclass
 class Answer:
-    """What one call gave."""
+    """The validated results of one call."""
 
     origin: Origin
     unknown: frozenset[Source] = frozenset()
@@ -57,7 +57,7 @@ class Answer:
 
 
 def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster: Cluster) -> Answer:
-    """Raises `TypeError` or `ValueError` on rubbish."""
+    """Validate a call's results. Raises `TypeError` or `ValueError` for an invalid one."""
     given = chain.from_iterable(map(_as_results, replies))
     most = MAX_RESULTS + _RESULTS_PER_SUBJECT * _subjects(cluster)
     results = list(islice(given, most + 1))
@@ -101,13 +101,13 @@ def _as_results(reply: object) -> Iterable[object]:
 
 
 def _subjects(cluster: Cluster) -> int:
-    """How many things there are to say something about."""
+    """Returns the number of nodes and pods that a hook could report on."""
     listed = (len(side.nodes) for side in (cluster.status, cluster.inventory) if side)
     return len(cluster.nodes) + sum(listed) + len(cluster.pending_pods)
 
 
 def _checked(value: T, shape: type[T], limit: int) -> T:
-    """A round trip checks every type, and leaves the value as it would come back from storage."""
+    """Encode and decode the value. That checks every type, and gives what storage would."""
     try:
         encoded = msgspec.json.encode(value)
         if len(encoded) > limit:
@@ -143,7 +143,7 @@ def _checked_finding(given: Finding, plugin: Plugin, sources: Collection[str]) -
         name.removeprefix(f"{plugin.name}/") for name in {*finding.sources} - {*sources}
     }:
         raise ValueError(
-            f"{finding.code} rests on {sorted(strange)}; the sources are {tuple(sources)}"
+            f"{finding.code} depends on {sorted(strange)}; the sources are {tuple(sources)}"
         )
     for request in (*finding.requests, *finding.remedies):
         name = type(request).__name__
@@ -158,7 +158,10 @@ def _checked_finding(given: Finding, plugin: Plugin, sources: Collection[str]) -
 
 
 def with_impact(finding: Finding, hook: str) -> Finding:
-    """Raises `ValueError` for a key that is misspelt, or has a value of the wrong type."""
+    """Decode the documented keys of `details` into `impact`.
+
+    Raises `ValueError` for a key that is misspelt, or has a value of the wrong type.
+    """
     details, impact = finding.details, finding.impact
     for key in details:
         if meant := _misspelt_key(key):

@@ -23,7 +23,7 @@ from akash_ext.hooks.tracker import Origin, Tracker, Update
 from akash_ext.sources.world import Changes, World
 
 _ORDER = list(LOOP_HOOKS)
-# So that a pod which comes or goes costs the same in a cluster of any size.
+# Limits that keep the cost of a pod's change the same in a cluster of any size.
 _NODES_AT_ONCE, _BETWEEN_NODES, _NODES_PER_SECOND = 5, timedelta(seconds=3), 25
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _RETRY = timedelta(seconds=5)
@@ -58,12 +58,12 @@ class HookRunner:
 
     @property
     def failures(self) -> dict[str, str]:
-        """By plugin. Safe to read from any thread."""
+        """By plugin name. Safe to read from any thread."""
         return {name: cause for name, queue in self._queues.items() if (cause := queue.failure)}
 
     @property
     def metrics(self) -> dict[str, list[Metric]]:
-        """By plugin. Safe to read from any thread."""
+        """By plugin name. Safe to read from any thread."""
         return {name: given for name, queue in self._queues.items() if (given := queue.metrics)}
 
     @property
@@ -72,8 +72,8 @@ class HookRunner:
         cluster = (self._next_cluster_at[hook] for hook in self._cluster_behind)
         return earliest(self._wakes.next, node, *cluster)
 
-    def has_judged_nodes(self, plugin: str) -> bool:
-        """Whether the plugin has had its say on known facts, or is not in use and never will."""
+    def has_evaluated_nodes(self, plugin: str) -> bool:
+        """Whether the plugin has evaluated the nodes on known facts, or is off and never will."""
         if (queue := self._queues.get(plugin)) is None:
             return True
         blind = any(
@@ -91,7 +91,7 @@ class HookRunner:
             self._mark_hook(origin.hook, [origin.subject])
 
     def mark_due(self, changes: Changes, now: datetime) -> None:
-        """Work out which calls the changed facts, and the time, make necessary."""
+        """Mark the calls that the changed facts, or the time, make necessary."""
         if "kubernetes" in changes.sources:
             self.mark_all_due()
         self._mark("node", changes.nodes)
@@ -115,9 +115,9 @@ class HookRunner:
         self.close_orphans(now)
 
     def call(self, hook: str, now: datetime, *, wait: bool) -> Iterator[Answer]:
-        """Make the calls that are due. Late answers of any hook come first.
+        """Make the calls that are due. Late answers from any hook are yielded first.
 
-        Without `wait`, a slow plugin is left to finish aside, and wakes the loop when it has.
+        Without `wait`, a slow plugin finishes in the background, and then wakes the loop.
         """
         for queue in self._queues.values():
             yield from self._collect(queue, now)
@@ -143,7 +143,7 @@ class HookRunner:
                 yield from self._collect(queue, now)
 
     def follow_up(self, answer: Answer, update: Update, now: datetime) -> None:
-        """Set when to call again, and make due the later hooks that the answer bears on."""
+        """Schedule the next call, and mark the later hooks that depend on this answer."""
         origin = answer.origin
         asked = answer.wake_at and max(answer.wake_at, now + _SOONEST_WAKE)
         expiry = self._memories.next_expiry(origin)
@@ -154,9 +154,10 @@ class HookRunner:
         self._mark_later_hooks(origin.hook, update)
 
     def close_orphans(self, now: datetime) -> None:
-        """Stored findings of a hook that is no longer in use have nobody to end them.
+        """Close the stored findings of hooks that are no longer in use.
 
-        A plugin that is still in use is heard first: it may now give them from another hook.
+        A plugin that is still enabled is called first, since it may now report them from another
+        hook.
         """
         for origin in list(self._orphans):
             queue = self._queues.get(origin.plugin)
@@ -166,7 +167,10 @@ class HookRunner:
                 self._orphans.intersection_update(self._tracker.origins())
 
     def _note_placement(self) -> None:
-        """It may bear on every node with a finding, and on the cluster. A large one can wait."""
+        """Mark what a change of pod placement can affect.
+
+        In a large cluster the calls are spread out.
+        """
         reported = self._reported_on("node")
         if len(reported) <= _NODES_AT_ONCE:
             self._mark("node", reported)
@@ -202,7 +206,7 @@ class HookRunner:
                 queue.due[hook].update(names)
 
     def _mark_readers(self, queue: PluginQueue, node: str) -> None:
-        """One of the plugin's readings has changed: the node's, or without one the cluster's."""
+        """Mark the plugin's hooks that use a changed reading: a node's, or else the cluster's."""
         for hook, subject in LOOP_HOOKS.items():
             if not queue.plugin.takes(hook, "readings"):
                 continue
@@ -231,7 +235,10 @@ class HookRunner:
         return {name for hook in hooks_about(subject) for name in self._tracker.subjects(hook)}
 
     def _start(self, queue: PluginQueue, hook: str, now: datetime) -> Iterator[Answer]:
-        """Gives an empty answer for each subject that is gone, which ends its findings."""
+        """Start the due calls.
+
+        A subject that is gone gets an empty answer, which ends its findings.
+        """
         earlier = self._tracker.open_findings(*_ORDER[: _ORDER.index(hook)])
         cluster, plugin = replace(self._world.cluster, findings=earlier), queue.plugin
         unknown, asked = unknown_sources(cluster), {}
@@ -259,7 +266,7 @@ class HookRunner:
             queue.batch = Batch(hook, asked, unknown, timed)
 
     def _subject(self, origin: Origin, cluster: Cluster) -> dict[str, Any] | None:
-        """The argument that says what the call is about; `None` if that is gone."""
+        """Returns the hook's argument for its subject, or `None` if the subject is gone."""
         if (subject := LOOP_HOOKS[origin.hook]) == "cluster":
             return {}
         if subject == "node":

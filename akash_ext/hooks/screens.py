@@ -21,11 +21,11 @@ from akash_ext.log import log
 from akash_ext.sources.world import World
 from akash_ext.text import clip, printable
 
-# Together they stay under the second that the price script's wrapper waits.
+# Together these stay under the one second that the price script's wrapper waits.
 _PATIENCE_SECONDS, _QUEUE_SECONDS = 0.5, 0.4
 _HOOKS_SEEN = hooks_about("node", "cluster")
 _CALLS_AT_ONCE = 32
-# Whoever asked comes back for a slow answer sooner than this.
+# A slow answer that is still wanted is collected sooner than this.
 _UNCOLLECTED = timedelta(seconds=5)
 # An action that went ahead is not asked about again, so nothing else would end the failure.
 _FAILURE_SHOWN = timedelta(minutes=5)
@@ -36,7 +36,7 @@ class BidScreen:
         self, plugins: Iterable[Plugin], world: World, tracker: Tracker, memories: Memories
     ) -> None:
         self.failures: dict[str, str] = {}
-        """By plugin, until its next good answer."""
+        """Each plugin's error, until its next valid answer."""
         self._plugins = [plugin for plugin in plugins if plugin.implements("screen_bid")]
         self._world = world
         self._tracker = tracker
@@ -45,7 +45,7 @@ class BidScreen:
         self._turn = threading.Lock()
 
     def refusal(self, order: Order) -> str | None:
-        """A reason not to bid, or `None`. The answer is kept as a fact. Safe on any thread."""
+        """Returns a reason not to bid, or `None`, and records the answer. Safe on any thread."""
         if self._world.control.paused:
             return None
         # One at a time, so that a cap on open bids counts the one before.
@@ -61,7 +61,7 @@ class BidScreen:
     def _ask(self, order: Order) -> str | None:
         now, findings = self._world.clock(), self._tracker.open_findings(*_HOOKS_SEEN)
         shared = {"order": order, "cluster": replace(self._world.cluster, findings=findings)}
-        # One that still hangs on an earlier order is left out.
+        # A plugin that still hangs on an earlier order is skipped.
         busy = {name for name, calls in self._calls.items() if not calls.done.is_set()}
         free = [plugin for plugin in self._plugins if plugin.name not in busy]
         for plugin in free:
@@ -106,11 +106,11 @@ class ActionScreen:
 
     @property
     def failures(self) -> dict[str, str]:
-        """By plugin. Safe to read from any thread."""
+        """Each plugin's recent error. Safe to read from any thread."""
         return {plugin: cause for plugin, (cause, _) in list(self._failures.items())}
 
     def begin_turn(self, now: datetime, *, wait: bool) -> None:
-        """An answer holds for one turn. Without `wait`, a slow one is left to come aside."""
+        """Drop the last turn's answers. Without `wait`, slow plugins answer in the background."""
         self._now, self._wait = now, wait
         self._cluster: Cluster | None = None
         self._patience = 0.0
@@ -121,11 +121,14 @@ class ActionScreen:
         }
 
     def reason(self, request: Request, findings: Sequence[str], disruptive: bool) -> str | None:
-        """Why it must wait; empty while an answer is awaited. One finding let through is enough."""
+        """Returns why the action must wait, or an empty text while an answer is pending.
+
+        The action goes ahead if the plugins allow it for any one of its findings.
+        """
         reasons: list[str | None] = []
         known = self._tracker.tracked if self._plugins else {}
         for finding in (known[id].finding for id in findings if id in known):
-            # One cordon serves all that ask for it, and each is asked about in its own words.
+            # Several findings can share one cordon. Each is screened with its own request.
             own = (each for each in finding.requests if isinstance(each, Cordon))
             asked = next(own, request) if isinstance(request, Cordon) else request
             questions = [(plugin, self._ask(plugin, asked, finding)) for plugin in self._plugins]
@@ -139,7 +142,7 @@ class ActionScreen:
         return next(filter(None, reasons), "") if reasons else None
 
     def _ask(self, plugin: Plugin, request: Request, finding: Finding) -> _Question | None:
-        """A plugin that hangs on one question is given no other."""
+        """Start or find the call. A plugin that hangs on one question is not asked another."""
         questions, key = self._questions[plugin.name], msgspec.json.encode([finding.id, request])
         running = [each for each in questions.values() if not each.call.done.is_set()]
         if hung := next((each for each in running if each.call.hung), None):
@@ -163,7 +166,7 @@ class ActionScreen:
         if self._cluster is None:
             findings = self._tracker.open_findings(*hooks_about("node", "cluster"))
             self._cluster = replace(self._world.cluster, findings=findings)
-            # For all of the turn's questions together.
+            # One deadline for all of this turn's questions.
             self._patience = time.monotonic() + PATIENCE_SECONDS
         facts = {"request": request, "finding": finding, "cluster": self._cluster, "now": self._now}
         ask = partial(plugin.ask_reason, "screen_action", **facts)

@@ -22,7 +22,7 @@ class _NoSettings(Struct):
 
 
 def configured(config: Config, plugin: Plugin, target: object, ours: list[str]) -> object:
-    """`target` is a module, an object or a class. `ours` are the keys that the host has read."""
+    """Build the plugin from a module, an object or a class. `ours` are the host's own keys."""
     is_class = isinstance(target, type)
     has_settings = is_class and (issubclass(target, Struct) or dataclasses.is_dataclass(target))  # type: ignore[arg-type]
     shape: Any = target if has_settings else _NoSettings
@@ -37,7 +37,7 @@ def configured(config: Config, plugin: Plugin, target: object, ours: list[str]) 
 
 
 def _filled(value: Any, shape: inspect.Type, at: str, secrets: list[str]) -> Any:
-    """Only where text is expected, since a table of labels may well have the key `env`."""
+    """Resolve `env` tables, but only where text is expected: labels may have a key `env` too."""
     if isinstance(shape, inspect.Metadata):
         return _filled(value, shape.type, at, secrets)
     if isinstance(shape, inspect.UnionType):

@@ -1,4 +1,4 @@
-"""Calling a plugin's code against a deadline. A thread cannot be killed, so it is left behind."""
+"""Calls a plugin's code with a deadline. A thread cannot be killed, so a hung one is abandoned."""
 
 import threading
 import time
@@ -29,7 +29,7 @@ class TimedCalls(Generic[T]):
     ) -> None:
         """`on_done` is called only if the caller has stopped waiting."""
         self.replies: list[T | BaseException] = []
-        """What each gave or raised. A late one gives `Late`, and those after it are not made."""
+        """Each call's result or error. A late call gives `Late`, and the rest are skipped."""
         self.done = threading.Event()
         self.took = 0.0
         self.lateness = Late(seconds)
@@ -65,7 +65,7 @@ class TimedCalls(Generic[T]):
             except BaseException as error:
                 reply = error
             if self.hung:
-                # What it and the calls after it would judge is out of date by now.
+                # The arguments of this call and the remaining ones are out of date by now.
                 self.replies.append(self.lateness)
                 break
             self.replies.append(reply)

@@ -1,4 +1,4 @@
-"""The life of a finding: seen, confirmed, open, perhaps escalated, closed."""
+"""The life cycle of findings: seen, confirmed, open, escalated and closed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -39,14 +39,14 @@ class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     result: ActionResult
     at: datetime
-    """When it ended; for `held`, when it may be tried again."""
+    """When the attempt ended. For `held`, when it may be retried."""
     failures: int = 0
     digest: str = ""
-    """Of the request, to tell when an Event's note has changed."""
+    """A hash of the request, to detect that an Event's note has changed."""
 
 
 class Tracked(Struct, kw_only=True, omit_defaults=True):
-    """A finding through time."""
+    """A finding, with its history."""
 
     finding: Finding
     origin: Origin
@@ -57,11 +57,11 @@ class Tracked(Struct, kw_only=True, omit_defaults=True):
     """Why a person was called."""
     progress: dict[str, Progress] = {}
     incident: str = ""
-    """The id of the one that it belongs to."""
+    """The id of the incident that the finding belongs to."""
 
 
 class Update(NamedTuple):
-    """What one call's findings have brought about."""
+    """The effect of one call's findings."""
 
     changed: list[tuple[Finding | None, Finding | None]]
     """Each open finding that changed, before and after."""
@@ -76,7 +76,7 @@ class Tracker:
         """With `one_pass` it starts empty, and every finding opens at once."""
         self.tracked: dict[str, Tracked] = {}
         self.current: set[str] = set()
-        """Open findings whose latest judgement rests on known facts. Only these are acted on."""
+        """Open findings that were last evaluated on known facts. Only these are acted on."""
         self._changed: set[str] = set()
         self._closed: list[Tracked] = []
         self._kept_open: set[str] = set()
@@ -92,12 +92,12 @@ class Tracker:
 
     @property
     def opened(self) -> list[Tracked]:
-        """Safe to read from any thread."""
+        """The open findings. Safe to read from any thread."""
         return [each for each in list(self.tracked.values()) if each.opened_at]
 
     @property
     def awaiting(self) -> list[Tracked]:
-        """Those that have yet to be confirmed. Safe to read from any thread."""
+        """The findings that are not confirmed yet. Safe to read from any thread."""
         return [each for each in list(self.tracked.values()) if not each.opened_at]
 
     def take_changed(self) -> set[str]:
@@ -110,7 +110,10 @@ class Tracker:
         return closed
 
     def keep_open(self, ids: set[str]) -> bool:
-        """These stay open although nobody reports them. Gives whether any has been let go."""
+        """Keep these findings open although no hook reports them.
+
+        Returns whether any was released.
+        """
         before, self._kept_open = self._kept_open, ids
         return bool(before - ids)
 
@@ -118,18 +121,18 @@ class Tracker:
         return list(self._by_origin)
 
     def subjects(self, hook: str) -> set[str]:
-        """Those about which the hook reports anything, open or not."""
+        """Returns the subjects about which the hook reports a finding, open or not."""
         return {tracked.origin.subject for tracked in self._by_hook[hook].values()}
 
     def of_hooks(self, *hooks: str) -> Iterator[Tracked]:
         return (tracked for hook in hooks for tracked in self._by_hook[hook].values())
 
     def open_findings(self, *hooks: str) -> tuple[Finding, ...]:
-        """Safe to call from any thread."""
+        """Returns the open findings of these hooks. Safe to call from any thread."""
         return sum(map(self._open_of, hooks), ())
 
     def _open_of(self, hook: str) -> tuple[Finding, ...]:
-        """Kept until the hook's findings change: each call of a later hook needs them all."""
+        """Cached until the hook's findings change, since each call of a later hook needs them."""
         edition, (listed_at, findings) = self._editions[hook], self._listed.get(hook, (-1, ()))
         if listed_at != edition:
             tracked = list(self._by_hook.get(hook, {}).values())
@@ -140,7 +143,7 @@ class Tracker:
     def report(
         self, origin: Origin, findings: Iterable[Finding], unknown: frozenset[Source], now: datetime
     ) -> Update:
-        """Take one call's findings. Those that rest on an `unknown` source stand still."""
+        """Take one call's findings. Those that depend on an `unknown` source are frozen."""
         given = {f.id: f for f in findings}
         reported = {id: f for id, f in given.items() if not depends_on_any(f, unknown)}
         changed: list[tuple[Finding | None, Finding | None]] = []
@@ -168,7 +171,7 @@ class Tracker:
         return Update(changed, confirm_at)
 
     def suspend(self, origin: Origin) -> None:
-        """Its call failed, so its findings are unknown: they stay open, and nothing is done."""
+        """Freeze the findings of a call that failed: they stay open, and are not acted on."""
         for id in list(self._by_origin.get(origin, ())):
             self.current.discard(id)
             if not self.tracked[id].opened_at:
@@ -179,10 +182,11 @@ class Tracker:
             tracked.escalation = reason
             tracked.peak = _worse(tracked.peak, "warning")
             self.save(tracked)
-            self._tell("escalated", tracked, now, reason, needs_person=True)
+            self._notify("escalated", tracked, now, reason, needs_person=True)
 
     def save(self, tracked: Tracked) -> None:
-        # Requests come back with the next call. We keep those that its end would have to undo.
+        # The next call repeats the requests. Store only those that must be undone when the finding
+        # closes.
         lasting = tuple(filter(_is_undone_at_the_end, tracked.finding.requests))
         finding = replace(tracked.finding, requests=lasting, remedies=())
         self._store.put(TRACKED, finding.id, replace(tracked, finding=finding))
@@ -209,9 +213,9 @@ class Tracker:
         calls_for_help = finding.escalate and tracked.escalation is None
         if not tracked.opened_at:
             tracked.opened_at = now
-            self._tell("opened", tracked, now)
+            self._notify("opened", tracked, now)
         elif tracked.peak != was and not calls_for_help:
-            self._tell("escalated", tracked, now, f"it has become {tracked.peak}")
+            self._notify("escalated", tracked, now, f"it has become {tracked.peak}")
         if calls_for_help:
             self.escalate(tracked, "it needs a person", now)
         self._editions[tracked.origin.hook] += 1
@@ -222,7 +226,7 @@ class Tracker:
         self._changed.add(tracked.finding.id)
         self._closed.append(tracked)
         self._store.put(TRACKED, tracked.finding.id, None)
-        self._tell("closed", tracked, now)
+        self._notify("closed", tracked, now)
 
     def _add(self, tracked: Tracked) -> None:
         id = tracked.finding.id
@@ -238,7 +242,7 @@ class Tracker:
         if not self._by_origin[origin]:
             del self._by_origin[origin]
 
-    def _tell(
+    def _notify(
         self,
         kind: Literal["opened", "escalated", "closed"],
         tracked: Tracked,
@@ -267,7 +271,7 @@ def _is_undone_at_the_end(request: Request) -> bool:
 
 
 def _only_lacks_a_reading(finding: Finding, unknown: frozenset[Source]) -> bool:
-    """Its wait goes on, or an exporter that fails now and then would keep it from ever opening."""
+    """Whether only a poll is unknown. Confirmation goes on, or a flaky poll would prevent it."""
     lacking = [source for source in unknown if depends_on_any(finding, [source])]
     return bool(lacking) and all(source.is_poll for source in lacking)
 

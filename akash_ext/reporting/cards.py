@@ -39,7 +39,7 @@ class CardFault(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class FailedCards:
-    """Written on the loop, and safe to read from any thread."""
+    """The stored card faults. Written on the loop, and safe to read from any thread."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -54,7 +54,7 @@ class FailedCards:
         return list(by_card.values())
 
     def put_fault(self, tracked: Tracked, pci: str, node: Node) -> None:
-        """Called again as more is learnt. What was known of the card is never forgotten."""
+        """Store a fault, or add newly known facts to it. Known facts are never removed."""
         finding, report = tracked.finding, node.agent
         known = self._faults.get(key := f"{finding.id}|{tracked.opened_at:%Y%m%dT%H%M%S}")
         card = next((each for each in report.cards if each.pci == pci), None) if report else None

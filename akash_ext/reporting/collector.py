@@ -45,7 +45,7 @@ class Reporting:
         if nodes_changed or self._counted_with != (known, cluster.dropped):
             self._counted_with = known, cluster.dropped
             self.gpus = (
-                count_gpus(incidents.sales, incidents.node_codes, cluster) if known else None
+                count_gpus(incidents.availability, incidents.node_codes, cluster) if known else None
             )
         self.hours.note(self.gpus, cluster, now)
         self._digest.send_if_due(now)

@@ -1,4 +1,4 @@
-"""The last day's report, once a day, to where the alerts go."""
+"""The daily report, which goes to the same destinations as alerts."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, time, timedelta
@@ -27,7 +27,10 @@ class Digest:
         self._last: datetime | None = store.read(DIGEST).get("")
 
     def send_if_due(self, now: datetime) -> None:
-        """One that fell due while akash-ext was down is sent late. The first waits for its time."""
+        """Send the report if it is due or was missed.
+
+        After an install it waits for its first time.
+        """
         if self._at is None:
             return
         due = datetime.combine(now.astimezone(UTC).date(), self._at, UTC)

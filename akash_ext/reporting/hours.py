@@ -1,10 +1,10 @@
-"""GPU time and orders, summed by the hour. Time that was not seen is in no sum."""
+"""GPU time and orders, summed by the hour. Time that was not observed is in no sum."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from akash_ext.alerts.availability import NodeGpus
@@ -16,7 +16,7 @@ from akash_ext.rates import TokenBucket
 HOUR, LATEST = "hour", "hours-latest"
 ONE_HOUR = timedelta(hours=1)
 STORED_EVERY = timedelta(minutes=15)
-# A change is stored at once, up to this many in a row, and then one in this time.
+# A change is stored at once, up to `_BURST` in a row, and then one every `_PACE`.
 _BURST, _PACE = 20, timedelta(minutes=5)
 
 
@@ -24,22 +24,22 @@ class Gpus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Counts of GPUs; in an `Hour`, GPU-seconds."""
 
     leased: float = 0
-    on_sale: float = 0
-    off_sale: Mapping[str, float] = {}
-    """By cause: the code of the node's incident, else what stood in the way."""
+    for_rent: float = field(default=0, name="on_sale")
+    unavailable: Mapping[str, float] = field(default_factory=dict, name="off_sale")
+    """Unavailable GPUs by cause: the code of the node's incident, or else the obstacle."""
     unknown: float = 0
 
     @property
     def total(self) -> float:
-        return self.leased + self.on_sale + sum(self.off_sale.values()) + self.unknown
+        return self.leased + self.for_rent + sum(self.unavailable.values()) + self.unknown
 
     def plus(self, other: "Gpus", times: float = 1) -> "Gpus":
         return Gpus(
             leased=self.leased + other.leased * times,
-            on_sale=self.on_sale + other.on_sale * times,
-            off_sale={
-                cause: self.off_sale.get(cause, 0) + other.off_sale.get(cause, 0) * times
-                for cause in {**self.off_sale, **other.off_sale}
+            for_rent=self.for_rent + other.for_rent * times,
+            unavailable={
+                cause: self.unavailable.get(cause, 0) + other.unavailable.get(cause, 0) * times
+                for cause in {**self.unavailable, **other.unavailable}
             },
             unknown=self.unknown + other.unknown * times,
         )
@@ -64,41 +64,43 @@ class Orders(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Hour(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
-    """For which the cluster was seen."""
+    """How long the cluster was observed."""
     log_seconds: float = 0
-    """For which the provider's log was, and so its orders."""
+    """How long the provider's log, and so its orders, was observed."""
     gpus: Gpus = Gpus()
     orders: Orders = Orders()
 
 
 class Latest(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How things stood when the hours were last added to."""
+    """The state when the hours were last updated."""
 
     at: datetime
     gpus: Gpus | None = None
-    """`None` while the cluster is not seen."""
+    """`None` while the cluster cannot be read."""
     has_log: bool = False
 
 
-def count_gpus(sales: Mapping[str, NodeGpus], causes: Mapping[str, str], cluster: Cluster) -> Gpus:
+def count_gpus(
+    availability: Mapping[str, NodeGpus], causes: Mapping[str, str], cluster: Cluster
+) -> Gpus:
     """`causes` has the code of each node's incident."""
     off: Counter[str] = Counter()
-    for name, sale in sales.items():
-        if sale.off_sale:
-            off[causes.get(name, sale.why)] += sale.off_sale
-    on_sale = sum(sale.on_sale for sale in sales.values())
-    off["other-workloads"] = sum(sale.foreign for sale in sales.values())
-    off["closed-orders"] = ghosts = min(on_sale, cluster.dropped.gpu if cluster.dropped else 0)
+    for name, gpus in availability.items():
+        if gpus.unavailable:
+            off[causes.get(name, gpus.why)] += gpus.unavailable
+    for_rent = sum(gpus.for_rent for gpus in availability.values())
+    off["other-workloads"] = sum(gpus.foreign for gpus in availability.values())
+    off["closed-orders"] = leaked = min(for_rent, cluster.dropped.gpu if cluster.dropped else 0)
     return Gpus(
-        leased=sum(sale.leased for sale in sales.values()),
-        on_sale=on_sale - ghosts,
-        off_sale=dict(+off),
-        unknown=sum(sale.unknown for sale in sales.values()),
+        leased=sum(gpus.leased for gpus in availability.values()),
+        for_rent=for_rent - leaked,
+        unavailable=dict(+off),
+        unknown=sum(gpus.unknown for gpus in availability.values()),
     )
 
 
 class Hours:
-    """Written on the loop, and safe to read from any thread."""
+    """The hourly sums. Written on the loop, and safe to read from any thread."""
 
     def __init__(self, store: Store) -> None:
         self.latest: Latest | None = store.read(LATEST).get("")
@@ -109,16 +111,16 @@ class Hours:
         self._unsaved: set[datetime] = set()
         self._saved: Latest | None = None
         self._is_unbroken = False
-        self._has_news = False
+        self._has_changed = False
         self._bidding: Bidding | None = None
         self._writes = TokenBucket(1 / _PACE.total_seconds(), _BURST, self._latest_timestamp)
 
     def since(self, start: datetime) -> dict[datetime, Hour]:
-        """By their beginnings, in order."""
+        """Returns the hours from `start` on, in order, by the time at which each begins."""
         return {at: hour for at, hour in sorted(self._hours.copy().items()) if at >= start}
 
     def skip(self) -> None:
-        """The time since the last call has not been seen."""
+        """Count the time since the last call as not observed."""
         self._is_unbroken = False
 
     def note(self, gpus: Gpus | None, cluster: Cluster, now: datetime) -> None:
@@ -128,9 +130,9 @@ class Hours:
         self._is_unbroken, self.latest = True, Latest(at=now, gpus=gpus, has_log=has_log)
         self._count_orders(cluster.bidding, now)
         saved = self._saved
-        self._has_news |= not saved or (saved.gpus, saved.has_log) != (gpus, has_log)
+        self._has_changed |= not saved or (saved.gpus, saved.has_log) != (gpus, has_log)
         overdue = saved and not saved.at <= now < saved.at + STORED_EVERY
-        if overdue or (self._has_news and self._writes.take()):
+        if overdue or (self._has_changed and self._writes.take()):
             self.save()
 
     def carry_on(self, until: datetime) -> None:
@@ -159,17 +161,20 @@ class Hours:
         for start in self._unsaved:
             self._store.put(HOUR, _key(start), self._hours.get(start))
         self._store.put(LATEST, "", self.latest)
-        self._unsaved, self._saved, self._has_news = set(), self.latest, False
+        self._unsaved, self._saved, self._has_changed = set(), self.latest, False
 
     def _count_orders(self, bidding: Bidding | None, now: datetime) -> None:
-        """The first count is of the log's backlog, which an earlier process may have counted."""
+        """Add new orders.
+
+        The first figure is skipped: an earlier process may have counted that backlog.
+        """
         before, self._bidding = self._bidding, bidding
         if before is None or bidding is None or bidding is before:
             return
         if (new := Orders().plus(bidding).plus(before, -1)) != Orders():
             hour = self._hours.get(start := start_of_hour(now), Hour())
             self._put(start, replace(hour, orders=hour.orders.plus(new)))
-            self._has_news = True
+            self._has_changed = True
 
     def _latest_timestamp(self) -> float:
         return self.latest.at.timestamp() if self.latest else 0

@@ -17,7 +17,7 @@ class Period:
     since: datetime
     until: datetime
     incidents: list[Incident]
-    """Those that were open at any time in it, the oldest first."""
+    """The incidents that were open at any time in the period, the oldest first."""
     counted_since: datetime
     """The sums are of whole hours, so they may begin before `since`."""
     gpu_hours: Gpus
@@ -26,7 +26,7 @@ class Period:
     orders: Orders
     hours_without_log: float
     cards: list[list[CardFault]]
-    """Every card on record with its faults, be they in the period or not."""
+    """Every recorded card with its faults, whether or not they are in the period."""
 
     def as_dict(self) -> Row:
         gpus, orders = self.gpu_hours, self.orders
@@ -38,11 +38,11 @@ class Period:
             "gpu_hours": {
                 "since": time_or_null(self.counted_since),
                 "leased": round(gpus.leased, 4),
-                "on_sale": round(gpus.on_sale, 4),
-                "off_sale": round(sum(gpus.off_sale.values()), 4),
+                "on_sale": round(gpus.for_rent, 4),
+                "off_sale": round(sum(gpus.unavailable.values()), 4),
                 "off_sale_by_cause": [
                     {"cause": cause, "gpu_hours": round(hours, 4)}
-                    for cause, hours in gpus.off_sale.items()
+                    for cause, hours in gpus.unavailable.items()
                 ],
                 "unknown": round(gpus.unknown, 4),
                 "unseen_hours": round(self.unseen_hours, 4),
@@ -69,7 +69,9 @@ def period_of(
     fleet = round(last_seen.gpus.total / last_seen.seconds) if last_seen else 0
     if hours.latest and hours.latest.gpus:
         fleet = round(hours.latest.gpus.total)
-    incidents = (each for each in record.incidents if not (each.told and each.told.as_leftover))
+    incidents = (
+        each for each in record.incidents if not (each.alerted and each.alerted.as_leftover)
+    )
     return Period(
         since=since,
         until=until,
@@ -84,7 +86,7 @@ def period_of(
 
 
 def card_row(faults: list[CardFault]) -> Row:
-    """The latest that is known of the card."""
+    """Returns a card's latest known identity, with all its faults."""
     row: Row = {
         field: next(filter(None, (getattr(fault, field) for fault in reversed(faults))), None)
         for field in ("node", "pci", "model", "uuid", "serial", "driver")
@@ -121,19 +123,19 @@ def _incident_row(incident: Incident, now: datetime) -> Row:
     }
 
 
-# Less is the time between two turns, or a restart.
+# A shorter gap is only the time between two turns, or a restart.
 _NOTABLE_HOURS = 1 / 60
 
 
 def gpu_lines(period: Period) -> Iterator[str]:
     gpus = period.gpu_hours
-    off = sorted(gpus.off_sale.items(), key=lambda item: -item[1])
+    off = sorted(gpus.unavailable.items(), key=lambda item: -item[1])
     yield (
-        f"GPU-hours: {_figure(gpus.leased)} leased, {_figure(gpus.on_sale)} on sale, "
-        f"{_figure(sum(gpus.off_sale.values()))} off sale, {_figure(gpus.unknown)} unknown."
+        f"GPU-hours: {_figure(gpus.leased)} leased, {_figure(gpus.for_rent)} for rent, "
+        f"{_figure(sum(gpus.unavailable.values()))} unavailable, {_figure(gpus.unknown)} unknown."
     )
     if off:
-        yield f"Off sale: {', '.join(f'{_figure(hours)} {cause}' for cause, hours in off)}."
+        yield f"Unavailable: {', '.join(f'{_figure(hours)} {cause}' for cause, hours in off)}."
     if period.unseen_hours >= _NOTABLE_HOURS:
         yield f"akash-ext did not see {_span(period.unseen_hours)} of this time."
 

@@ -1,4 +1,4 @@
-"""Exits by lease, kept beyond their pods and within bounds."""
+"""The exits of each lease. They outlive their pods, within limits on number and age."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ class LeaseHistory(Struct, kw_only=True, omit_defaults=True):
     """By service, the time of the newest exit that was dropped, so that it is not counted again."""
     ended_at: datetime | None = None
     services: tuple[str, ...] = ()
-    """Those that it had when it ended."""
+    """The services that the lease had when it ended."""
 
 
 class History:
@@ -66,7 +66,9 @@ class History:
             elif is_new and exit.rejected_pods:
                 self._fold_rejection(namespace, lease, exit, now)
             elif is_new:
-                lease.counts[exit.service] = lease.counts.get(exit.service, 0) + _news(lease, exit)
+                lease.counts[exit.service] = lease.counts.get(exit.service, 0) + _newly_seen(
+                    lease, exit
+                )
                 added = replace(exit, seen_at=exit.seen_at or now)
                 self._set(namespace, lease, sorted((*lease.exits, added), key=lambda e: e.at))
                 self._trim(namespace, lease, self._config.exits_per_lease)
@@ -84,7 +86,7 @@ class History:
         )
 
     def keep_ending(self, namespace: str, lease_id: LeaseId, services: Iterable[str]) -> None:
-        """So that a lease can be looked up after its end, even if nothing in it ever failed."""
+        """Record an ending lease, so that it can be looked up even if nothing in it ever failed."""
         lease = self.leases.setdefault(namespace, LeaseHistory(id=lease_id))
         if not lease.services:
             lease.services = tuple(sorted(set(services))[: self._config.exits_per_lease])
@@ -99,7 +101,7 @@ class History:
             self.unsaved.add(namespace)
 
     def tidy(self, now: datetime, *, by_age: bool) -> set[str]:
-        """Drop what is too old or too much. Gives the leases that changed."""
+        """Drop what is over the limits on age and number. Returns the leases that changed."""
         horizon = now - timedelta(days=self._config.keep_days)
         changed = {name for name, ended_at in self._ended.items() if by_age and ended_at <= horizon}
         if len(self._ended) > MOST_ENDED_WITHOUT_EXITS:
@@ -113,7 +115,7 @@ class History:
         return changed
 
     def _shrink_to(self, total: int) -> set[str]:
-        """Ended leases go first. Then the longest histories are cut, so noise costs only itself."""
+        """Drop ended leases, then cut the longest histories, so that quiet leases keep theirs."""
         changed = set()
         for namespace in sorted(self._ended, key=self._ended.__getitem__):
             if self._total > total:
@@ -188,7 +190,7 @@ def _folded(entry: Exit, exit: Exit) -> Exit:
 
 
 def _completed(kept: Exit, exit: Exit) -> Exit:
-    """An exit becomes known in steps: its restart, code, eviction or cause may come later."""
+    """Merge later facts into an exit: its restart, exit code, eviction or cause."""
     if kept.rejected_pods:
         return kept
     learnt = replace(
@@ -213,8 +215,8 @@ def _explained(exit: Exit, plugins: Sequence[str], said: Explain | None) -> Exit
     return replace(exit, diagnosis=said.diagnosis, diagnosed_by=plugins[0] if plugins else None)
 
 
-def _news(lease: LeaseHistory, exit: Exit) -> int:
-    """How many exits this one brings to light. A status shows only the last of those we missed."""
+def _newly_seen(lease: LeaseHistory, exit: Exit) -> int:
+    """Returns how many exits this one reveals. A status shows only the last of those we missed."""
     siblings = [
         old
         for old in lease.exits
@@ -224,12 +226,12 @@ def _news(lease: LeaseHistory, exit: Exit) -> int:
         return 0
     if siblings:
         return max(1, _ordinal(exit) - _ordinal(siblings[-1]))
-    # Its earlier ones may have been counted and then dropped.
+    # The container's earlier exits may have been counted and then dropped.
     return 1 if exit.service in lease.dropped_until else max(1, _ordinal(exit))
 
 
 def _ordinal(exit: Exit) -> int:
-    """Which of its container's exits it is, from 1."""
+    """Returns the exit's number among its container's exits, from 1."""
     return exit.restart_count + (exit.restarted_at is None)
 
 

@@ -15,7 +15,7 @@ from akash_ext.sources.pod_index import PodIndex
 class Leases:
     def __init__(self, config: HistoryConfig, pods: PodIndex, clock: Clock) -> None:
         self.ids: dict[str, LeaseId | None] = {}
-        """By namespace, those being torn down included."""
+        """The leases by namespace, including those that are being deleted."""
         self.history = History(config, {})
         self.listed = False
         """Whether `ids` is complete, so that a lease that is not in it has ended."""
@@ -35,7 +35,7 @@ class Leases:
         return namespace in self.ids and namespace not in self._ending
 
     def put(self, namespace: Namespace) -> bool:
-        """Gives whether anything changed."""
+        """Add or update a lease, and return whether anything changed."""
         name = namespace.name
         known = name in self.ids
         if known and (self.ids[name], name in self._ending) == (
@@ -73,7 +73,7 @@ class Leases:
             self._note_end(name)
 
     def restore(self, stored: Mapping[str, LeaseHistory]) -> None:
-        """Go on from stored history, adding what we have seen and its writer may not have."""
+        """Continue from stored history, adding the exits that its writer may have missed."""
         ours, self.history = self.history, History(self._config, stored)
         for name in self.ids:
             self._catch_up(name)
@@ -95,7 +95,7 @@ class Leases:
             self._pod_diagnoses.get(namespace, {}).pop(speaker, None)
 
     def pod_diagnoses(self, namespace: str) -> dict[str, Diagnosis]:
-        """What the plugins last said of the lease's pods, by uid. The first to speak counts."""
+        """Returns the diagnoses of the lease's pods, by uid. The first plugin's counts."""
         by_speaker = self._pod_diagnoses.get(namespace, {})
         built_in_last = sorted(by_speaker, key=lambda speaker: not speaker[0])
         return {

@@ -35,7 +35,7 @@ SourceState = Literal["ok", "unknown", "absent"]
 
 @dataclass
 class Changes:
-    """What there is to judge anew."""
+    """What has changed, and must be evaluated again."""
 
     nodes: set[str] = field(default_factory=set)
     leases: set[str] = field(default_factory=set)
@@ -45,14 +45,14 @@ class Changes:
     held_actions: bool = False
     sources: set[str] = field(default_factory=set)
     readings: set[tuple[str, str]] = field(default_factory=set)
-    """Each as its source and node."""
+    """The changed readings, each as its source and node."""
 
 
 class World:
     def __init__(self, config: Config, clock: Clock, sources: Iterable[str]) -> None:
-        """Each of `sources` is absent until someone speaks for it."""
+        """Each of `sources` is `absent` until a reader reports on it."""
         self.lock = threading.RLock()
-        """For readers. They hold it to use `pods`, `leases` or `agents` directly."""
+        """Readers hold this lock to use `pods`, `leases` or `agents` directly."""
         self.changed = threading.Event()
         """Set whenever there is something for the loop to do."""
         self.clock = clock
@@ -62,7 +62,7 @@ class World:
         self.readings = Readings()
         self.sources = {name: Source(name=name, state="absent") for name in sources}
         self.problems: dict[str, Exception] = {}
-        """By unknown source, the cause as a value: `Waiting`, or what reading it raised."""
+        """The cause of each unknown source: `Waiting`, or the error from reading it."""
         self.control = Control()
         self.contact: Contact | None = None
         """Set while Kubernetes is being followed."""
@@ -81,7 +81,7 @@ class World:
         self._changes = Changes(cluster=True)
 
     def report(self, source: str, problem: Exception | None, part: object = None) -> None:
-        """Say how reading went. A source that is read in several parts is ok once all are."""
+        """Report a read's result. A source that is read in several parts is ok once all are."""
         with self.lock:
             self._parts[source][part] = problem
             problems = filter(None, self._parts[source].values())
@@ -103,7 +103,8 @@ class World:
             others = {key: problem for key, problem in self.problems.items() if key != name}
             self.problems = others | ({name: cause} if isinstance(cause, Exception) else {})
             self.sources = {**self.sources, name: source}
-            # At once, as `update` is: a hook must not take a failed source's facts for good.
+            # Publish this at once, as `update` does, so that no hook trusts a failed source's
+            # facts.
             if state == "unknown":
                 seen = MappingProxyType({**self.cluster.sources, name: source})
                 self.cluster = replace(self.cluster, sources=seen)
@@ -113,7 +114,7 @@ class World:
         return isinstance(self.problems.get(source), Waiting)
 
     def update(self, **facts: Any) -> None:
-        """Set fields of `Cluster` that are nobody's sum: `status`, `orders` and the like."""
+        """Set fields of `Cluster` that are not derived, such as `status` and `orders`."""
         if any(getattr(self.cluster, name) != value for name, value in facts.items()):
             with self._changing() as changes:
                 self.cluster = replace(self.cluster, **facts)
@@ -129,7 +130,7 @@ class World:
             self.cluster = replace(self.cluster, actions=actions)
 
     def add_bid(self, order: Order, refusal: str | None) -> None:
-        """The loop sees it at its next turn. Waking it would delay the price script's answer."""
+        """Record a bid without waking the loop, which would delay the price script's answer."""
         with self.lock:
             bid = Bid(order=order, at=self.clock(), refusal=refusal, open=refusal is None)
             self.cluster = replace(
@@ -229,7 +230,7 @@ class World:
 
     def remove_pod(self, pod: Pod) -> None:
         with self.lock:
-            # Its last status may tell of an exit that no earlier one did.
+            # The pod's last status may show an exit that no earlier one did.
             self.put_pod(pod)
             self._swap_pod(self.pods.by_uid[pod.uid], None)
 
@@ -274,7 +275,7 @@ class World:
             return [pod for pod in self.pods.by_uid.values() if pod.namespace in self.leases.ids]
 
     def unplaced_system_pods(self) -> list[Pod]:
-        """Those outside any lease that the scheduler has tried and failed to place."""
+        """Returns the unschedulable pods outside any lease."""
         with self.lock:
             return [p for p in self.pods.unplaced.values() if p.namespace not in self.leases.ids]
 
@@ -285,7 +286,10 @@ class World:
     def attach_diagnoses(
         self, lease: str, plugins: Sequence[str], hook: str, said: Mapping[str, Explain]
     ) -> None:
-        """`plugins`: the one that gives them, then those it outranks. Empty for a built-in."""
+        """Store diagnoses.
+
+        `plugins` has their plugin, then those it outranks; none for a built-in.
+        """
         with self.lock:
             self.leases.explain_pods(lease, (plugins[0] if plugins else "", hook), said)
             if self.leases.history.explain(lease, plugins, said):
@@ -312,7 +316,7 @@ class World:
         return self._clock_trusted_from is None or now >= self._clock_trusted_from
 
     def take_changes(self) -> Changes:
-        """Bring `cluster` up to date, and give what has changed since the last call."""
+        """Bring `cluster` up to date, and return what has changed since the last call."""
         with self.lock:
             self._changes.readings = self.readings.publish(self._bare_nodes)
             for source, cause in self.readings.states(self._bare_nodes):
@@ -348,7 +352,10 @@ class World:
                 yield name
 
     def _apply_oom_kills(self, node: str) -> None:
-        """The kernel's line may reach us before the exit or after it."""
+        """Match a node's OOM kills to its pods.
+
+        The kill may be reported before or after the exit.
+        """
         report = self.agents.reports.get(node)
         for kill in report.oom_kills if report else ():
             if pod := self.pods.by_uid.get(kill.pod_uid):
@@ -411,6 +418,6 @@ class World:
 
 
 def _placement(pod: Pod) -> tuple[object, ...]:
-    """What the node and cluster hooks care about. A restart changes none of it."""
+    """Returns the fields that node and cluster hooks depend on. A restart changes none."""
     reason = pod.reason if pod.ended else None
     return pod.node, pod.admitted, pod.ended, pod.deleting, pod.requests, reason

@@ -74,7 +74,7 @@ def make_pod(name: str = "web-0", *, gpus: int = 0, **fields: Any) -> Pod:
 def make_exit(
     pod: Pod, at: datetime, exit_code: int | None = 137, reason: str = "Error", **fields: Any
 ) -> Exit:
-    """An exit of the pod's container. `Replay.exit` also restarts the pod with it."""
+    """Returns an exit of the pod's container. `Replay.exit` also restarts the pod with it."""
     exit = Exit(
         id=f"{pod.uid}-exit-{pod.restart_count}",
         service=pod.service,
@@ -95,7 +95,7 @@ def make_exit(
 
 
 def make_inventory(nodes: Iterable[Node]) -> Inventory:
-    """What an inventory operator that counts right says of these nodes."""
+    """Returns what a correct inventory operator reports for these nodes."""
     return Inventory(
         nodes=tuple(
             InventoryNode(
@@ -113,7 +113,7 @@ def make_inventory(nodes: Iterable[Node]) -> Inventory:
 def make_status(
     inventory: Inventory, pending: Iterable[Resources] = (), ghosts: Iterable[Resources] = ()
 ) -> ProviderStatus:
-    """The provider's `/status`. Ghosts are reservations that it has dropped but not given back."""
+    """Returns the provider's `/status`. `ghosts` is capacity that it has leaked."""
     pending = tuple(pending)
     free = {node.name: (node.allocatable - node.allocated).floored() for node in inventory.nodes}
     for amounts in (*pending, *ghosts):

@@ -60,7 +60,7 @@ class Replay:
         self.changes: list[Change] = []
         """Every finding that opened, escalated or closed."""
         self.actions: list[ActionRecord] = []
-        """Every action that ran, failed or was held back."""
+        """Every action that ran, failed or was blocked."""
         tables = dict(config or {})
         if allow is not None:
             tables["actions"] = {**tables.get("actions", {}), "allow": list(allow)}
@@ -85,17 +85,17 @@ class Replay:
         return self._world.cluster
 
     def findings(self, code: str | None = None) -> list[Finding]:
-        """Those open now, the worst first."""
+        """Returns the open findings, the worst first."""
         found = (tracked.finding for tracked in self._loop.tracker.opened)
         return sorted((f for f in found if code in (None, f.code)), key=worst_first)
 
     def metrics(self, name: str | None = None) -> list[Metric]:
-        """Those that would be served now, by the names that the plugins gave them."""
+        """Returns the metrics that would be served now, under the plugins' names for them."""
         given = self._loop.hooks.metrics.values()
         return [metric for each in given for metric in each if name in (None, metric.name)]
 
     def done(self, kind: type[R]) -> list[R]:
-        """The requests of one kind that were carried out. Lifting a cordon is a `Cordon` too."""
+        """Returns the requests of one kind that were carried out. An uncordon is a `Cordon` too."""
         ran = (a for a in self.actions if a.has_run and not a.follow_up)
         return [action.request for action in ran if isinstance(action.request, kind)]
 
@@ -134,7 +134,7 @@ class Replay:
         self._settle()
 
     def poll(self) -> None:
-        """Really make each of the plugins' reads, once. Nothing else in a replay does."""
+        """Run each of the plugins' polls once. Nothing else in a replay does real reads."""
         for poller in pollers(self._plugins, self._world, self._config.hooks.timeout_seconds):
             poller.read_once()
         self._settle()
@@ -144,7 +144,7 @@ class Replay:
         self.put(replace(self.cluster.nodes[name], **fields))
 
     def exit(self, pod: Pod, exit_code: int = 137, reason: str = "Error") -> Pod:
-        """End the pod's container and start it again now. Gives the pod as it then is."""
+        """End the pod's container and restart it now. Returns the updated pod."""
         restarted = {"restarted_at": self.now, "restart_count": pod.restart_count + 1}
         exit = make_exit(pod, self.now, exit_code, reason, **restarted)
         count = exit.restart_count
@@ -192,11 +192,11 @@ class Replay:
         self._settle()
 
     def on(self, kind: type[R], react: Callable[[R], Outcome | None]) -> None:
-        """Have a built-in action change facts and give its outcome. Without, it is `unknown`."""
+        """Let `react` change facts and return an action's outcome, which otherwise is `unknown`."""
         self._reactions[kind] = react
 
     def screen(self, order: Order) -> str | None:
-        """Ask as the price script would."""
+        """Screen an order as the price script would. Returns the reason not to bid, if any."""
         refusal = self._loop.bids.refusal(order)
         self._settle()
         return refusal

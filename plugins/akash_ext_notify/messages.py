@@ -1,4 +1,4 @@
-"""The words of a message. Whatever came from outside is made inert first."""
+"""Formats a notice as a message. Untrusted text is made inert first."""
 
 import re
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Message:
 
 
 def message_for(notice: Notice) -> Message:
-    """Where it is too long, the longest lines give way."""
+    """Returns the notice's message. If it is too long, the longest lines are cut."""
     limit = _LINE
     while sum(min(len(line), limit) + 1 for line in notice.lines) > _BODY and limit > 40:
         limit -= 10

@@ -36,19 +36,19 @@ class Notify(Struct, frozen=True, kw_only=True, dict=True):
         ):
             for number, url in enumerate(urls, 1):
                 self._services.append(Service(url.strip(), f"entry {number} of {origin}"))
-        # They hold tokens, so whoever shows our settings gets only their schemes.
+        # The URLs hold tokens, so anything that prints the settings gets only their schemes.
         force_setattr(self, "urls", tuple(each.masked for each in self._services))
 
     @hookimpl
     def cluster_health(self, cluster: Cluster, memory: Memory) -> Iterator[Result]:
-        """A live `check` may run where the URLs are not set, so the running host leaves word."""
+        """Report missing URLs. `check` may run without them, so it relies on the host's memory."""
         if not cluster.one_pass:
             yield Remember("has_urls", bool(self._services) or None)
         elif cluster.knows("state") and not self._services and not memory.get("has_urls"):
             yield Finding(
                 code="nobody-to-notify",
                 severity="info",
-                message="No alert URL is set, so nobody is told when a finding opens.",
+                message="No alert URL is set, so nobody is alerted when a finding opens.",
                 advice="Put an apprise URL under the key urls of a Secret, and name that in the "
                 f"chart's notify.secretName. Without the chart, set {URLS_VARIABLE}.",
                 sources=("state",),

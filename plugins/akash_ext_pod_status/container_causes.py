@@ -133,7 +133,7 @@ _NOT_SHOWN = Diagnosis(
 
 
 def is_not_shown(exit: Exit) -> bool:
-    """A table says that a container has ended, and no more."""
+    """Whether the input only shows that a container has ended, as `kubectl get pods` does."""
     unexplained = exit.reason in (None, "Error", "ContainerStatusUnknown") and not exit.oom_kill
     return unexplained and exit.container is not None and exit.exit_code is None
 
@@ -150,7 +150,7 @@ def why_container_ended(exit: Exit) -> Diagnosis:
         return Diagnosis(cause=cause, side="unknown", next_step=_CHECK_PROBE)
     if exit.reason == "OOMKilled" or (exit.exit_code, exit.reason) == (137, "Error"):
         return _why_sigkill(exit)
-    by_sign = next((said for sign, said in _BY_SIGN.items() if sign in exit.signs), None)
+    by_sign = next((diagnosis for sign, diagnosis in _BY_SIGN.items() if sign in exit.signs), None)
     return by_sign or _BY_REASON.get(exit.reason or "") or _by_code(exit)
 
 

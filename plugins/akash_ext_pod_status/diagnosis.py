@@ -15,25 +15,27 @@ def diagnose_exit(exit: Exit, lease: Lease, cluster: Cluster, now: datetime) -> 
     """Keep a stored diagnosis. Only our own changes, when a GPU fault is found to explain it."""
     if exit.diagnosis and exit.diagnosed_by:
         return exit.diagnosis
-    if said := fault_behind_exit(exit, lease, cluster, now) or exit.diagnosis:
-        return said
+    if diagnosis := fault_behind_exit(exit, lease, cluster, now) or exit.diagnosis:
+        return diagnosis
     if not is_containers_own(exit):
         return why_pod_ended(exit)
-    said = why_container_ended(exit)
+    diagnosis = why_container_ended(exit)
     if exit.init and not exit.sidecar:
-        return replace(said, cause=f"The init container {exit.container} failed. {said.cause}")
-    return said
+        return replace(
+            diagnosis, cause=f"The init container {exit.container} failed. {diagnosis.cause}"
+        )
+    return diagnosis
 
 
 def diagnose_waiting(pod: Pod, cluster: Cluster) -> Diagnosis | None:
-    said = why_waiting(pod)
-    if said and is_unschedulable(pod):
+    diagnosis = why_waiting(pod)
+    if diagnosis and is_unschedulable(pod):
         about = ("pod-unplaceable", pod.namespace, pod.service)
         closer = (f.for_tenant for f in cluster.findings if (f.code, f.namespace, f.key) == about)
-        return next(closer, None) or said
-    if said and said.side == "unknown":
-        return fault_behind_waiting(pod, cluster) or said
-    return said
+        return next(closer, None) or diagnosis
+    if diagnosis and diagnosis.side == "unknown":
+        return fault_behind_waiting(pod, cluster) or diagnosis
+    return diagnosis
 
 
 def is_containers_own(exit: Exit) -> bool:

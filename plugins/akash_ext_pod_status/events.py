@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from akash_ext import Diagnosis, PublishEvent, Remember, format_time, sentences
@@ -13,12 +13,13 @@ from akash_ext_pod_status.diagnosis import is_containers_own
 from akash_ext_pod_status.services import Failure, Service
 
 HOUR = timedelta(hours=1)
-# Kubernetes refuses a repeat only while the first Event exists, which is for an hour.
+# How long an Event is requested. Kubernetes rejects a duplicate only for the hour that it keeps
+# one.
 ASK_FOR = timedelta(minutes=30)
 # After this the summary takes over from a single Event, which is about to expire.
 VISIBLE_FOR = timedelta(minutes=45)
 RECOVERY_SHOWN_FOR = timedelta(minutes=10)
-# An exit that is still being asked for is weighed against the hour before it.
+# An exit whose Event is still requested is compared with the hour before it.
 KEEP_FOR = HOUR + ASK_FOR
 # A tenant who follows the Events sees each new summary, so a storm renews it less often.
 _CALM_INTERVAL, _STORM_INTERVAL = timedelta(seconds=5), timedelta(minutes=1)
@@ -37,12 +38,12 @@ class ExitEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str
     note: str
     cause: str
-    told_restart: bool = False
-    told_loop: bool = False
+    mentions_restart: bool = field(default=False, name="told_restart")
+    mentions_loop: bool = field(default=False, name="told_loop")
 
 
 class StuckPod(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A pod that the tenant was told cannot start, so that its recovery is told too."""
+    """A pod that an Event said cannot start. It is kept so that its recovery is reported too."""
 
     pod: str
     diagnosis: Diagnosis
@@ -53,12 +54,12 @@ class Published(Struct, frozen=True, kw_only=True, omit_defaults=True):
     singles: tuple[ExitEvent, ...] = ()
     blockage: StuckPod | None = None
     summarised: bool = False
-    """A summary went out beside the single Events, and has to be kept true."""
+    """A summary was published beside the single Events, and must be kept up to date."""
 
     def remember(self, service: str) -> Remember:
         return Remember(service, msgspec.to_builtins(self) or None)
 
-    def turning_points(self) -> Iterator[datetime]:
+    def wake_times(self) -> Iterator[datetime]:
         for single in self.singles:
             yield from (single.seen_at + wait for wait in (ASK_FOR, VISIBLE_FOR, KEEP_FOR))
         if self.blockage and self.blockage.over_at:
@@ -66,7 +67,7 @@ class Published(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class EventPlan(Struct, frozen=True):
-    """A service at one moment, with what it was told brought up to that moment."""
+    """A service at one moment, with the record of its Events brought up to date."""
 
     service: Service
     published: Published
@@ -88,7 +89,7 @@ class EventPlan(Struct, frozen=True):
                 continue
             yield self._event(f"exit/{single.exit}", single.reason, single.note, single.pod)
             exit = exits.get(single.exit)
-            if exit and exit.restarted_at and not single.told_restart:
+            if exit and exit.restarted_at and not single.mentions_restart:
                 note = notes.restart_note(exit)
                 event = self._event(f"restart/{exit.id}", "ContainerRestarted", note, exit.pod)
                 yield replace(event, warning=False)
@@ -111,7 +112,7 @@ class EventPlan(Struct, frozen=True):
     def _singles_fall_short(self) -> bool:
         if self.published.blockage or not all(map(self._is_shown_singly, self.service.failures)):
             return True
-        return self.service.is_looping(self.now) and not self.published.singles[-1].told_loop
+        return self.service.is_looping(self.now) and not self.published.singles[-1].mentions_loop
 
     def _is_shown_singly(self, failure: Failure) -> bool:
         return failure.exit.rejected_pods <= 1 and any(
@@ -132,8 +133,8 @@ class EventPlan(Struct, frozen=True):
         if not service.failures:
             return sentences(f"{service.name} is no longer kept from starting.", self._state())
         latest = service.failures[-1]
-        is_told = latest.exit.rejected_pods or self._is_shown_singly(latest)
-        facts = "" if is_told else f": {notes.exit_facts(latest.exit)}"
+        is_published = latest.exit.rejected_pods or self._is_shown_singly(latest)
+        facts = "" if is_published else f": {notes.exit_facts(latest.exit)}"
         past = f"{notes.tally(service)}{facts}."
         return sentences(notes.explanation(latest.diagnosis), past, self._state())
 
@@ -142,7 +143,7 @@ class EventPlan(Struct, frozen=True):
         if service.is_being_rejected(self.now):
             return notes.lease_at_risk(service)
         if service.is_looping(self.now):
-            return notes.unsteady(service)
+            return notes.instability_note(service)
         since = service.running_since
         return f"It has been running since {format_time(since)}." if since else ""
 
@@ -158,7 +159,7 @@ def _singles(
         seen_at = failure.exit.seen_at or now
         if now >= seen_at + ASK_FOR or any(each.exit == failure.exit.id for each in singles):
             continue
-        # Counted from when it was seen, so that an exit that was passed over stays so.
+        # Count from when the exit was seen, so that a skipped exit stays skipped.
         if sum(each.seen_at > seen_at - HOUR for each in singles) < quota:
             looping = failure is service.failures[-1] and service.is_looping(now)
             singles.append(_single(service, failure, seen_at, looping))
@@ -174,8 +175,8 @@ def _single(service: Service, failure: Failure, seen_at: datetime, looping: bool
         reason="ContainerExited" if is_containers_own(exit) else "PodEnded",
         note=notes.exit_note(service, failure, looping),
         cause=failure.diagnosis.cause,
-        told_restart=exit.restarted_at is not None,
-        told_loop=looping,
+        mentions_restart=exit.restarted_at is not None,
+        mentions_loop=looping,
     )
 
 

@@ -30,7 +30,7 @@ _ADVICE = {
     "provider": "The cause is on the provider's side. Look at {place} and its other findings.",
     "unknown": "The cause may be on either side. For the tenant: {step}",
 }
-# Most containers follow their process within moments, and their exit then says it all.
+# Most containers exit moments after their process, and that exit is then reported instead.
 _LIVES_ON = timedelta(seconds=5)
 
 
@@ -39,12 +39,12 @@ def findings_about(
 ) -> Iterator[Finding]:
     exited, blocked = _exited(plan, lease.namespace, recent), _blocked(plan)
     troubled = bool(plan.service.overdue(plan.now) or (exited and exited.severity != "info"))
-    # The finding about exits lasts the longer, so where there are both it keeps the summary.
+    # The finding about exits lasts longer, so it carries the summary when there are both.
     carrier, name = exited or blocked, plan.service.name
     for finding in filter(None, (exited, blocked)):
         events = (*plan.single_events(), *plan.summary(troubled)) if finding is carrier else ()
         details = {"lease": lease.id and str(lease.id), "service": name, **finding.details}
-        # Under another key the warning closes, so that each bout of trouble is alerted anew.
+        # A new key closes the warning, so that the next failure is alerted again.
         key = f"{name}/past" if finding.severity == "info" else name
         if cluster.paste and details["side"] == "provider" and not cluster.nodes:
             look = f"kubectl describe node {details['node'] or ''}".strip()
@@ -58,11 +58,11 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
     service, now = plan.service, plan.now
     if not service.failures:
         return None
-    exit, said = service.failures[-1].exit, service.failures[-1].diagnosis
+    exit, diagnosis = service.failures[-1].exit, service.failures[-1].diagnosis
     looping = service.is_looping(now)
     tally = notes.tally(service)
     may_be_recent = now < exit.at + recent or not is_dated(exit.at)
-    advice = advice_for(said, exit.node)
+    advice = advice_for(diagnosis, exit.node)
     if is_not_shown(exit):
         advice = f"Check the output of: kubectl -n {namespace} describe pod {exit.pod}"
     return Finding(
@@ -72,8 +72,8 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
             f"{tally}: {notes.outcome(exit)}."
             if exit.reason or exit.exit_code is not None
             else f"{tally}.",
-            said.cause,
-            notes.unsteady(service) if looping else "",
+            diagnosis.cause,
+            notes.instability_note(service) if looping else "",
         ),
         advice=advice,
         details={
@@ -85,9 +85,9 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
             "reason": exit.reason,
             "at": format_time(exit.at) if is_dated(exit.at) else None,
             "crash_loop": looping,
-            "side": said.side,
+            "side": diagnosis.side,
         },
-        for_tenant=said,
+        for_tenant=diagnosis,
     )
 
 
@@ -95,16 +95,16 @@ def _blocked(plan: EventPlan) -> Finding | None:
     service, blockage = plan.service, plan.published.blockage
     waiting = service.overdue(plan.now) or next(iter(service.waiting), None)
     if waiting and not (blockage and blockage.over_at):
-        pod, said = waiting.pod, waiting.diagnosis
+        pod, diagnosis = waiting.pod, waiting.diagnosis
         fault = node_fault(pod)
         return Finding(
             code="service-cannot-start",
             severity="warning",
-            message=f"{notes.cannot_start(service.name, waiting)} {said.cause}",
-            advice=fault.for_the_operator if fault else advice_for(said, pod.node),
-            details={"pod": pod.name, "node": pod.node, "side": said.side},
+            message=f"{notes.cannot_start(service.name, waiting)} {diagnosis.cause}",
+            advice=fault.admin_advice if fault else advice_for(diagnosis, pod.node),
+            details={"pod": pod.name, "node": pod.node, "side": diagnosis.side},
             confirm_after=timedelta(0) if blockage else waiting.patience,
-            for_tenant=said,
+            for_tenant=diagnosis,
         )
     if blockage is None:
         return None
@@ -117,25 +117,25 @@ def _blocked(plan: EventPlan) -> Finding | None:
     )
 
 
-def advice_for(said: Diagnosis, node: str | None) -> str:
-    return _ADVICE[said.side].format(step=said.next_step, place=node or "the cluster")
+def advice_for(diagnosis: Diagnosis, node: str | None) -> str:
+    return _ADVICE[diagnosis.side].format(step=diagnosis.next_step, place=node or "the cluster")
 
 
 def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator[Result]:
     latest = {}
     for pod in lease.pods:
         if (kill := pod.oom_kill) and not pod.deleting:
-            said = _why(pod, kill)
-            yield Explain(pod.uid, said)
+            diagnosis = _why(pod, kill)
+            yield Explain(pod.uid, diagnosis)
             if kill.at and now < kill.at + recent:
-                latest[pod.service] = pod, kill.at, said
-    for service, (pod, at, said) in latest.items():
+                latest[pod.service] = pod, kill.at, diagnosis
+    for service, (pod, at, diagnosis) in latest.items():
         # Not "is still running": the kubelet can take many seconds to report an exit.
-        told = f"{service} lost a process in pod {pod.name} at {format_time(at)}."
+        what = f"{service} lost a process in pod {pod.name} at {format_time(at)}."
         event = PublishEvent(
             key=f"killed/{service}",
             reason="ProcessKilled",
-            note=sentences(notes.explanation(said), told),
+            note=sentences(notes.explanation(diagnosis), what),
             pod=pod.name,
             service=service,
             keep_current=True,
@@ -146,11 +146,15 @@ def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator
             severity="warning",
             namespace=lease.namespace,
             key=service,
-            message=f"{told} {said.cause}",
-            advice=advice_for(said, pod.node),
-            details={"lease": lease.id and str(lease.id), "service": service, "side": said.side},
+            message=f"{what} {diagnosis.cause}",
+            advice=advice_for(diagnosis, pod.node),
+            details={
+                "lease": lease.id and str(lease.id),
+                "service": service,
+                "side": diagnosis.side,
+            },
             confirm_after=_LIVES_ON,
-            for_tenant=said,
+            for_tenant=diagnosis,
             requests=(event,),
         )
 

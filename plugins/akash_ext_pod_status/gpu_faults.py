@@ -38,7 +38,10 @@ def fault_behind_waiting(pod: Pod, cluster: Cluster) -> Diagnosis | None:
 
 
 def _faults_on(node: str | None, cluster: Cluster) -> list[Finding]:
-    """A card's fault comes before a storm, which is only a symptom."""
+    """Returns the node's GPU faults.
+
+    A card's fault comes before a storm, which is only a symptom.
+    """
     faults = (f for f in cluster.findings if f.impact.gpu_fault and node and f.node == node)
     return sorted(faults, key=lambda fault: (fault.impact.only_symptom, fault.id))
 
@@ -82,6 +85,8 @@ def _may_have_had_the_card(fault: Finding, exit: Exit, lease: Lease, cluster: Cl
 
 
 def _blame(fault: Finding) -> Diagnosis:
-    told = fault.for_tenant
-    said = told if told and told.side != "tenant" else _GPU_FAULT
-    return replace(said, cause=f"{said.cause} That is the likely reason for this failure.")
+    offered = fault.for_tenant
+    diagnosis = offered if offered and offered.side != "tenant" else _GPU_FAULT
+    return replace(
+        diagnosis, cause=f"{diagnosis.cause} That is the likely reason for this failure."
+    )

@@ -14,9 +14,9 @@ from akash_ext_pod_status.services import Failure, Service, WaitingPod
 from akash_ext_pod_status.wording import is_dated, times
 
 
-def explanation(said: Diagnosis) -> str:
+def explanation(diagnosis: Diagnosis) -> str:
     """How every note about a failure begins."""
-    return f"{said.cause} Next step: {said.next_step} Side: {said.side}."
+    return f"{diagnosis.cause} Next step: {diagnosis.next_step} Side: {diagnosis.side}."
 
 
 def exit_note(service: Service, failure: Failure, looping: bool) -> str:
@@ -106,7 +106,7 @@ def crash_loop(service: Service) -> str:
     return f"It is in a crash loop. {lease_at_risk(service)}"
 
 
-def unsteady(service: Service) -> str:
+def instability_note(service: Service) -> str:
     """For a service that has stopped often lately. The cause may be gone, as after a reboot."""
     if not (since := service.running_since):
         return crash_loop(service)

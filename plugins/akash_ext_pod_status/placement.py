@@ -48,7 +48,7 @@ class _Reason(Struct, frozen=True):
     text: str
     """Names nodes and amounts, which `/status` shows to anyone, and no lease."""
     because_of: str | None = None
-    """The closed or faulty node that would have taken the pod."""
+    """The cordoned or faulty node that would have taken the pod."""
     less_would_fit: bool = False
 
 

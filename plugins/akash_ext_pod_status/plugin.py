@@ -1,4 +1,4 @@
-"""The hook: each service of a lease is explained, reported and told to its tenant."""
+"""The settings and hooks. Each service's failures are diagnosed, and published to its tenant."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -58,5 +58,5 @@ class PodStatus(Struct, frozen=True, kw_only=True):
             yield from findings_about(plan, lease, cluster, recent)
             if plan.published != before and cluster.knows("kubernetes"):
                 yield plan.published.remember(service.name)
-            turns = (*service.turning_points(recent), *plan.published.turning_points())
+            turns = (*service.wake_times(recent), *plan.published.wake_times())
             yield from (Wake(at) for at in turns if at > now)

@@ -1,4 +1,4 @@
-"""A lease taken apart into its services, each with its failures diagnosed."""
+"""Splits a lease into its services, each with its diagnosed failures."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -94,11 +94,11 @@ class Service(Struct, frozen=True, kw_only=True):
             if pod.uid in of_waiting:
                 yield Explain(pod.uid, of_waiting[pod.uid])
             elif (exit := pod.last_exit) and not pod.oom_kill:
-                said = of_exits.get(exit.id) or diagnose_exit(exit, lease, cluster, now)
-                yield Explain(pod.uid, said)
+                diagnosis = of_exits.get(exit.id) or diagnose_exit(exit, lease, cluster, now)
+                yield Explain(pod.uid, diagnosis)
 
-    def turning_points(self, recent: timedelta) -> Iterator[datetime]:
-        """When the passing of time alone may change what is said of it."""
+    def wake_times(self, recent: timedelta) -> Iterator[datetime]:
+        """Yields the times at which the service's findings may change without any new fact."""
         yield from (failure.exit.at + _LOOP_WINDOW for failure in self.failures)
         yield from (failure.exit.at + recent for failure in self.failures[-1:])
         yield from filter(None, (waiting.overdue_at for waiting in self.waiting))
@@ -117,9 +117,9 @@ def services_of(
         failures[exit.service].append(Failure(exit, diagnosis))
     for name in sorted({*pods, *failures}):
         waiting = [
-            WaitingPod(pod, said, _patience_for(pod, patience))
+            WaitingPod(pod, why, _patience_for(pod, patience))
             for pod in pods[name]
-            if (said := diagnose_waiting(pod, cluster))
+            if (why := diagnose_waiting(pod, cluster))
         ]
         stops = sum(not failure.exit.rejected_pods for failure in failures[name])
         yield Service(

@@ -10,7 +10,7 @@ from akash_ext_pod_status.wording import MEMORY_KEY, limit
 
 class NodeFault(NamedTuple):
     cause: str
-    for_the_operator: str
+    admin_advice: str
 
 
 _NOT_PULLED = Diagnosis(
@@ -102,8 +102,10 @@ def why_waiting(pod: Pod) -> Diagnosis | None:
         )
     if fault := node_fault(pod):
         return Diagnosis(cause=fault.cause, side="provider", next_step=_TELL_THE_PROVIDER)
-    said = _BY_WAITING_REASON.get(pod.waiting_reason or "")
-    return sidecar_trouble(pod.container, "cannot start") if said and pod.sidecar else said
+    diagnosis = _BY_WAITING_REASON.get(pod.waiting_reason or "")
+    return (
+        sidecar_trouble(pod.container, "cannot start") if diagnosis and pod.sidecar else diagnosis
+    )
 
 
 def node_fault(pod: Pod) -> NodeFault | None:

@@ -9,7 +9,7 @@ STORAGE_KEY = "resources.storage"
 
 
 def is_dated(time: datetime) -> bool:
-    """Saved text may not say when a container ended."""
+    """Whether the time is real. Saved text may not say when a container ended."""
     return time.year > 1970
 
 

@@ -29,7 +29,7 @@ def seen(rig):
 
 
 def change(kube, node, step, kind="cordon"):
-    hold = node.hold if step == "lift" else Hold(kind=kind, reason="bad", since=system_time())
+    hold = node.hold if step == "remove" else Hold(kind=kind, reason="bad", since=system_time())
     return change_hold(kube, node, HoldChange(step, hold, "bad"), system_time())
 
 
@@ -46,8 +46,8 @@ def test_what_people_do_meanwhile_is_respected(rig, kube):
     rig.cordon("node1", False)
     rig.cordon("node1")
     with pytest.raises(Deferred):
-        change(kube, stale, "lift")
-    change(kube, seen(rig), "lift")
+        change(kube, stale, "remove")
+    change(kube, seen(rig), "remove")
     assert rig.is_cordoned("node1")
     assert (cluster.hold(rig), cluster.condition(rig)) == (None, None)
     assert cluster.node_events(rig) == ["AkashExtCordoned"]
@@ -65,7 +65,7 @@ def test_a_taint_that_arrives_between_our_read_and_our_write_is_kept(rig, kube, 
     monkeypatch.setattr(kube, "read", read_and_be_overtaken)
     change(kube, seen(rig), "set", "taint")
     assert cluster.taints(rig) == ["example.com/theirs", HOLD]
-    change(kube, seen(rig), "lift")
+    change(kube, seen(rig), "remove")
     assert rig.node("node1")["spec"] == {"taints": theirs}
 
 
@@ -79,5 +79,5 @@ def test_a_condition_that_cannot_be_written_stops_neither_cordon_nor_lift(rig, k
 
     change(kube, seen(rig), "set")
     monkeypatch.setattr(kube, "patch", refuse_status)
-    assert change(kube, seen(rig), "lift") == "worked" and not rig.is_cordoned("node1")
+    assert change(kube, seen(rig), "remove") == "worked" and not rig.is_cordoned("node1")
     assert change(kube, seen(rig), "set") == "worked" and rig.is_cordoned("node1")

@@ -279,7 +279,7 @@ def test_a_persons_lift_stands_for_that_fault_and_not_for_the_next(nodes, with_i
     yard.ask(code="storm", or_taint=True)
     yard.withdraw()
     yard.advance(3600)
-    assert yard.node.takes_pods and "a person lifted our" in yard.held_back()[-1]
+    assert yard.node.takes_pods and "a person removed our" in yard.held_back()[-1]
     yard.asker.asks.clear()
     yard.ask(code="next", or_taint=True)
     assert yard.node.held
@@ -354,7 +354,7 @@ def test_a_taint_is_taken_off_now_and_then_and_sooner_for_a_daemon_that_has_gone
     )
     yard.ask(gpus_unusable=True, or_taint=True)
     yard.advance(DAY := 86_400)
-    lifts = sum(action.summary.startswith("lift") for action in yard.actions)
+    lifts = sum(action.summary.startswith("remove") for action in yard.actions)
     assert DAY // 620 <= lifts <= DAY // 600 + 5
 
     while not yard.node.held:

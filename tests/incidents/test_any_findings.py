@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from akash_ext import Cordon, DeleteDeadPods, Diagnosis, Finding, RestartInventory
-from akash_ext.alerts.record import STORY
+from akash_ext.alerts.record import INCIDENT
 from akash_ext.hooks.results import with_impact
 from akash_ext.reporting.cards import FAULT
 from akash_ext.stored import SHAPES
@@ -129,7 +129,7 @@ class AnyFindings(RuleBasedStateMachine):
 
     @invariant()
     def the_record_can_be_read_back(self):
-        for prefix in (STORY, FAULT):
+        for prefix in (INCIDENT, FAULT):
             for each in self.replay._store.read(prefix).values():
                 assert msgspec.json.decode(msgspec.json.encode(each), type=SHAPES[prefix]) == each
 

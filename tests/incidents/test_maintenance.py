@@ -22,12 +22,12 @@ def test_the_node_is_silent_and_left_alone_and_the_end_says_how_it_stands():
     [end] = night.chat.notices
     assert end.title == "RESOLVED: maintenance on node2"
     assert end.lines[0] == (
-        "The maintenance is over. All 8 GPUs of node2 are back: 5 on sale, 3 leased."
+        "The maintenance is over. All 8 GPUs of node2 are back: 5 for rent, 3 leased."
     )
     told = [each.note for each in night.done(PublishEvent) if each.reason == "ProviderMaintenance"]
     assert "until about 2030-01-01T14:00Z" in told[0]
     assert told[-1].startswith("The maintenance is over")
-    assert night.period().gpu_hours.off_sale.keys() == {"maintenance"}
+    assert night.period().gpu_hours.unavailable.keys() == {"maintenance"}
 
 
 def test_gpus_that_are_not_back_at_the_end_call_for_a_person():
@@ -40,7 +40,7 @@ def test_gpus_that_are_not_back_at_the_end_call_for_a_person():
 
     [end] = night.chat.notices
     assert end.title.startswith("ESCALATED")
-    assert any("5 GPUs are still off sale on node2" in line for line in end.lines)
+    assert any("5 GPUs are still unavailable on node2" in line for line in end.lines)
     night.register_gpus()
     assert night.chat.titles[1:] == ["RESOLVED: maintenance on node2"]
 
@@ -113,7 +113,7 @@ def test_a_lease_on_another_node_is_not_silenced_with_its_like():
     tell(first, finding(node="node2", namespace="two", severity="critical"))
 
     assert chat.titles[1:] == ["ESCALATED (critical): trouble"]
-    assert chat.notices[1].lines[-1] == "Told before as: trouble on node1"
+    assert chat.notices[1].lines[-1] == "Earlier alerts: trouble on node1"
 
 
 def test_a_taint_without_its_record_goes_when_a_pod_waits_for_the_node():

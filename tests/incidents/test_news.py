@@ -3,7 +3,7 @@
 import pytest
 
 from akash_ext import Bidding, Order
-from akash_ext.alerts.record import STORY
+from akash_ext.alerts.record import INCIDENT
 from akash_ext.hooks.tracker import TRACKED
 from akash_ext.testing import make_pod
 from tests.host.support import finding
@@ -70,7 +70,7 @@ def test_a_graver_fault_says_that_it_was_cordoned_and_under_which_title_it_began
 
     lines = night.chat.notices[1].lines
     assert lines[0].startswith("Cordoned node2")
-    assert lines[-1] == "Told before as: count-clamped on node2"
+    assert lines[-1] == "Earlier alerts: count-clamped on node2"
 
 
 def test_a_node_that_is_emptied_while_down_is_still_down():
@@ -146,7 +146,7 @@ def test_failing_bids_end_with_a_bid_and_not_with_a_fresh_log():
     assert night.chat.titles == ["CRITICAL: bids-failing", "RESOLVED: bids-failing"]
 
 
-@pytest.mark.parametrize("lost, word", [(STORY, "RESOLVED"), (TRACKED, "ENDED")])
+@pytest.mark.parametrize("lost, word", [(INCIDENT, "RESOLVED"), (TRACKED, "ENDED")])
 def test_with_half_of_its_state_an_alert_still_gets_a_true_end(lost, word):
     replay, tell, chat = saying()
     tell(finding(sources=("provider",)))
@@ -180,4 +180,4 @@ def test_a_clock_that_is_wrong_for_a_while_costs_no_record(night):
 
     period = night.period()
     assert (len(period.incidents), len(period.cards)) == (1, 1)
-    assert period.gpu_hours.off_sale["gpu-fault"] > 0
+    assert period.gpu_hours.unavailable["gpu-fault"] > 0

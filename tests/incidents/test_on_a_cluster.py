@@ -33,7 +33,7 @@ def test_a_lost_card_from_the_first_alert_to_the_report(rig, webhook):
     product.wait_for_finding("pod-storm")
     cluster.xid_79(agent)
     eventually(lambda: "gpu-fault on node1" in webhook.titles[-1])
-    assert lines(webhook.messages[-1])[0] == "Cordoned node1; 5 free GPUs are off sale."
+    assert lines(webhook.messages[-1])[0] == "Cordoned node1; 5 free GPUs are unavailable."
 
     shown = product.command("check").stdout
     assert re.findall(r"^[A-Z]+ \S+ (?:on|in) .*", shown, re.M) == ["CRITICAL gpu-fault on node1"]

@@ -69,8 +69,8 @@ def test_gpu_hours_add_up_and_time_that_was_not_seen_is_unknown():
         "unseen_hours": 1,
     }
     assert list(gpu_lines(period)) == [
-        "GPU-hours: 9 leased, 106 on sale, 5 off sale, 40 unknown.",
-        "Off sale: 5 gpu-fault.",
+        "GPU-hours: 9 leased, 106 for rent, 5 unavailable, 40 unknown.",
+        "Unavailable: 5 gpu-fault.",
         "akash-ext did not see 1 h of this time.",
     ]
 
@@ -84,10 +84,15 @@ def test_gpu_hours_add_up_and_time_that_was_not_seen_is_unknown():
         (lambda night: [night.set_source(s, "unknown") for s in ("provider", "inventory")], {}, 37),
     ],
 )
-def test_what_keeps_gpus_off_sale_without_an_incident(happen, off_sale, unknown):
+def test_what_keeps_gpus_off_sale_without_an_incident(happen, unavailable, unknown):
     happen(night := Night(allow=[]))
     gpus = night._loop.reporting.gpus
-    assert (gpus.off_sale, gpus.unknown, gpus.leased, gpus.total) == (off_sale, unknown, 3, 40)
+    assert (gpus.unavailable, gpus.unknown, gpus.leased, gpus.total) == (
+        unavailable,
+        unknown,
+        3,
+        40,
+    )
 
 
 def test_orders_are_counted_once_although_a_restart_reads_the_log_again():
@@ -151,8 +156,8 @@ def test_the_digest_comes_once_a_day_also_after_a_restart():
     [digest] = (each for each in night.chat.notices if each.title == "daily report")
     assert digest.lines[:3] == (
         "1 incident since 2030-01-01 07:00 UTC.",
-        "gpu-fault on node2: 1 h, 5.0 GPU-hours off sale, 2 leases hit.",
-        "GPU-hours: 57 leased, 698 on sale, 5 off sale, 200 unknown.",
+        "gpu-fault on node2: 1 h, 5.0 GPU-hours unavailable, 2 leases hit.",
+        "GPU-hours: 57 leased, 698 for rent, 5 unavailable, 200 unknown.",
     )
     night.now += timedelta(days=3)
     night.restart()

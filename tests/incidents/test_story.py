@@ -23,22 +23,22 @@ def test_a_lost_card_is_two_messages_and_the_second_waits_for_the_gpus(restarts)
             night.restart()
     assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
     [open] = night.incidents.open
-    assert "5 GPUs are still off sale on node2" in open.waiting_for
+    assert "5 GPUs are still unavailable on node2" in open.waiting_for
 
     night.register_gpus()
     night.wait(3600)
 
     opened, closed = night.chat.notices
-    assert opened.lines[0] == "Cordoned node2; 5 free GPUs are off sale."
+    assert opened.lines[0] == "Cordoned node2; 5 free GPUs are unavailable."
     assert "Leases: 7001 (akash1qq..7x2p) and 7002 (akash1qq..7x2p)" in opened.lines
     assert closed.title == "RESOLVED: gpu-fault on node2"
     assert (
-        closed.lines[0] == "Ended by a reboot. All 8 GPUs of node2 are back: 5 on sale, 3 leased."
+        closed.lines[0] == "Ended by a reboot. All 8 GPUs of node2 are back: 5 for rent, 3 leased."
     )
     # A crash loses the cost that has run up since it was last stored.
     hours = r"0\.\d" if restarts else r"1\.0"
     assert re.fullmatch(
-        rf"Cost: 12 min, {hours} GPU-hours off sale, 2 leases hit.", closed.lines[1]
+        rf"Cost: 12 min, {hours} GPU-hours unavailable, 2 leases hit.", closed.lines[1]
     )
     assert closed.lines[2].startswith("Done: Cordoned node2.")
     assert not re.search(r"\w=|[a-z0-9]{40}", " ".join(opened.lines + closed.lines))
@@ -52,14 +52,14 @@ def test_by_default_the_first_line_has_the_command_and_a_forgotten_cordon_calls_
     assert opened.lines[0] == (
         "NOT cordoned: run `kubectl cordon node2` (cordon is not in actions.allow)."
     )
-    assert night.incidents.open[0].held_back == opened.lines[:1]
+    assert night.incidents.open[0].blocked == opened.lines[:1]
 
     night.change_node("node2", unschedulable=True)
-    assert night.incidents.open[0].held_back == ()
+    assert night.incidents.open[0].blocked == ()
     night.boot()
     night.wait(700)
     assert night.chat.notices[1].lines[0] == (
-        "5 GPUs are still off sale on node2: the node is cordoned."
+        "5 GPUs are still unavailable on node2: the node is cordoned."
     )
     night.change_node("node2", unschedulable=False)
     night.wait(1)

@@ -45,7 +45,7 @@ class Cluster:
             self.close = stack.pop_all().close
 
     def deploy(self, *arguments, **options):
-        """A new lease, once the real node is on sale. The arguments are those of `Tenant`."""
+        """A new lease, once the real node is for rent. The arguments are those of `Tenant`."""
         label = objects.model_label(real_node.MODEL)
         until(lambda: label in self.node.read()["metadata"]["labels"])
         return Tenant(self.api, self.journal, next(self._dseqs), *arguments, **options)

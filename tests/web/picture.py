@@ -26,12 +26,12 @@ def make_up_a_day(rig):
     store = Store(SHAPES, ConfigMaps(kube, "akash-ext"), lambda: True)
     hours, now = Hours(store), system_time()
     for ago, gpus in (
-        (24, Gpus(leased=8, on_sale=16)),
-        (19.5, Gpus(leased=14, on_sale=10)),
-        (15.3, Gpus(leased=14, on_sale=4, off_sale={"gpu-fault": 6})),
-        (12.6, Gpus(leased=18, on_sale=6)),
+        (24, Gpus(leased=8, for_rent=16)),
+        (19.5, Gpus(leased=14, for_rent=10)),
+        (15.3, Gpus(leased=14, for_rent=4, unavailable={"gpu-fault": 6})),
+        (12.6, Gpus(leased=18, for_rent=6)),
         (8, None),
-        (6, Gpus(leased=12, on_sale=12)),
+        (6, Gpus(leased=12, for_rent=12)),
         (0, None),
     ):
         hours.note(gpus, Cluster(), now - timedelta(hours=ago))

@@ -217,8 +217,8 @@ def test_the_chart_draws_each_hour_as_far_as_it_was_seen(desk, visit):
     with desk.turning:
         hours, cluster = desk.loop.reporting.hours, desk.world.cluster
         for minutes, gpus in (
-            (-300, Gpus(leased=2, on_sale=6)),
-            (-240, Gpus(leased=2, off_sale={"lost": 6})),
+            (-300, Gpus(leased=2, for_rent=6)),
+            (-240, Gpus(leased=2, unavailable={"lost": 6})),
             (-210, None),
         ):
             hours.note(gpus, cluster, hour + timedelta(minutes=minutes))

@@ -1,11 +1,11 @@
-"""What is kept in RAM about a node that is held, or asked to be, and when it must be open."""
+"""In-memory state of a node that has or should have our cordon or taint, and when to remove it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from akash_ext.actions.cordon.rules import stranded_pods
-from akash_ext.actions.cordon.temporary_uncordon import Kind, Trials, WaitingPods
+from akash_ext.actions.cordon.temporary_uncordon import Kind, UncordonTests, WaitingPods
 from akash_ext.api.facts import Hold, Node, Pod
 from akash_ext.api.findings import Cordon
 from akash_ext.clock import earliest
@@ -14,20 +14,20 @@ from akash_ext.hooks.tracker import Progress
 
 @dataclass(frozen=True)
 class Demand:
-    """What waits for a place in the cluster."""
+    """The pods that the scheduler cannot place."""
 
     lease_pods: Sequence[Pod]
     system_pods: Sequence[Pod]
     fleet_wide: bool
-    """More nodes are asked to be closed than the cap allows, so the cause may be none of them."""
+    """More cordons are requested than the cap allows, so the cause may not be in the nodes."""
 
 
 @dataclass(frozen=True)
-class Opening:
-    """Why a node must be open although it is asked to be closed."""
+class Uncordon:
+    """Why a node must be uncordoned although a finding requests a cordon."""
 
     reason: str
-    is_trial: bool = False
+    is_test: bool = False
 
 
 @dataclass
@@ -36,55 +36,58 @@ class NodeWatch:
     was_asked: bool = False
     is_changing: bool = False
     last_seen: Hold | None = None
-    lifted: Hold | None = None
-    """The latest that we have set out to lift."""
+    removed: Hold | None = None
+    """The latest cordon or taint that we have begun to remove."""
     inherited: Hold | None = None
-    """One that we found together with damaged state. It speaks for itself, as a suspicion."""
+    """A cordon or taint that was found along with damaged state. It counts as a suspected fault."""
     noted_overruled: bool = False
     at_rest_with: Node | None = None
-    """The node as last seen, if that called for nothing before `next_due`."""
+    """The node as last seen, if it needs nothing before `next_due`."""
     next_due: datetime | None = None
     boot_id: str | None = None
-    """Of the boot in which it was last judged."""
+    """The boot in which the node was last evaluated."""
     attempts: dict[str, Progress] = field(default_factory=dict)
-    """The latest that did not succeed, by step: a wait for budget must never delay a lift."""
+    """The last failed attempt by step, so that a wait for budget never delays an uncordon."""
     waiting: WaitingPods = field(default_factory=WaitingPods)
-    trials: Trials = field(default_factory=Trials)
+    tests: UncordonTests = field(default_factory=UncordonTests)
     _daemons: set[tuple[str, str | None]] = field(default_factory=set)
 
     @property
-    def not_lifted_by_us(self) -> Hold | None:
-        seen, lifted = self.last_seen, self.lifted
-        return None if seen and lifted and seen.since == lifted.since else seen
+    def not_removed_by_us(self) -> Hold | None:
+        seen, removed = self.last_seen, self.removed
+        return None if seen and removed and seen.since == removed.since else seen
 
     def is_at_rest(self, node: Node, now: datetime) -> bool:
         return node is self.at_rest_with and not (self.next_due and self.next_due <= now)
 
-    def opening(
-        self, node: Node, asks: list[Cordon], judged: bool, demand: Demand, now: datetime
-    ) -> Opening | None:
-        """`judged`: `asks` are as of the present facts."""
-        kind, insisted = self._trial_kind(asks), any(ask.insist for ask in asks)
+    def uncordon(
+        self, node: Node, asks: list[Cordon], evaluated: bool, demand: Demand, now: datetime
+    ) -> Uncordon | None:
+        """Returns why to uncordon the node, if at all.
+
+        `evaluated`: `asks` reflect current facts.
+        """
+        kind, insisted = self._test_kind(asks), any(ask.insist for ask in asks)
         lease_pods = [] if insisted else stranded_pods(node, demand.lease_pods)
         system = filter(self._is_kept_off, demand.system_pods)
         could_run = [pod for pod in stranded_pods(node, system) if not pod.requests.gpu]
-        against = self._against_gpus(node, asks, judged)
+        against = self._against_gpus(node, asks, evaluated)
         could_run += [pod for pod in lease_pods if not against or not pod.requests.gpu]
         doubted = demand.fleet_wide or all(ask.suspected for ask in against)
         might_run = [pod for pod in lease_pods if pod.requests.gpu] if against and doubted else []
 
         awaited = self._lacks_a_daemon(node) or bool(might_run)
-        self.trials.note_evidence({ask.reason for ask in asks if not ask.suspected})
-        self.trials.begin_if_due(node, kind, awaited=awaited, now=now)
-        tried = might_run if self.trials.is_on else []
-        pod = self.waiting.keeping_open(node, [*could_run, *tried], now)
-        self.trials.end_if_over(node, kind, pod_coming=pod is not None, now=now)
-        if tried and not self.trials.is_on:
-            pod = self.waiting.keeping_open(node, could_run, now)
-        self.next_due = earliest(self.waiting.next_due, self.trials.next_due)
-        if self.trials.is_on:
-            return Opening("it is opened on trial", is_trial=True)
-        return Opening(f"the pod {pod.namespace}/{pod.name} fits nowhere else") if pod else None
+        self.tests.note_evidence({ask.reason for ask in asks if not ask.suspected})
+        self.tests.begin_if_due(node, kind, awaited=awaited, now=now)
+        tried = might_run if self.tests.is_on else []
+        pod = self.waiting.needing_uncordon(node, [*could_run, *tried], now)
+        self.tests.end_if_over(node, kind, pod_coming=pod is not None, now=now)
+        if tried and not self.tests.is_on:
+            pod = self.waiting.needing_uncordon(node, could_run, now)
+        self.next_due = earliest(self.waiting.next_due, self.tests.next_due)
+        if self.tests.is_on:
+            return Uncordon("it is uncordoned temporarily, to test it", is_test=True)
+        return Uncordon(f"the pod {pod.namespace}/{pod.name} fits nowhere else") if pod else None
 
     @property
     def _is_tainted(self) -> bool:
@@ -94,19 +97,19 @@ class NodeWatch:
         """A DaemonSet's pods ignore a cordon, and some pods tolerate every taint."""
         return not (pod.tolerates_hold if self._is_tainted else _is_daemon(pod))
 
-    def _trial_kind(self, asks: list[Cordon]) -> Kind:
+    def _test_kind(self, asks: list[Cordon]) -> Kind:
         if asks and all(ask.suspected and not ask.insist for ask in asks):
             return "until-rejection"
         return "short" if self._is_tainted else "if-awaited"
 
-    def _against_gpus(self, node: Node, asks: list[Cordon], judged: bool) -> list[Cordon]:
-        """Those that say that no GPU pod could start."""
-        if judged or self.boot_id is None:
+    def _against_gpus(self, node: Node, asks: list[Cordon], evaluated: bool) -> list[Cordon]:
+        """Returns the requests that say that no GPU pod could start on the node."""
+        if evaluated or self.boot_id is None:
             self.boot_id = node.boot_id
-        hold = node.hold or self.lifted
+        hold = node.hold or self.removed
         was_down = hold and node.ready_since and node.ready_since > hold.since
-        if not judged and (was_down or node.boot_id != self.boot_id):
-            # It may have rebooted, so only a fresh judgement can say that.
+        if not evaluated and (was_down or node.boot_id != self.boot_id):
+            # The node may have rebooted, so only a new evaluation can say that.
             return []
         unknown = [] if asks else [Cordon(reason="", gpus_unusable=True)]
         return [ask for ask in asks if ask.gpus_unusable] + unknown

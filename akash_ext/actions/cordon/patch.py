@@ -1,4 +1,4 @@
-"""Setting and lifting our cordon or taint, with its record, its condition and its Event."""
+"""Sets and removes our cordon or taint, with its annotation, its condition and its Event."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,22 +35,22 @@ NODE_EVENTS_NAMESPACE = "default"
 
 @dataclass(frozen=True)
 class HoldChange:
-    step: Literal["set", "amend", "lift"]
+    step: Literal["set", "amend", "remove"]
     """`amend` rewrites only our record on the node."""
     hold: Hold
     reason: str
     slot: Slot | None = None
     for_a_pod: bool = False
-    """A lift without which a pod would have no place."""
+    """Without this removal a pod would have no node."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CordonJob(Job[Cordon]):
     node: Node
-    """As it was seen. Nothing is done if it has since changed in a way that matters."""
+    """The node as it was evaluated. Nothing is done if a relevant field has changed since."""
     change: HoldChange
-    is_return: bool = False
-    """It closes the node again for a fault that was paid for when it first did."""
+    is_recordon: bool = False
+    """Re-cordon for the same fault; exempt from the rate limit."""
 
     @classmethod
     def permissions(cls, config: Config) -> Iterator[Permission]:
@@ -61,17 +61,22 @@ class CordonJob(Job[Cordon]):
     @property
     def summary(self) -> str:
         kind = self.change.hold.kind
-        verb = {"set": kind, "amend": f"note on the {kind} of", "lift": f"lift the {kind} of"}
+        verb = {
+            "set": kind,
+            "amend": f"update the record of the {kind} of",
+            "remove": f"remove the {kind} of",
+        }
         if self.node.hold and not self.node.held:
-            verb["lift"] = (
-                f"remove our record, whose {kind} a person has lifted or taken over, from"
+            verb["remove"] = (
+                f"remove our record, whose {kind} a person has removed or taken over, from"
             )
         return f"{verb[self.change.step]} {self.node.name}: {self.change.reason}"
 
     @property
     def words(self) -> tuple[str, str]:
         kind, name = self.change.hold.kind, self.node.name
-        past = {"set": f"{kind.title()}ed {name}", "lift": f"Lifted the {kind}" * self.node.held}
+        removed = f"Removed the {kind}" if self.node.held else ""
+        past = {"set": f"{kind.title()}ed {name}", "remove": removed}
         return ("Cordon", past[self.change.step]) if self.change.step != "amend" else ("", "")
 
     @property
@@ -80,16 +85,16 @@ class CordonJob(Job[Cordon]):
 
     @property
     def disruptive(self) -> bool:
-        return self.change.step == "set" and not self.is_return
+        return self.change.step == "set" and not self.is_recordon
 
     @property
     def is_screened(self) -> bool:
-        """To hold back a return would be to lift for good what was only opened for a while."""
+        """A re-cordon is not screened, or a plugin could make a temporary uncordon permanent."""
         return self.disruptive
 
     @property
     def waits_for_maintenance(self) -> bool:
-        """Never cost a lease: a lift for a pod that waits goes ahead."""
+        """An uncordon for a waiting pod goes ahead under maintenance, or the lease could end."""
         return not self.change.for_a_pod and self.change.step != "amend"
 
     def spend(self, budgets: Budgets) -> None:
@@ -97,8 +102,8 @@ class CordonJob(Job[Cordon]):
             budgets.spend(self._budget, slot=self.change.slot)
 
     def give_back(self, budgets: Budgets) -> None:
-        if self.change.step == "lift":
-            # The lift is done, and a slot lapses by itself.
+        if self.change.step == "remove":
+            # The node is already uncordoned, and a slot expires by itself.
             with suppress(Unavailable):
                 budgets.free_slot(self._budget, self.node.name or "")
 
@@ -113,7 +118,7 @@ class CordonJob(Job[Cordon]):
             cordoned = kind == "cordon" or (node.unschedulable and not has_our_cordon(node))
             taints = (*others, HOLD) if kind == "taint" else others
             node = replace(node, unschedulable=cordoned, taints=taints)
-        hold = None if change.step == "lift" else change.hold
+        hold = None if change.step == "remove" else change.hold
         self.context.world.put_node(replace(node, hold=hold))
         return "worked"
 
@@ -126,8 +131,9 @@ class CordonJob(Job[Cordon]):
 def change_hold(kube: "Kube", seen: Node, change: HoldChange, now: datetime) -> Outcome:
     """Compare and swap. Raises `Deferred` if the node is no longer as it was seen."""
     path = NODES.path(name=seen.name)
-    # On a lift the condition goes first: after a crash, only a hold would bring us back here.
-    condition_first = change.step == "lift"
+    # Remove the condition first: after a crash, only our annotation would bring us back to the
+    # node.
+    condition_first = change.step == "remove"
     for _ in range(_SWAP_ATTEMPTS):
         raw = kube.read(path)
         node = decode_node(raw)
@@ -141,7 +147,7 @@ def change_hold(kube: "Kube", seen: Node, change: HoldChange, now: datetime) -> 
             kube.patch(path, _patch(msgspec.json.decode(raw), node, change))
             _announce(kube, node, change, now)
             return "worked"
-    raise Deferred("the node has changed since it was judged", timedelta(seconds=0.2))
+    raise Deferred("the node has changed since it was evaluated", timedelta(seconds=0.2))
 
 
 def _what_matters(node: Node) -> object:
@@ -149,14 +155,14 @@ def _what_matters(node: Node) -> object:
 
 
 def _patch(current: dict[str, Any], node: Node, change: HoldChange) -> dict[str, Any]:
-    record = None if change.step == "lift" else msgspec.json.encode(change.hold).decode()
+    record = None if change.step == "remove" else msgspec.json.encode(change.hold).decode()
     version = current["metadata"]["resourceVersion"]
     metadata = {"resourceVersion": version, "annotations": {HOLD: record}}
     if change.step == "amend":
         return {"metadata": metadata}
     kind = change.hold.kind if change.step == "set" else None
     spec: dict[str, Any] = {}
-    # Once a person has lifted ours, whatever cordon is there now is theirs.
+    # Once a person has removed our cordon, any cordon on the node is theirs.
     if kind == "cordon" or has_our_cordon(node):
         spec["unschedulable"] = True if kind == "cordon" else None
     if kind == "taint" or HOLD in node.taints:
@@ -166,17 +172,17 @@ def _patch(current: dict[str, Any], node: Node, change: HoldChange) -> dict[str,
 
 
 def _announce(kube: "Kube", node: Node, change: HoldChange, now: datetime) -> None:
-    """The hold stands or falls without these, so failing here must not have it done again."""
+    """Write the condition and the Event. A failure here must not repeat the cordon itself."""
     reason = change.reason
-    word = "Lifted" if change.step == "lift" else f"{change.hold.kind.title()}ed"
+    word = "Lifted" if change.step == "remove" else f"{change.hold.kind.title()}ed"
     if change.step == "set" or (change.step == "amend" and node.held):
         since = format_time(change.hold.since)
         fields = {"status": "True", "reason": word, "message": reason, "lastTransitionTime": since}
         _write_condition(kube, node, fields)
-    elif change.step == "lift" and FAULT_CONDITION in node.conditions:
+    elif change.step == "remove" and FAULT_CONDITION in node.conditions:
         _write_condition(kube, node, {"$patch": "delete"})
-    # Taking away the record of a hold that a person has lifted is no news.
-    if change.step == "set" or (change.step == "lift" and node.held):
+    # Deleting the record of a cordon that a person has removed needs no Event.
+    if change.step == "set" or (change.step == "remove" and node.held):
         regarding = {"kind": "Node", "name": node.name or "", "uid": node.uid}
         name = f"akash-ext.{digest([node.name, now])}"
         body = event_body(name, regarding, f"AkashExt{word}", reason, change.step == "set", now)

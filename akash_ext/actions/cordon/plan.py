@@ -1,4 +1,4 @@
-"""The next step for one node: set, amend or lift our cordon or taint, or leave it."""
+"""Plans the next step for one node: set, amend or remove our cordon or taint, or do nothing."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from akash_ext.actions.budgets import Slot
-from akash_ext.actions.cordon.node_watch import Opening
+from akash_ext.actions.cordon.node_watch import Uncordon
 from akash_ext.actions.cordon.patch import HoldChange
 from akash_ext.actions.cordon.rules import Caps, hold_on
 from akash_ext.api.facts import Hold, Node
@@ -18,21 +18,21 @@ _UNASKED = "no open finding asks for it any more"
 
 @dataclass(frozen=True, kw_only=True)
 class Situation:
-    """One node, and what speaks for and against closing it."""
+    """One node, with the reasons for and against cordoning it."""
 
     node: Node
     ids: tuple[str, ...]
-    """The open findings that ask."""
+    """The ids of the open findings that request a cordon."""
     asks: list[Cordon]
     is_known: bool
-    """What is asked, or that nothing is, was judged on known facts."""
-    opening: Opening | None
+    """The requests, or their absence, were evaluated on known facts."""
+    uncordon: Uncordon | None
     is_awaited: bool
-    """A pod that has no place would fit it."""
+    """An unschedulable pod would fit the node."""
     unnoted: bool
-    """Our record has yet to say that a person has overruled it."""
+    """Our annotation does not say yet that a person has removed the cordon."""
     erased: Hold | None
-    """A record of ours that someone else has taken off the node."""
+    """Our annotation, if someone else has deleted it from the node."""
 
     @property
     def tenants(self) -> tuple[str, ...]:
@@ -43,7 +43,7 @@ class Situation:
 class Plan:
     change: HoldChange | None = None
     forbidden: HoldChange | None = None
-    """What was asked for and may not be done."""
+    """A requested change that a safety rule forbids."""
     why: str = ""
     escalation: str | None = None
 
@@ -51,38 +51,40 @@ class Plan:
 def plan(seen: Situation, caps: Caps, now: datetime) -> Plan:
     node, hold = seen.node, seen.node.hold
     if hold is None:
-        return _when_open(seen, caps, now)
+        return _when_uncordoned(seen, caps, now)
     if not seen.asks and seen.is_known:
-        return Plan(HoldChange("lift", hold, _UNASKED, for_a_pod=seen.is_awaited))
+        return Plan(HoldChange("remove", hold, _UNASKED, for_a_pod=seen.is_awaited))
     if not node.held:
         return _when_overruled(seen, hold)
-    if opening := seen.opening:
-        escalation = None if opening.is_trial else f"the {hold.kind} cannot stay: {opening.reason}"
-        lift = HoldChange("lift", hold, opening.reason, for_a_pod=seen.is_awaited)
+    if uncordon := seen.uncordon:
+        escalation = None if uncordon.is_test else f"the {hold.kind} cannot stay: {uncordon.reason}"
+        lift = HoldChange("remove", hold, uncordon.reason, for_a_pod=seen.is_awaited)
         return Plan(lift, escalation=escalation)
     if hold.kind == "taint" and seen.is_known:
         if not node.unschedulable and not caps.forbid(node, seen.asks):
             return Plan(_cordon(seen, caps, now))
         if not any(ask.or_taint for ask in seen.asks):
-            return Plan(HoldChange("lift", hold, _UNASKED))
+            return Plan(HoldChange("remove", hold, _UNASKED))
     return Plan(_amendment(seen, hold))
 
 
-def _when_open(seen: Situation, caps: Caps, now: datetime) -> Plan:
+def _when_uncordoned(seen: Situation, caps: Caps, now: datetime) -> Plan:
     node = seen.node
     if orphan := hold_on(node, now):
-        return Plan(HoldChange("lift", orphan, orphan.reason, for_a_pod=seen.is_awaited))
-    # A person's cordon does the work already, and must not become ours to lift.
+        return Plan(HoldChange("remove", orphan, orphan.reason, for_a_pod=seen.is_awaited))
+    # A person's cordon already keeps pods away, and we must never remove it.
     if node.unschedulable or not seen.asks or not seen.is_known:
         return Plan()
     if seen.erased and not set(seen.erased.findings).isdisjoint(seen.ids):
-        # Back on the node, the person's decision outlasts a restart.
+        # Write the annotation back, so that the person's decision survives our restart.
         return Plan(HoldChange("amend", replace(seen.erased, in_force=False), seen.erased.reason))
-    if seen.opening and seen.opening.is_trial:
+    if seen.uncordon and seen.uncordon.is_test:
         return Plan()
     cordon = _cordon(seen, caps, now)
-    if seen.opening:
-        return Plan(None, cordon, seen.opening.reason, f"it is not cordoned: {seen.opening.reason}")
+    if seen.uncordon:
+        return Plan(
+            None, cordon, seen.uncordon.reason, f"it is not cordoned: {seen.uncordon.reason}"
+        )
     if not (cap := caps.forbid(node, seen.asks)):
         return Plan(cordon)
     hold = _new_hold(seen, "taint", now)
@@ -92,15 +94,16 @@ def _when_open(seen: Situation, caps: Caps, now: datetime) -> Plan:
 
 def _when_overruled(seen: Situation, hold: Hold) -> Plan:
     if seen.unnoted:
-        # Kubernetes forgets in time who set a field, so a later cordon could pass for ours.
-        return Plan(HoldChange("amend", hold, f"a person lifted our {hold.kind}"))
+        # Kubernetes eventually forgets who set a field, so a later cordon could be mistaken for
+        # ours.
+        return Plan(HoldChange("amend", hold, f"a person removed our {hold.kind}"))
     if not seen.asks:
         return Plan()
     if set(hold.findings).isdisjoint(seen.ids):
-        return Plan(HoldChange("lift", hold, "the fault that a person overruled is over"))
+        return Plan(HoldChange("remove", hold, "the fault that a person overruled is over"))
     # What joins an overruled finding, as a storm joins a lost card, is the same fault.
     again = HoldChange("set", hold, seen.asks[0].reason)
-    return Plan(_amendment(seen, hold), again, f"a person lifted our {hold.kind}")
+    return Plan(_amendment(seen, hold), again, f"a person removed our {hold.kind}")
 
 
 def _amendment(seen: Situation, hold: Hold) -> HoldChange | None:

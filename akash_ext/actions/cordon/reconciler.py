@@ -20,8 +20,8 @@ from akash_ext.hooks.tracker import Tracked, Tracker
 from akash_ext.labels import HOLD
 
 _UNTIL_SEEN = timedelta(seconds=2)
-# A lease's timer runs while a lift waits.
-_LONGEST_WAIT_TO_LIFT = timedelta(seconds=2)
+# The provider's lease timer runs while an uncordon waits.
+_LONGEST_WAIT_TO_REMOVE = timedelta(seconds=2)
 
 
 class CordonReconciler:
@@ -30,34 +30,35 @@ class CordonReconciler:
         context: Context,
         tracker: Tracker,
         executor: Executor,
-        has_judged: Callable[[str], bool],
+        has_evaluated: Callable[[str], bool],
     ) -> None:
-        """`has_judged` tells whether a plugin has had its say on the present facts."""
+        """`has_evaluated` returns whether a plugin has evaluated the current facts."""
         self._context = context
         self._world = context.world
         self._tracker = tracker
         self._executor = executor
-        self._has_judged = has_judged
+        self._has_evaluated = has_evaluated
         self._asking = {
             id: each.finding.node or "" for id, each in tracker.tracked.items() if _cordons(each)
         }
-        """By id of each finding that asks for a cordon, its node."""
+        """The node of each finding that requests a cordon, by the finding's id."""
         self._was_current: set[str] = set()
         self._watches: dict[str, NodeWatch] = {}
         self._looked_for_inherited = False
         self._shared: object = None
         self._unseen: dict[str, tuple[Hold | None, datetime]] = {}
-        """Nodes that we have changed, each with the record that shows the watch to be behind."""
+        """Nodes that we have patched, each with the old record, until the watch catches up."""
 
     @property
     def next_due(self) -> datetime | None:
         return earliest(*(watch.next_due for watch in self._watches.values()))
 
     def doubted_findings(self) -> set[str]:
-        """Ids of those behind a hold that we found together with damaged state.
+        """Returns the ids of the findings behind a cordon that was found along with damaged state.
 
-        Their plugin may have lost its memory, so its silence ends neither them nor the hold.
-        That lasts until the damage has been looked at, the node reboots, or `clear-fault`.
+        Their plugin may have lost its memory, so they and the cordon stay although it no longer
+        reports them. That lasts until the damaged copies are deleted, the node reboots, or `clear-
+        fault` runs.
         """
         cluster, is_damaged = self._world.cluster, self._executor.guard.is_state_damaged
         if not self._looked_for_inherited and cluster.knows("kubernetes"):
@@ -77,9 +78,9 @@ class CordonReconciler:
         return {id for hold in holds for id in hold.findings}
 
     def reconcile(self, changed: set[str], now: datetime) -> None:
-        """Take the next step on each node that is held, or asked to be."""
+        """Take the next step on each node that has, or should have, our cordon or taint."""
         cluster, nodes = self._world.cluster, self._world.cluster.nodes
-        asked, news = self._note_asks(changed)
+        asked, changed_nodes = self._note_asks(changed)
         self._unseen = {
             name: (hold, until)
             for name, (hold, until) in self._unseen.items()
@@ -98,29 +99,29 @@ class CordonReconciler:
         demand = Demand(cluster.pending_pods, system_pods, fleet_wide=len(asked) > caps.limit)
         shared = (caps, demand, self._executor.guard.circumstances)
         is_new, self._shared = shared != self._shared, shared
-        # Held nodes come first: lifting outranks cordoning, and may make room for it.
+        # Cordoned nodes come first: uncordoning is more urgent, and may make room under the cap.
         for name in sorted(self._watches, key=lambda name: nodes[name].hold is None):
             node, watch = nodes[name], self._watches[name]
             if name in self._unseen:
                 watch.at_rest_with, watch.next_due = None, self._unseen[name][1]
-            elif is_new or name in news or not watch.is_at_rest(node, now):
+            elif is_new or name in changed_nodes or not watch.is_at_rest(node, now):
                 tracked = [self._tracker.tracked[id] for id in sorted(asked.get(name, ()))]
                 at_rest = self._consider(node, watch, tracked, caps, demand, now)
                 watch.at_rest_with = node if at_rest else None
 
     def _note_asks(self, changed: set[str]) -> tuple[dict[str, list[str]], set[str]]:
-        """By node, the ids of the findings that ask; and the nodes of which that is news."""
+        """Returns the requesting findings' ids by node, and the nodes for which they changed."""
         current = self._tracker.current.intersection(self._asking)
         changed, self._was_current = changed | (current ^ self._was_current), current
-        news = {self._asking.pop(id) for id in changed if id in self._asking}
+        changed_nodes = {self._asking.pop(id) for id in changed if id in self._asking}
         for id in changed:
             if (tracked := self._tracker.tracked.get(id)) and _cordons(tracked):
                 self._asking[id] = name = tracked.finding.node or ""
-                news.add(name)
+                changed_nodes.add(name)
         by_node = defaultdict(list)
         for id, name in self._asking.items():
             by_node[name].append(id)
-        return by_node, news
+        return by_node, changed_nodes
 
     def _watch(self, name: str, node: Node) -> NodeWatch:
         known = self._watches.get(name)
@@ -135,20 +136,21 @@ class CordonReconciler:
         demand: Demand,
         now: datetime,
     ) -> bool:
-        """Gives whether there is nothing more to do for as long as nothing changes."""
+        """Take the node's next step. Returns whether it needs nothing until something changes."""
         situation = self._situation(node, watch, tracked, demand, now)
         decided = plan(situation, caps, now)
         change = decided.change
         ids = list(situation.ids or (node.hold.findings if node.hold else ()))
         step = change.step if change else None
-        # The caps are judged on the nodes as seen, so first see what has just been done.
+        # The caps are computed from the watched nodes, so wait until the watch shows our last
+        # change.
         if watch.is_changing or (self._unseen and (step == "set" or decided.forbidden)):
             return False
         if decided.forbidden:
             forbidden = self._job(node, watch, decided.forbidden)
             if self._is_refused(forbidden, watch, ids, now):
                 return True
-            self._executor.held_back(forbidden, ids, decided.why, now)
+            self._executor.record_refusal(forbidden, ids, decided.why, now)
         if decided.escalation:
             self._escalate(tracked, decided.escalation, now)
         if change is None:
@@ -161,11 +163,11 @@ class CordonReconciler:
             return False
         if self._is_refused(job, watch, ids, now):
             return True
-        rests_on = [] if step == "lift" else self._current(tracked)
-        sources = frozenset(source for each in rests_on for source in each.finding.sources)
+        current = [] if step == "remove" else self._current(tracked)
+        sources = frozenset(source for each in current for source in each.finding.sources)
         self._executor.add(Run(job, ids, sources, now, partial(self._finish, job)))
         watch.is_changing = True
-        watch.lifted = node.hold if step == "lift" else watch.lifted
+        watch.removed = node.hold if step == "remove" else watch.removed
         return False
 
     def _is_refused(self, job: CordonJob, watch: NodeWatch, ids: list[str], now: datetime) -> bool:
@@ -175,14 +177,14 @@ class CordonReconciler:
         return refusal is not None
 
     def _job(self, node: Node, watch: NodeWatch, change: HoldChange) -> CordonJob:
-        before = node.hold or watch.lifted
+        before = node.hold or watch.removed
         return CordonJob(
             request=Cordon(reason=change.reason),
             context=self._context,
             node_name=node.name or "",
             node=node,
             change=change,
-            is_return=bool(before and set(before.findings).intersection(change.hold.findings)),
+            is_recordon=bool(before and set(before.findings).intersection(change.hold.findings)),
         )
 
     def _finish(self, job: CordonJob, run: Run, now: datetime) -> None:
@@ -210,9 +212,9 @@ class CordonReconciler:
         if asks:
             is_known = bool(self._current(tracked))
         else:
-            # After a restart, silence may only mean that the plugin has not been asked yet.
+            # After a restart, no request may only mean that the plugin has not been called yet.
             plugins = map(plugin_of, node.hold.findings if node.hold else ())
-            is_known = watch.was_asked or all(map(self._has_judged, plugins))
+            is_known = watch.was_asked or all(map(self._has_evaluated, plugins))
         if (hold := watch.inherited) and not self._current(tracked):
             suspicion = Cordon(
                 reason=hold.reason, gpus_unusable=True, suspected=True, or_taint=True
@@ -221,18 +223,18 @@ class CordonReconciler:
         if not self._world.cluster.knows("kubernetes"):
             # The scheduler cannot place a pod while the API server is away.
             watch.waiting = WaitingPods()
-        opening = watch.opening(node, asks, is_known, demand, now)
+        uncordon = watch.uncordon(node, asks, is_known, demand, now)
         return Situation(
             node=node,
             ids=ids,
             asks=asks,
             is_known=is_known,
-            opening=opening,
-            is_awaited=bool(opening and not opening.is_trial)
+            uncordon=uncordon,
+            is_awaited=bool(uncordon and not uncordon.is_test)
             or bool(self._world.cluster.pods_waiting_for(node))
             or any(map(node.would_fit, demand.system_pods)),
             unnoted=not watch.noted_overruled,
-            erased=None if node.hold else watch.not_lifted_by_us,
+            erased=None if node.hold else watch.not_removed_by_us,
         )
 
     def _current(self, tracked: list[Tracked]) -> list[Tracked]:
@@ -244,11 +246,11 @@ class CordonReconciler:
 
 
 def _due(change: HoldChange, watch: NodeWatch) -> datetime | None:
-    """When the step may be tried again, if it has failed."""
+    """Returns when a failed step may be retried."""
     if (attempt := watch.attempts.get(change.step)) is None:
         return None
-    if change.step == "lift":
-        return min(retry_at(attempt), attempt.at + _LONGEST_WAIT_TO_LIFT)
+    if change.step == "remove":
+        return min(retry_at(attempt), attempt.at + _LONGEST_WAIT_TO_REMOVE)
     return retry_at(attempt)
 
 

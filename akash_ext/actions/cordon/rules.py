@@ -22,17 +22,17 @@ def has_our_cordon(node: Node) -> bool:
 
 @dataclass(frozen=True)
 class Caps:
-    """What the limits on cordons rest on, worked out once for all nodes."""
+    """The figures behind the limits on cordons, computed once for all nodes."""
 
     limit: int
     nodes: int
     cordoned: frozenset[str]
-    """By us."""
+    """The nodes that akash-ext has cordoned."""
     open: tuple[str, ...]
     open_with_gpus: tuple[str, ...]
-    """Two of each at most, which is enough to tell whether a node is the last."""
+    """At most two schedulable nodes of each kind, enough to tell whether a node is the last."""
     charged: frozenset[str]
-    """Tenants for whose card a node is cordoned."""
+    """The tenants that were using a card for which a node is cordoned."""
 
     @classmethod
     def of(cls, cluster: Cluster, share: float) -> "Caps":
@@ -49,7 +49,7 @@ class Caps:
         )
 
     def forbid(self, node: Node, asks: Sequence[Cordon]) -> str | None:
-        """Why one more cordon would be one too many."""
+        """Returns the limit that cordoning this node would break, if any."""
         if len(self.cordoned) >= self.limit:
             return f"the cap of {self.limit} cordoned among {self.nodes} nodes is reached"
         if set(self.open) <= {node.name}:
@@ -63,14 +63,14 @@ class Caps:
 
 
 def stranded_pods(node: Node, waiting: Iterable[Pod]) -> list[Pod]:
-    """Those of the waiting pods that could run on the node but for a cordon or taint of ours."""
-    closed_anyway = set(node.taints) - {HOLD} or (node.unschedulable and not has_our_cordon(node))
-    if not node.ready or closed_anyway:
+    """Returns the waiting pods that could run on the node without our cordon or taint."""
+    blocked_anyway = set(node.taints) - {HOLD} or (node.unschedulable and not has_our_cordon(node))
+    if not node.ready or blocked_anyway:
         return []
     return [pod for pod in waiting if node.would_fit(pod)]
 
 
 def hold_on(node: Node, now: datetime) -> Hold | None:
-    """Our record on the node, or a stand-in for it where only our taint is left."""
+    """Returns our record on the node, or a substitute if only our taint is left."""
     orphan = Hold(kind="taint", reason="its record is gone", since=now)
     return node.hold or (orphan if HOLD in node.taints else None)

@@ -20,17 +20,17 @@ TO_GET_READY = timedelta(minutes=5)
 _FIRST_PAUSE_SECONDS = 30
 # A provider may close a lease after 160 s. The rest is for the labels and the device plugin.
 AWAITED_PAUSE = timedelta(seconds=90)
-# What the scheduler says of a node that we have closed, or whose labels and GPUs are not back.
+# What the scheduler says about a node that we have cordoned, or whose labels and GPUs are not back.
 _MAY_BE_OUR_DOING = re.compile(
     "were unschedulable|untolerated taint|affinity/selector|Insufficient"
 )
 Kind = Literal["until-rejection", "short", "if-awaited"]
-"""For a suspicion; for a taint; for any other hold, which is tried only for a pod that waits."""
+"""The kind of test: of a suspected fault; of a taint; of any other, only while a pod waits."""
 _LONGEST_PAUSE = {"until-rejection": timedelta(hours=1), "short": timedelta(minutes=10)}
 
 
 def pause_after(failures: int, longest: timedelta) -> timedelta:
-    """How long a node stays closed before it is opened again."""
+    """Returns how long a node stays cordoned before the next temporary uncordon."""
     seconds = backoff(failures + 1, first=_FIRST_PAUSE_SECONDS, longest=longest.total_seconds())
     return timedelta(seconds=seconds)
 
@@ -68,7 +68,7 @@ class _Chance:
             self.spent, self.open_since, self.fits_since = True, None, None
 
     def _is_answered(self, pod: Pod) -> bool:
-        """Whether the scheduler has refused it for a reason that is not ours."""
+        """Whether the scheduler has refused the pod for a reason other than our cordon."""
         if not self.fits_since or not pod.message:
             return False
         return pod.message != self.said_before or not _MAY_BE_OUR_DOING.search(pod.message)
@@ -85,8 +85,8 @@ class WaitingPods:
         times = (each.ends or each.again_at for each in self._by_pod.values())
         return min(filter(None, times), default=None)
 
-    def keeping_open(self, node: Node, stranded: list[Pod], now: datetime) -> Pod | None:
-        """A pod for which the node must be open now."""
+    def needing_uncordon(self, node: Node, stranded: list[Pod], now: datetime) -> Pod | None:
+        """Returns a pod for which the node must be uncordoned now, if there is one."""
         before = self._by_pod
         self._by_pod = {pod.uid: before.get(pod.uid) or _Chance() for pod in stranded}
         for pod in stranded:
@@ -103,26 +103,26 @@ class WaitingPods:
 
 
 @dataclass
-class Trials:
+class UncordonTests:
     """Of one node."""
 
     is_on: bool = False
     next_due: datetime | None = None
     _failures: int = 0
     _since: datetime | None = None
-    """When the node was first seen closed, or in a trial open."""
+    """When the node was first seen cordoned or, during a test, uncordoned."""
     _rejected_before: frozenset[str] = frozenset()
     _newest_before: datetime | None = None
     _certain: frozenset[str] = frozenset()
 
     def note_evidence(self, certain: set[str]) -> None:
-        """`certain`: the reasons for a cordon that are beyond doubt. A new one ends a trial."""
+        """`certain` has the reasons for a cordon that are beyond doubt. A new one ends the test."""
         if self.is_on and not certain <= self._certain:
             self._end()
         self._certain = frozenset(certain)
 
     def begin_if_due(self, node: Node, kind: Kind, *, awaited: bool, now: datetime) -> None:
-        """`awaited`: something waits for the node that may be able to run there."""
+        """Begin a test if one is due. `awaited`: a pod that might run there waits for the node."""
         self.next_due = None
         if self.is_on:
             return
@@ -154,7 +154,7 @@ class Trials:
         self._failures += 1
 
     def _has_rejected(self, node: Node) -> bool:
-        """Not by our clock, which may differ from the one that dates pods."""
+        """Whether the node has rejected a new pod. Our clock may differ from the API server's."""
         # Only the newest are listed, so deleting some brings older ones to light.
         before = self._newest_before
         return any(

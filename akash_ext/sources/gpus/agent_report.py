@@ -76,7 +76,7 @@ class Agents:
         """By the monotonic clock."""
 
     def put(self, beat: Heartbeat, now: datetime) -> bool:
-        """Gives whether the node's report changed."""
+        """Store a heartbeat, and return whether the node's report changed."""
         node, before = beat.node, self.reports.get(beat.node)
         if node not in self._beats:
             age = max(0, (now - (beat.renewed_at or now)).total_seconds())
@@ -96,7 +96,7 @@ class Agents:
             table.pop(node, None)
 
     def expire(self) -> list[str]:
-        """Gives the nodes whose agents have just fallen silent."""
+        """Returns the nodes whose agents have just stopped reporting."""
         now = monotonic()
         due = [n for n, at in self._silent_at.items() if at <= now and not self.reports[n].silent]
         for node in due:

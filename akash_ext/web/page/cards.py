@@ -98,10 +98,12 @@ def incident_cards(incidents: Incidents, cluster: Cluster) -> list[IncidentCard]
     """
     cards = []
     for open in incidents.open:
-        if open.incident.is_for_the_record or not open.incident.namespace:
+        if open.incident.is_worth_storing or not open.incident.namespace:
             name = open.incident.node or ""
-            gpus = incidents.sales.get(name)
-            cards.append(IncidentCard(open, cluster.nodes.get(name), gpus.off_sale if gpus else 0))
+            gpus = incidents.availability.get(name)
+            cards.append(
+                IncidentCard(open, cluster.nodes.get(name), gpus.unavailable if gpus else 0)
+            )
     return sorted(cards, key=_urgency)
 
 

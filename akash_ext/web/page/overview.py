@@ -39,8 +39,8 @@ class Column:
         gpus, top = self.gpus, 0.0
         for name, height in (
             ("leased", gpus.leased),
-            ("for rent", gpus.on_sale),
-            ("unavailable", sum(gpus.off_sale.values())),
+            ("for rent", gpus.for_rent),
+            ("unavailable", sum(gpus.unavailable.values())),
             ("unknown", gpus.unknown),
         ):
             if height:
@@ -62,7 +62,7 @@ class Totals:
 
     @property
     def unavailable(self) -> list[tuple[float, str]]:
-        causes = self.gpus.off_sale.items() if self.gpus else ()
+        causes = self.gpus.unavailable.items() if self.gpus else ()
         return sorted(((count, _CAUSES.get(why, why)) for why, count in causes), reverse=True)
 
 
@@ -128,6 +128,6 @@ def _blocked_actions(incidents: Incidents) -> list[tuple[str, list[str]]]:
     """Returns each blocked action's explanation, with the titles of the incidents it affects."""
     held: dict[str, dict[str, None]] = {}
     for open in incidents.open:
-        for sentence in open.held_back:
+        for sentence in open.blocked:
             held.setdefault(sentence, {})[title(open.incident)] = None
     return [(sentence, list(titles)) for sentence, titles in held.items()]
