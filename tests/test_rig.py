@@ -89,7 +89,7 @@ def test_unhealthy_gpus_cost_two_pods_and_a_kubelet_restart_none(rig):
     ("version", "after_annotating", "after_deleting"),
     [("0.5.4", 0, 0), ("0.5.12", 0, 8), ("0.6.7", 8, 8)],
 )
-def test_ghost_capacity_lasts_until_a_push(rig, version, after_annotating, after_deleting):
+def test_leak_capacity_lasts_until_a_push(rig, version, after_annotating, after_deleting):
     rig.add_node("node1", gpus=8)
     pod = rig.api.create(objects.plain_pod("bystander", node="node1"))
     provider = rig.start_provider(version)
@@ -107,7 +107,7 @@ def test_ghost_capacity_lasts_until_a_push(rig, version, after_annotating, after
     assert provider.available("gpu") == after_deleting
 
 
-def test_a_refusing_price_script_leaves_a_ghost_and_a_won_lease_does_not(rig, tmp_path):
+def test_a_refusing_price_script_leaves_a_leak_and_a_won_lease_does_not(rig, tmp_path):
     script = tmp_path / "price.sh"
     script.write_text('#!/bin/sh\ngrep -q a100 && [ "$AKASH_OWNER" = akash1good ] && echo 1.5\n')
     script.chmod(0o755)
@@ -146,7 +146,7 @@ def test_a_plugin_bounce_makes_the_count_negative(rig, version, shown):
     assert gpus["quantity"] == {"allocatable": "0", "allocated": "1", "capacity": "8"}
 
 
-def test_a_restart_mends_lost_info_and_a_missed_node_but_not_an_unknown_model(rig):
+def test_a_restart_fixes_lost_info_and_a_missed_node_but_not_an_unknown_model(rig):
     rig.add_node("node1", gpus=8)
     rig.add_node("node2", gpus=8, model="b300")
     provider = rig.start_provider()
@@ -164,7 +164,7 @@ def test_a_restart_mends_lost_info_and_a_missed_node_but_not_an_unknown_model(ri
 
 
 @pytest.mark.parametrize(("version", "forgets_rejected_pods"), [("0.6.6", False), ("0.6.7", True)])
-def test_a_lost_card_makes_a_storm_that_a_cordon_stops_and_a_reboot_mends(
+def test_a_lost_card_makes_a_storm_that_a_cordon_stops_and_a_reboot_fixes(
     rig, version, forgets_rejected_pods
 ):
     rig.add_node("node1", gpus=8)

@@ -1,11 +1,9 @@
 image:
   # Required. No image is published: build deploy/Dockerfile and push it where your nodes can pull.
   repository: ""
-  # Empty: the chart's appVersion. Every upgrade rolls the pods, since a tag can be pushed again.
-  # With a digest, as in 0.2.0@sha256:..., they roll only when something changes.
+  # Empty: the chart's appVersion. Give each build a tag of its own, as the README does.
   tag: ""
-  # IfNotPresent: each new pod pulls a tag once, and its containers restart without the registry.
-  # Never: for an image that is preloaded on every node.
+  # Use Always if you push one tag again and again. Pods then need the registry for every start.
   pullPolicy: IfNotPresent
   # Names of Secrets in the release's namespace.
   pullSecrets: []

@@ -150,7 +150,7 @@ def test_our_taint_goes_even_if_its_record_has():
 
 
 @pytest.mark.parametrize("nodes", [1, 3], ids=["taint", "cordon"])
-def test_it_is_lifted_for_a_pod_and_set_again_once_the_kubelet_has_admitted_it(nodes):
+def test_it_is_removed_for_a_pod_and_set_again_once_the_kubelet_has_admitted_it(nodes):
     yard = Yard(nodes)
     yard.ask(gpus_unusable=True, or_taint=True)
     yard.put(waiting_pod("gpu-0", gpus=1), waiting_pod("huge-0", cpu=65))
@@ -220,7 +220,7 @@ def test_a_pod_that_does_not_come_gets_one_chance_for_each_cause():
     assert yard.node.held
 
 
-def test_it_is_not_lifted_where_that_would_not_help_or_the_config_insists():
+def test_it_is_not_removed_where_that_would_not_help_or_the_config_insists():
     for change, fields in [
         ({"ready": False}, {}),
         ({"taints": ("x",)}, {}),
@@ -336,7 +336,7 @@ def system_pod(name="akash-provider-0", **fields):
 
 
 @pytest.mark.parametrize("nodes", [1, 3], ids=["taint", "cordon"])
-def test_it_is_lifted_for_a_system_pod_even_where_the_config_insists(nodes):
+def test_it_is_removed_for_a_system_pod_even_where_the_config_insists(nodes):
     yard = Yard(nodes)
     yard.ask(or_taint=True, insist=True)
     yard.put(system_pod("trainer", gpus=1))

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from akash_ext import PublishEvent
-from tests.incidents.night import Night
+from tests.alerts.night import Night
 
 INTERRUPTIONS = {
     "nothing": lambda night: None,

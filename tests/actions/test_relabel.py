@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from akash_ext import Cordon
 from akash_ext.labels import AKASH, TOUCH
+from tests.alerts.night import saying
 from tests.host.support import finding
-from tests.incidents.night import saying
 from tests.plugins.gpu_health import cluster
 from tests.rig import eventually
 

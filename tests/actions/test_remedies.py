@@ -221,7 +221,7 @@ def test_a_plugins_own_action_needs_allowing_and_has_a_budget(allow, ran):
     assert plugin.ran == ran
 
 
-def test_an_own_action_that_answers_rubbish_has_failed():
+def test_an_own_action_that_answers_an_invalid_result_has_failed():
     replay, plugin = started(allow=["test/poke"], plugin=WithItsOwnAction(answer=True))
     say(replay, plugin, poking(0))
     nudge(replay)

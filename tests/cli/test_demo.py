@@ -24,11 +24,11 @@ def demo(tmp_path):
     return demo
 
 
-def test_it_mends_the_five_incidents_without_cluster_or_config(monkeypatch, tmp_path):
+def test_it_fixes_the_five_incidents_without_cluster_or_config(monkeypatch, tmp_path):
     monkeypatch.delenv("AKASH_EXT_CONFIG")
     result = akash_ext("demo", cwd=tmp_path)
     stories = (
-        r"done tell the tenant: .*exit code 137 .* lease-events: 1\.",
+        r"done notify the tenant: .*exit code 137 .* lease-events: 1\.",
         r"decided ghost-capacity: .* done refresh .* offers 8 GPUs, and 8 are free\.",
         r"registers .* decided gpu-count-stale: .* done restart .* alert WARNING: gpu-count-stale "
         r"on node1\. Restarted the inventory operator\. .* offers 8 GPUs, and 8 are free\.",

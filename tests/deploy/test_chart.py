@@ -74,32 +74,20 @@ def pod_templates(manifests):
     return [the(manifests, kind)["spec"]["template"] for kind in ("Deployment", "DaemonSet")]
 
 
-def pulls(template):
-    containers = (*template["spec"].get("initContainers", ()), *template["spec"]["containers"])
-    return [(each["image"], each["imagePullPolicy"]) for each in containers]
+def images(template):
+    return [each["image"] for each in template["spec"]["containers"]]
 
 
 @pytest.mark.parametrize(
-    ("image", "policies", "rolls"),
-    [
-        ({}, ["Always", "IfNotPresent"], True),
-        ({"tag": 7}, ["Always", "IfNotPresent"], True),
-        ({"pullPolicy": "Always"}, ["Always"], True),
-        ({"pullPolicy": "Never"}, ["Never"], True),
-        ({"tag": f"0.2.0@sha256:{'a' * 64}"}, ["IfNotPresent"], False),
-    ],
-    ids=["default", "numeric tag", "always", "preloaded", "digest"],
+    ("tag", "rolls"), [("", True), (7, True), (f"0.2.0@sha256:{'a' * 64}", False)]
 )
-def test_a_tag_is_pulled_and_rolled_on_each_upgrade_and_a_digest_is_not(image, policies, rolls):
-    name = f"registry.invalid/a:{image.get('tag', version('akash-ext'))}"
-    manifests = render({"image": {"repository": "registry.invalid/a", **image}})
+def test_every_upgrade_rolls_the_pods_unless_the_image_has_a_digest(tag, rolls):
+    manifests = render({"image": {"repository": "registry.invalid/a", "tag": tag}})
 
     for template in pod_templates(manifests):
-        annotations = template["metadata"]["annotations"]
-        assert pulls(template) == [(name, policy) for policy in policies]
-        assert annotations.get("akash-ext.io/revision") == ("1" if rolls else None)
-        default = annotations["kubectl.kubernetes.io/default-container"]
-        assert default == template["spec"]["containers"][0]["name"]
+        assert images(template) == [f"registry.invalid/a:{tag or version('akash-ext')}"]
+        revision = template["metadata"]["annotations"].get("akash-ext.io/revision")
+        assert revision == ("1" if rolls else None)
 
 
 def test_the_values_of_0_1_0_pull_the_new_image(tmp_path):
@@ -112,7 +100,7 @@ def test_the_values_of_0_1_0_pull_the_new_image(tmp_path):
     controller, agent = pod_templates(list(filter(None, yaml.safe_load_all(result.stdout))))
     name = f"registry.invalid/akash-ext:{version('akash-ext')}"
     for template in (controller, agent):
-        assert pulls(template) == [(name, "Always"), (name, "IfNotPresent")]
+        assert images(template) == [name]
         assert template["metadata"]["annotations"]["akash-ext.io/revision"] == "1"
     assert controller["metadata"]["annotations"]["prometheus.io/port"] == "8470"
 

@@ -1,4 +1,4 @@
-"""From a checkout to a mended provider, and a stranger's plugins on top, as the docs have it."""
+"""From a checkout to a fixed provider, and a stranger's plugins on top, as the docs have it."""
 
 import json
 import re
@@ -29,13 +29,15 @@ from tests.rig.web import Server
 def test_the_readmes_five_commands_watch_first_and_then_allow_everything(rig, monkeypatch):
     section = (ROOT / "README.md").read_text().split("## Install")[1].split("\n## ")[0]
     commands = "".join(re.findall(r"(?s)```sh\n(.*?)```", section)).splitlines()
-    assert [each.split()[0] for each in commands] == ["docker", "docker", "helm", "kubectl", "helm"]
+    programs = [re.match(r"(?:tag=\$\()?(\w+)", each)[1] for each in commands]
+    assert programs == ["docker", "docker", "helm", "kubectl", "helm"]
     rig.add_node("node1", gpus=8)
     rig.start_provider()
     monkeypatch.chdir(ROOT)
     release, allowed = Release(rig), []
     for command in (commands[2], commands[4]):
-        release.helm(*shlex.split(command)[1:])
+        release.helm(*shlex.split(command.replace("$tag", "012345678901"))[1:])
+        assert "akash-ext:012345678901" in json.dumps(release.manifests)
         allowed.append(tomllib.loads(config_text(release.manifests))["actions"]["allow"])
     assert allowed[0] == ["publish-event", "refresh-inventory"]
     assert sorted(allowed[1]) == sorted(ALL_ACTIONS)

@@ -76,7 +76,7 @@ def test_no_restart_happens_while_its_budget_cannot_be_stored(scene):
     eventually(lambda: rig.provider.operator.restarts, equals=1)
 
 
-def test_reads_are_refused_so_findings_stand_still(scene):
+def test_reads_are_refused_so_findings_are_frozen(scene):
     rig, proxy = scene.rig, scene.rig.start_proxy()
     product = scene.start(kubeconfig=proxy.kubeconfig())
     ask(rig, "node1", "nothing")

@@ -1,7 +1,7 @@
 """python -m tests.fuzz TARGET [FOLDER]... [-OPTION=VALUE]..., with libFuzzer's options.
 
 A folder holds more inputs to start from. An input that crashes or hangs is saved in the present
-folder, and belongs in a test once it is mended.
+folder, and belongs in a test once it is fixed.
 """
 
 import sys

@@ -86,7 +86,7 @@ def without_end():
         (lambda: [Wake(datetime(2030, 1, 1))], "time zone"),  # noqa: DTZ001
     ],
 )
-def test_a_hook_that_fails_or_gives_rubbish(check, work, cause):
+def test_a_hook_that_fails_or_gives_an_invalid_result(check, work, cause):
     assert cause in check(doing(work))
 
 

@@ -104,7 +104,7 @@ def test_a_reading_that_stays_unknown_costs_no_lease(replay):
         (lambda node: {}["gpu"], "KeyError: 'gpu' (test_polls.py, line"),
     ],
 )
-def test_a_read_that_gives_rubbish(read, cause):
+def test_a_read_that_gives_an_invalid_result(read, cause):
     replay = Replay({"heat": Heat(read)})
     replay.put(make_node())
     replay.poll()
@@ -113,7 +113,7 @@ def test_a_read_that_gives_rubbish(read, cause):
 
 
 @pytest.mark.parametrize("every", [0, -1, float("nan"), "soon"])
-def test_a_poll_without_a_sound_period_is_refused(every):
+def test_a_poll_without_a_healthy_period_is_refused(every):
     with pytest.raises(RuntimeError, match="the plugin heat failed"):
         Replay({"heat": Heat(every=every)})
 

@@ -14,7 +14,7 @@ from tests.rig import objects
 NAME = "node1"
 MODEL = "a100"
 CARDS = {f"GPU-{uuid.UUID(int=number)}": f"0000:{number:02x}:00" for number in (0x41, 0x42)}
-# On a tmpfs, so that a reboot mends the card.
+# On a tmpfs, so that a reboot fixes the card.
 _PLUGIN_STATE = "/run/stand-in-gpu"
 
 _KUBELET = {

@@ -130,7 +130,8 @@ class Release:
 def _readme_commands():
     """Its helm and kubectl lines. The image is imported, in place of its docker lines."""
     section = (ROOT / "README.md").read_text().split("## Install")[1].split("\n## ")[0]
-    lines = re.findall(r"(?m)^(?:helm|kubectl) .*", section.replace(_README_IMAGE, images.PRODUCT))
+    section = section.replace(_README_IMAGE, images.PRODUCT).replace("$tag", images.TAG)
+    lines = re.findall(r"(?m)^(?:helm|kubectl) .*", section)
     return [shlex.split(line) for line in lines]
 
 

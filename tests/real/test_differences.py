@@ -45,7 +45,7 @@ def test_deleting_small_pods_leaves_the_cpu_count_right(rig, release, start_prov
     assert provider.operator.starts == 2
 
 
-def test_no_restart_of_ours_puts_a_broken_node_back_on_sale(rig, release, start_provider):
+def test_no_restart_of_ours_puts_a_broken_node_back_for_rent(rig, release, start_provider):
     rig.add_node("node1", gpus=2)
     rig.add_node("node2", gpus=2, model="h100")
     provider = start_provider()
@@ -134,7 +134,7 @@ def test_the_time_that_we_give_a_lease_is_the_providers(rig, start_provider):
     assert time.monotonic() - began == pytest.approx(27, abs=10)
 
 
-def test_a_request_of_a_tenth_of_a_gibibyte_hides_no_ghost(rig, start_provider):
+def test_a_request_of_a_tenth_of_a_gibibyte_hides_no_leak(rig, start_provider):
     rig.add_node("node1", gpus=8)
     provider = start_provider()
     provider.refuse(provider.spammer)

@@ -124,7 +124,7 @@ def test_2_the_provider_runs_our_wrapper_and_a_refusal_locks_nothing(rig, start_
     provider.spammer.order_with_bid(gpu=4)
 
 
-def test_3_gpus_that_the_operator_missed_go_on_sale(rig, release, start_provider):
+def test_3_gpus_that_the_operator_missed_go_for_rent(rig, release, start_provider):
     """Up to v0.6.4 it counts before the device plugin has registered. Later it misses the cards."""
     counts_once = not release.since("0.6.5")
     rig.add_node("node1", gpus=8, plugin=not counts_once)
@@ -149,7 +149,7 @@ def test_3_gpus_that_the_operator_missed_go_on_sale(rig, release, start_provider
     assert provider.operator.starts == starts + 1
 
 
-def test_4_a_wrapped_count_is_explained_and_mended(rig, release, start_provider):
+def test_4_a_wrapped_count_is_explained_and_fixed(rig, release, start_provider):
     rig.add_node("node1", gpus=2)
     provider = start_provider()
     rig.pod(provider.tenant.deploy(gpu=1))
@@ -186,7 +186,7 @@ def test_4_a_dead_pod_that_wraps_the_count_is_deleted(rig, release, start_provid
     assert provider.operator.starts == 1
 
 
-def test_5_a_node_that_lost_a_card_is_taken_off_sale_and_comes_back(rig, start_provider):
+def test_5_a_node_that_lost_a_card_is_taken_unavailable_and_comes_back(rig, start_provider):
     rig.add_node("node1", gpus=8)
     provider = start_provider()
     lease = provider.tenant.deploy(gpu=1)

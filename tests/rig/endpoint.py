@@ -1,6 +1,6 @@
 """A stand-in's one JSON document over HTTP(S), and the ways in which serving it can go wrong.
 
-provider.endpoint.fault = "down"     # or "html", "half", "no-nodes"; None mends it
+provider.endpoint.fault = "down"     # or "html", "half", "no-nodes"; None fixes it
 provider.endpoint.delay = 30         # seconds before each answer
 provider.endpoint.requests           # how many have arrived
 """

@@ -124,7 +124,7 @@ def impossible_nodes(path):
 
 
 @pytest.mark.parametrize("name", BAD_NODES)
-def test_a_saved_status_is_judged_alone_and_is_sound_once_corrected(name, tmp_path):
+def test_a_saved_status_is_evaluated_alone_and_is_healthy_once_corrected(name, tmp_path):
     document = (SAMPLES / name).read_bytes()
     (tmp_path / name).write_bytes(corrected(document))
     assert impossible_nodes(SAMPLES / name) == BAD_NODES[name]

@@ -34,44 +34,14 @@ image: {{ include "akash-ext.imageName" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* Not empty if the image is named by a tag alone, which may have been pushed again. */}}
-{{- define "akash-ext.imageIsMutable" -}}
-{{ if not (contains "@" (include "akash-ext.imageName" .)) }}true{{ end }}
-{{- end }}
-
-{{/* Takes (list . CONTAINER ANNOTATIONS). The revision rolls the pods on every upgrade of a tag. */}}
+{{/* Takes (list . ANNOTATIONS). Without a digest the image may have changed, so every upgrade rolls. */}}
 {{- define "akash-ext.podAnnotations" -}}
 {{- $root := first . -}}
-{{- $annotations := dict "kubectl.kubernetes.io/default-container" (index . 1) -}}
-{{- if include "akash-ext.imageIsMutable" $root -}}
+{{- $annotations := dict -}}
+{{- if not (contains "@" (include "akash-ext.imageName" $root)) -}}
   {{- $_ := set $annotations "akash-ext.io/revision" (toString $root.Release.Revision) -}}
 {{- end -}}
 {{ merge $annotations (last . | default dict) | toYaml }}
-{{- end }}
-
-{{/*
-Takes (list . RESOURCES). An init container that pulls the tag once for each pod. The main container
-then finds the current image on the node, and needs no registry to restart, as it would with Always.
-*/}}
-{{- define "akash-ext.pullImage" -}}
-{{- $root := first . -}}
-{{- if and (include "akash-ext.imageIsMutable" $root) (eq (toString $root.Values.image.pullPolicy) "IfNotPresent") -}}
-initContainers:
-  - name: pull-image
-    image: {{ include "akash-ext.imageName" $root | quote }}
-    imagePullPolicy: Always
-    command: ["true"]
-    env:
-      - {name: NVIDIA_VISIBLE_DEVICES, value: void}
-    resources: {{- last . | toYaml | nindent 6 }}
-    securityContext:
-      runAsNonRoot: true
-      runAsUser: 65532
-      allowPrivilegeEscalation: false
-      readOnlyRootFilesystem: true
-      capabilities: {drop: [ALL]}
-      seccompProfile: {type: RuntimeDefault}
-{{- end -}}
 {{- end }}
 
 {{- define "akash-ext.pullSecrets" -}}

@@ -20,7 +20,7 @@ spec:
   template:
     metadata:
       labels: {{- include "akash-ext.selector" (list . "agent") | nindent 8 }}
-      annotations: {{- include "akash-ext.podAnnotations" (list . "agent" dict) | nindent 8 }}
+      annotations: {{- include "akash-ext.podAnnotations" (list . dict) | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name }}-agent
       {{- include "akash-ext.pullSecrets" . | nindent 6 }}
@@ -34,7 +34,6 @@ spec:
       tolerations:
         - {key: akash-ext.io/hold, operator: Exists}
         {{- with .Values.agent.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- include "akash-ext.pullImage" (list . .Values.agent.resources) | nindent 6 }}
       containers:
         - name: agent
           {{- include "akash-ext.image" . | nindent 10 }}

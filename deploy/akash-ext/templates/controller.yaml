@@ -12,7 +12,7 @@ spec:
   template:
     metadata:
       labels: {{- include "akash-ext.selector" (list . "controller") | nindent 8 }}
-      annotations: {{- include "akash-ext.podAnnotations" (list . "controller" .Values.controller.podAnnotations) | nindent 8 }}
+      annotations: {{- include "akash-ext.podAnnotations" (list . .Values.controller.podAnnotations) | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       {{- include "akash-ext.pullSecrets" . | nindent 6 }}
@@ -30,7 +30,6 @@ spec:
         runAsGroup: 65532
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
-      {{- include "akash-ext.pullImage" (list . .Values.controller.resources) | nindent 6 }}
       containers:
         - name: controller
           {{- include "akash-ext.image" . | nindent 10 }}

@@ -11,15 +11,13 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-import yaml
-
 from tests.image.builder import Builder
 from tests.node.build import debian
 from tests.node.build.cache import cached
 from tests.node.build.debian import FILES
 from tests.project.sources import ROOT
 
-PRODUCT = "localhost/akash-ext"
+PRODUCT, TAG = "localhost/akash-ext", "source"
 BUSYBOX = "localhost/busybox:1"
 DEVICE_PLUGIN = "localhost/device-plugin:1"
 _PAUSE = "localhost/pause:1"
@@ -50,8 +48,7 @@ def lasting():
 def product():
     """An archive of the product's image, without the layers that `lasting` has."""
     older = lasting()
-    chart = ROOT / "deploy/akash-ext/Chart.yaml"
-    name = f"{PRODUCT}:{yaml.safe_load(chart.read_text())['appVersion']}"
+    name = f"{PRODUCT}:{TAG}"
 
     def build(folder):
         builder = Builder(older.parent)

@@ -175,7 +175,7 @@ def test_clear_fault_ends_what_came_before_it_and_hides_nothing_later(broken):
 
 
 @pytest.mark.parametrize("skew", [timedelta(hours=1), timedelta(hours=-1)], ids=["ahead", "behind"])
-def test_clear_fault_does_not_rest_on_the_nodes_clock(skew):
+def test_clear_fault_does_not_depend_on_the_nodes_clock(skew):
     scene = Scene()
     scene.xid(79, at=scene.now + skew)
     scene.xid(79, at=scene.now + skew)

@@ -270,7 +270,7 @@ def saved(report):
     return [(f.code, f.details["pci"], f.actions) for f in scene.findings()]
 
 
-def test_a_saved_log_is_judged_and_asks_for_nothing():
+def test_a_saved_log_is_evaluated_and_asks_for_nothing():
     events = (GpuEvent(kind="xid", pci=A, code=79), GpuEvent(kind="xid", pci=B, code=13))
     assert saved(AgentReport(events=events)) == [("gpu-fault", A, []), ("gpu-notice", B, [])]
     assert saved(AgentReport(cards=(GpuCard(pci=A),))) == []

@@ -126,7 +126,7 @@ def test_a_storm_is_tried_with_back_off_and_is_over_once_a_gpu_pod_starts():
     assert (scene.findings(), scene.cordoned, scene.escalations()) == ([], False, [])
 
 
-def test_a_node_on_trial_that_no_pod_tries_is_forgiven_after_a_day():
+def test_a_node_temporarily_that_no_pod_tries_is_forgiven_after_a_day():
     scene = Scene(agent=False)
     scene.reject()
     scene.advance(DAY - 1)

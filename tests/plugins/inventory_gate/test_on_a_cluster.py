@@ -40,7 +40,7 @@ def test_an_operator_that_counted_too_early_is_restarted_once(rig):
     assert [(write.verb, write.resource) for write in writes] == [("delete", "pods")]
 
 
-def test_a_wrapped_count_is_decoded_corrected_and_mended_without_a_restart(rig):
+def test_a_wrapped_count_is_decoded_corrected_and_fixed_without_a_restart(rig):
     rig.add_node("node1", gpus=1)
     provider = rig.start_provider("0.6.7")
     lease = rig.add_lease(gpu=1)

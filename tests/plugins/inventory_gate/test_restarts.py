@@ -87,7 +87,7 @@ def test_status_stands_in_for_an_operator_that_cannot_be_read():
 
 
 @pytest.mark.parametrize("lost", [["kubernetes"], ["inventory", "provider"]])
-def test_nothing_is_judged_on_unknown_facts(lost):
+def test_nothing_is_evaluated_on_unknown_facts(lost):
     site = Site()
     site.miscount(gpus=0)
     for source in lost:
@@ -152,7 +152,7 @@ def test_a_restart_that_does_not_help_ends_in_one_escalation():
     assert (site.turns(), site.restarts) == (["opened", "escalated"], 1)
 
 
-def test_a_node_that_the_new_operator_lists_late_is_not_taken_for_mended():
+def test_a_node_that_the_new_operator_lists_late_is_not_taken_for_fixed():
     site = two_nodes()
     site.miscount(gpus=0)
     wrong = site.cluster.inventory
@@ -369,7 +369,7 @@ def test_labels_lost_in_a_restart_escalate_at_once_and_stop_further_restarts():
     assert (site.codes, site.restarts) == ([], 2)
 
 
-def test_no_restart_while_only_rejected_pods_keep_a_broken_node_off_sale():
+def test_no_restart_while_only_rejected_pods_keep_a_broken_node_unavailable():
     site = two_nodes(plugins={"gpu-health": GpuHealth}, allow=["restart-inventory"])
     rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "GPU is lost"}
     site.put(*(make_pod(f"llm-{n}", gpus=2, created_at=site.now, **rejected) for n in range(4)))

@@ -27,7 +27,7 @@ def told(replay):
     return [(event.warning, event.note[:27]) for event in replay.done(PublishEvent)]
 
 
-def test_how_grave_a_node_is_depends_on_what_it_holds(replay):
+def test_how_severe_a_node_is_depends_on_what_it_holds(replay):
     replay.put(make_pod(gpus=8))
     for name in replay.cluster.nodes:
         replay.change_node(name, **DOWN)
@@ -112,7 +112,7 @@ def test_a_provider_that_is_scaled_to_0_on_purpose_is_not_down(replay):
 
 
 @pytest.mark.parametrize("stopped, said", [(True, "is scaled to 0"), (False, "has no pod")])
-def test_taking_away_a_pod_that_is_down_mends_nothing(replay, stopped, said):
+def test_taking_away_a_pod_that_is_down_fixes_nothing(replay, stopped, said):
     replay.put(replace(PROVIDER, ready=False, waiting_reason="CrashLoopBackOff"))
     replay.put(provider_pod=None, provider_stopped=stopped)
     replay.restart()

@@ -57,7 +57,7 @@ class Provider:
         return "worked"
 
 
-def test_a_ghost_is_released_with_one_annotation():
+def test_a_leak_is_released_with_one_annotation():
     provider = Provider()
     provider.drop(8)
 
@@ -68,7 +68,7 @@ def test_a_ghost_is_released_with_one_annotation():
     assert "8 GPU, 8 CPU, 8Gi memory" in opened.finding.message
 
 
-def test_a_live_reservation_with_a_ram_volume_is_no_ghost():
+def test_a_live_reservation_with_a_ram_volume_is_no_leak():
     provider = Provider()
     status = make_status(provider.inventory, [gpus(2) + Resources(memory=8 * GI)])
     listed = Reservation(resources=gpus(2), volumes={"ram": 8 * GI, "beta3": 100 * GI})
@@ -78,7 +78,7 @@ def test_a_live_reservation_with_a_ram_volume_is_no_ghost():
     assert (provider.refreshes, provider.replay.changes) == ([], [])
 
 
-def test_a_count_that_has_wrapped_hides_no_ghost_on_another_node():
+def test_a_count_that_has_wrapped_hides_no_leak_on_another_node():
     provider = Provider()
     provider.inventory = make_inventory([make_node(), make_node("node2", used=Resources(gpu=9))])
     status = make_status(provider.inventory, ghosts=[gpus(2)])
@@ -126,7 +126,7 @@ def test_where_nothing_works_it_escalates_once_advises_an_upgrade_and_rests():
 
 
 @pytest.mark.parametrize("seconds", [1, 5, 600])
-def test_figures_that_mislead_delay_no_real_ghost(seconds):
+def test_figures_that_mislead_delay_no_real_leak(seconds):
     provider = Provider()
     provider.miscount = [gpus(1)]
     provider.show()
@@ -143,7 +143,7 @@ def test_figures_that_mislead_delay_no_real_ghost(seconds):
 
 
 @pytest.mark.parametrize("answers", [["worked"], ["unknown"], ["no-effect"] * 5 + ["worked"]])
-def test_a_ghost_that_spam_renews_at_once_pages_nobody(answers):
+def test_a_leak_that_spam_renews_at_once_pages_nobody(answers):
     provider = Provider()
 
     def refresh(request):
@@ -158,7 +158,7 @@ def test_a_ghost_that_spam_renews_at_once_pages_nobody(answers):
     assert provider.alarms == []
 
 
-def test_small_ghosts_in_a_flood_share_refreshes_so_that_a_large_one_need_not_wait():
+def test_small_leaks_in_a_flood_share_refreshes_so_that_a_large_one_need_not_wait():
     provider = Provider()
     for _ in range(200):
         provider.ghosts.append(Resources(cpu=100))
@@ -172,7 +172,7 @@ def test_small_ghosts_in_a_flood_share_refreshes_so_that_a_large_one_need_not_wa
     assert "held" not in {action.result for action in provider.replay.actions}
 
 
-def test_a_ghost_that_may_not_be_released_becomes_a_warning():
+def test_a_leak_that_may_not_be_released_becomes_a_warning():
     provider = Provider(allow=[])
     provider.drop(8)
     provider.wait(299)
@@ -225,7 +225,7 @@ def test_a_drop_is_noticed_without_the_inventory_operator():
     assert (provider.refreshes, provider.ghosts) == (["annotate", "recreate"], [])
 
 
-def test_differing_node_sets_neither_open_nor_close_a_ghost():
+def test_differing_node_sets_neither_open_nor_close_a_leak():
     provider = Provider(allow=[])
     grown = make_inventory([make_node(), make_node("node2")])
     provider.replay.put(inventory=grown)
@@ -237,7 +237,7 @@ def test_differing_node_sets_neither_open_nor_close_a_ghost():
     assert provider.replay.findings("ghost-capacity")[0].details == gpus(8).as_dict()
 
 
-def test_a_refusal_triggers_a_refresh_even_if_no_ghost_shows():
+def test_a_refusal_triggers_a_refresh_even_if_no_leak_shows():
     provider = Provider(deny=frozenset([SPAMMER]))
     assert provider.replay.screen(Order(owner=SPAMMER))
     provider.wait(600)
@@ -246,7 +246,7 @@ def test_a_refusal_triggers_a_refresh_even_if_no_ghost_shows():
     assert (provider.replay.findings(), provider.alarms) == ([], [])
 
 
-def test_a_refusal_whose_ghost_shows_costs_one_refresh():
+def test_a_refusal_whose_leak_shows_costs_one_refresh():
     provider = Provider(deny=frozenset([SPAMMER]))
     provider.replay.screen(Order(owner=SPAMMER))
     provider.wait(0.1)
@@ -306,7 +306,7 @@ def test_a_reservation_is_not_overdue_with_an_excuse(excuse):
 
 
 @pytest.mark.parametrize(("replicas", "mebibytes"), [(1, 64), (1, 128), (3, 320)])
-def test_the_sidecars_of_a_confidential_order_are_no_ghost(replicas, mebibytes):
+def test_the_sidecars_of_a_confidential_order_are_no_leak(replicas, mebibytes):
     provider = Provider()
     provider.pending.append(gpus(3))
     provider.miscount.append(Resources(cpu=100 * replicas, memory=mebibytes * 2**20))
@@ -344,7 +344,7 @@ def test_a_drop_that_only_the_log_shows_is_released():
 @pytest.mark.parametrize(
     ("answer", "methods"), [("worked", ["annotate"]), ("unknown", ["annotate", "recreate"])]
 )
-def test_a_ghost_in_an_old_status_is_not_chased_until_it_is_read_again(answer, methods):
+def test_a_leak_in_an_old_status_is_not_chased_until_it_is_read_again(answer, methods):
     provider = Provider()
     replay = provider.replay
 

@@ -28,7 +28,7 @@ def loud(product):
     return [line for line in logs if line["level"] != "info" or "escalated" in line["event"]]
 
 
-def test_without_the_plugin_the_ghost_stays_and_check_reports_it(rig):
+def test_without_the_plugin_the_leak_stays_and_check_reports_it(rig):
     rig.add_node("node1", gpus=8)
     provider = rig.start_provider()
     rig.start_product(OFF)
@@ -116,7 +116,7 @@ def test_before_v0_6_7_the_pod_is_created_and_deleted_and_that_is_remembered(rig
     assert loud(product) == []
 
 
-def test_a_ghost_hidden_by_a_lease_that_is_pulling_its_image_comes_back(rig):
+def test_a_leak_hidden_by_a_lease_that_is_pulling_its_image_comes_back(rig):
     rig.add_node("node1", gpus=8)
     provider = rig.start_provider()
     product = rig.start_product(POLLING)

@@ -32,7 +32,7 @@ def test_gpus_that_are_taken_without_a_reservation(tmp_path, others):
 
 
 @pytest.mark.parametrize("saved", [status(0, active=[{"gpu": 8}]), status(2**64 - 1)])
-def test_leased_or_wrapped_gpus_are_no_ghost(tmp_path, saved):
+def test_leased_or_wrapped_gpus_are_no_leak(tmp_path, saved):
     assert check(tmp_path, saved) == []
 
 

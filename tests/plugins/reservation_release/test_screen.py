@@ -157,7 +157,7 @@ def test_a_model_counts_against_an_order_only_if_a_faulty_node_has_it(faulty_has
     assert bool(replay.screen(order(model="h100"))) == refused
 
 
-def test_two_leases_with_one_pod_name_leave_the_free_gpus_of_their_node_on_sale():
+def test_two_leases_with_one_pod_name_leave_the_free_gpus_of_their_node_for_rent():
     replay = Replay({"inventory-gate": InventoryGate(), "screen": ReservationRelease()})
     replay.put(make_node(), make_pod("kube-proxy-1", namespace="other", service=""))
     replay.put(make_pod("db-0", gpus=1))

@@ -6,8 +6,8 @@ from akash_ext import Bidding, Order
 from akash_ext.alerts.record import INCIDENT
 from akash_ext.hooks.tracker import TRACKED
 from akash_ext.testing import make_pod
+from tests.alerts.night import BYSTANDER, OWNER, PCI, VICTIM, WAITING, Night, saying
 from tests.host.support import finding
-from tests.incidents.night import BYSTANDER, OWNER, PCI, VICTIM, WAITING, Night, saying
 
 
 @pytest.fixture

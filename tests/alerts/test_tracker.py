@@ -152,7 +152,7 @@ def test_the_findings_of_a_removed_node_close():
     assert kinds(replay, "down") == ["opened", "closed"]
 
 
-def test_a_finding_that_comes_to_rest_on_an_unknown_source_stays_open():
+def test_a_finding_that_comes_to_depend_on_an_unknown_source_stays_open():
     replay = Replay({"test": (plugin := Saying(finding()))})
     replay.set_source("agents", "unknown")
     say(replay, plugin, finding(sources=("kubernetes", "agents")))

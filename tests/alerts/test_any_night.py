@@ -7,7 +7,7 @@ import pytest
 
 from akash_ext import hookimpl
 from akash_ext.testing import make_node, make_pod
-from tests.incidents.night import VICTIM, WAITING, Listener, Night
+from tests.alerts.night import VICTIM, WAITING, Listener, Night
 
 ALLOWED = ([], ["cordon", "delete-dead-pods"], ["cordon", "restart-inventory"])
 _EVICTED = {"namespace": VICTIM, "gpus": 1, "node": "node2", "phase": "Failed", "reason": "Evicted"}

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from akash_ext import Bidding, ConfigError, Resources
-from akash_ext.alerts import record as record
+from akash_ext.alerts import record
 from akash_ext.reporting.period import gpu_lines, order_lines
-from tests.incidents.night import PCI, Night
+from tests.alerts.night import PCI, Night
 
 
 def fail_and_reboot(night, seconds=3600):
@@ -76,7 +76,7 @@ def test_gpu_hours_add_up_and_time_that_was_not_seen_is_unknown():
 
 
 @pytest.mark.parametrize(
-    ("happen", "off_sale", "unknown"),
+    ("happen", "unavailable", "unknown"),
     [
         (lambda night: night.change_node("node1", unschedulable=True), {"cordoned": 8}, 0),
         (lambda night: night.put(provider_stopped=True), {"provider-not-running": 37}, 0),
@@ -84,7 +84,7 @@ def test_gpu_hours_add_up_and_time_that_was_not_seen_is_unknown():
         (lambda night: [night.set_source(s, "unknown") for s in ("provider", "inventory")], {}, 37),
     ],
 )
-def test_what_keeps_gpus_off_sale_without_an_incident(happen, unavailable, unknown):
+def test_what_keeps_gpus_unavailable_without_an_incident(happen, unavailable, unknown):
     happen(night := Night(allow=[]))
     gpus = night._loop.reporting.gpus
     assert (gpus.unavailable, gpus.unknown, gpus.leased, gpus.total) == (

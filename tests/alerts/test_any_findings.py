@@ -11,8 +11,8 @@ from akash_ext.hooks.results import with_impact
 from akash_ext.reporting.cards import FAULT
 from akash_ext.stored import SHAPES
 from akash_ext.testing import make_node, make_pod
+from tests.alerts.night import PCI, saying
 from tests.host.support import ALL_ACTIONS, finding
-from tests.incidents.night import PCI, saying
 from tests.web.desk import Desk
 
 NODES, LEASES = ["node1", "node2"], ["lease1", "lease2"]

@@ -4,8 +4,8 @@ from akash_ext import Cordon, PublishEvent
 from akash_ext.alerts.outbox import MaintenanceSilence
 from akash_ext.labels import HOLD
 from akash_ext.testing import make_pod
+from tests.alerts.night import Night, saying
 from tests.host.support import finding
-from tests.incidents.night import Night, saying
 
 
 def test_the_node_is_silent_and_left_alone_and_the_end_says_how_it_stands():
@@ -69,7 +69,7 @@ def test_a_fault_that_was_told_before_is_told_again_if_it_outlasts_the_work():
     assert "Why: the maintenance is over, but the fault is not" in night.chat.notices[1].lines
 
 
-def test_a_fault_that_the_work_has_mended_keeps_its_name_if_it_was_told():
+def test_a_fault_that_the_work_has_fixed_keeps_its_name_if_it_was_told():
     night = Night()
     night.shut_down()
     night.wait(200)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from akash_ext import Diagnosis, RestartInventory
 from akash_ext.alerts.grouping import by_cause
 from akash_ext.testing import make_inventory, make_lease_id, make_pod, make_status
+from tests.alerts.night import VICTIM, Night, saying
 from tests.host.support import finding, kinds
-from tests.incidents.night import VICTIM, Night, saying
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -70,7 +70,7 @@ def test_by_default_the_first_line_has_the_command_and_a_forgotten_cordon_calls_
     ]
 
 
-def test_a_node_that_never_comes_back_on_sale_ends_without_being_called_resolved():
+def test_a_node_that_never_comes_back_for_rent_ends_without_being_called_resolved():
     night = Night(allow=[])
     night.lose_card()
     night.change_node("node2", unschedulable=True)
@@ -79,7 +79,11 @@ def test_a_node_that_never_comes_back_on_sale_ends_without_being_called_resolved
     night.wait(25 * 3600)
 
     assert night.chat.titles[-1] == "ENDED: gpu-fault on node2"
-    assert night.chat.notices[-1].lines[0].startswith("Ended by clear-fault. 5 GPUs are still off")
+    assert (
+        night.chat.notices[-1]
+        .lines[0]
+        .startswith("Ended by clear-fault. 5 GPUs are still unavailable")
+    )
 
 
 def test_a_second_card_is_news_and_a_consequence_is_not():
