@@ -1,4 +1,4 @@
-"""Hold back new cordons and restarts of the inventory operator for some hours of each day."""
+"""Delay new cordons and restarts of the inventory operator for some hours of each day."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, time

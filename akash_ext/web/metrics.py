@@ -60,7 +60,7 @@ class Counts(Collector):
         )
         self._actions = Counter(
             "akash_ext_actions",
-            "Actions that ran, failed or were held back.",
+            "Actions that ran, failed or were blocked.",
             ["action", "result"],
             registry=None,
         )
