@@ -46,6 +46,7 @@ from akash_ext.journal import Journal
 from akash_ext.kube.store import Store
 from akash_ext.log import log
 from akash_ext.reporting.collector import Reporting
+from akash_ext.sources.leases import Author
 from akash_ext.sources.world import World
 from akash_ext.stored import SHAPES, prepare, shift_times
 
@@ -189,8 +190,9 @@ class Loop:
         origin = answer.origin
         self.memories.keep(origin, answer.memories, now)
         if LOOP_HOOKS[origin.hook] == "lease":
-            ranked = list(dropwhile(lambda name: name != origin.plugin, self._ranked))
-            self.world.attach_diagnoses(origin.subject, ranked, origin.hook, answer.explained)
+            author = Author(origin.plugin, origin.hook, origin.plugin not in self._ranked)
+            outranks = list(dropwhile(lambda name: name != origin.plugin, self._ranked))[1:]
+            self.world.attach_diagnoses(origin.subject, author, outranks, answer.explained)
         update = self.tracker.report(origin, answer.findings, answer.unknown, now)
         self.hooks.follow_up(answer, update, now)
 

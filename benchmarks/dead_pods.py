@@ -1,9 +1,9 @@
 """Clearing 12,000 rejected pods, and what that does to other work.
 
 The pods are copies of a real Deployment's pod, written straight into etcd, since making them
-through the API server takes minutes. The node's agent has read Xid 79, so its cordon is not lifted
-on trial, which would pause the deleting. akash-ext then starts, cordons the node and deletes them.
-`deletes_per_minute` is lifted, so this is the heaviest load that clearing can be; at the default of
+through the API server takes minutes. The node's agent has read Xid 79, so the node is not
+uncordoned for a test, which would pause deleting. akash-ext then starts, cordons and deletes.
+`deletes_per_minute` is raised, so this is the heaviest load that clearing can be; at the default of
 3,000 it takes at least three minutes. Meanwhile a container in another lease exits twice a second,
 and the time to its Event is taken by a watch on the real API server.
 """

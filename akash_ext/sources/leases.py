@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 from akash_ext.api.facts import Lease, LeaseId, Pod
 from akash_ext.api.findings import Diagnosis, Explain
@@ -12,6 +13,15 @@ from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.pod_index import PodIndex
 
 
+class Author(NamedTuple):
+    """The hook that gave a diagnosis."""
+
+    plugin: str
+    hook: str
+    is_default: bool
+    """The plugin is a built-in, whose diagnosis gives way to any other."""
+
+
 class Leases:
     def __init__(self, config: HistoryConfig, pods: PodIndex, clock: Clock) -> None:
         self.ids: dict[str, LeaseId | None] = {}
@@ -20,7 +30,7 @@ class Leases:
         self.listed = False
         """Whether `ids` is complete, so that a lease that is not in it has ended."""
         self._ending: dict[str, datetime] = {}
-        self._pod_diagnoses: dict[str, dict[tuple[str, str], list[Explain]]] = {}
+        self._pod_diagnoses: dict[str, dict[Author, list[Explain]]] = {}
         self._config = config
         self._pods = pods
         self._clock = clock
@@ -85,22 +95,18 @@ class Leases:
         for name in list(self.history.leases):
             self._note_end(name)
 
-    def explain_pods(
-        self, namespace: str, speaker: tuple[str, str], said: Mapping[str, Explain]
-    ) -> None:
-        """`speaker` is the plugin, or "" for a built-in, and the hook."""
+    def explain_pods(self, namespace: str, author: Author, said: Mapping[str, Explain]) -> None:
+        """Replace the author's diagnoses of the lease's pods."""
         if of_pods := [each for uid, each in said.items() if uid in self._pods.by_uid]:
-            self._pod_diagnoses.setdefault(namespace, {})[speaker] = of_pods
+            self._pod_diagnoses.setdefault(namespace, {})[author] = of_pods
         else:
-            self._pod_diagnoses.get(namespace, {}).pop(speaker, None)
+            self._pod_diagnoses.get(namespace, {}).pop(author, None)
 
     def pod_diagnoses(self, namespace: str) -> dict[str, Diagnosis]:
         """Returns the diagnoses of the lease's pods, by uid. The first plugin's counts."""
-        by_speaker = self._pod_diagnoses.get(namespace, {})
-        built_in_last = sorted(by_speaker, key=lambda speaker: not speaker[0])
-        return {
-            e.subject: e.diagnosis for each in reversed(built_in_last) for e in by_speaker[each]
-        }
+        by_author = self._pod_diagnoses.get(namespace, {})
+        best_first = sorted(by_author, key=lambda author: author.is_default)
+        return {e.subject: e.diagnosis for each in reversed(best_first) for e in by_author[each]}
 
     def lease(self, namespace: str) -> Lease | None:
         kept = self.history.leases.get(namespace)

@@ -25,7 +25,7 @@ from akash_ext.sources.gpus.agent_report import Agents, Heartbeat
 from akash_ext.sources.history import HISTORY
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.kubernetes.pod_events import PodEvents, with_events, with_oom_kills
-from akash_ext.sources.leases import Leases
+from akash_ext.sources.leases import Author, Leases
 from akash_ext.sources.pod_index import PodIndex
 from akash_ext.sources.provider.bids import recent_bids
 from akash_ext.sources.readings import Readings, Reply
@@ -284,14 +284,12 @@ class World:
             return self.pods.deletable(node, self.leases.ids, most)
 
     def attach_diagnoses(
-        self, lease: str, plugins: Sequence[str], hook: str, said: Mapping[str, Explain]
+        self, lease: str, author: Author, outranks: Sequence[str], said: Mapping[str, Explain]
     ) -> None:
-        """Store diagnoses.
-
-        `plugins` has their plugin, then those it outranks; none for a built-in.
-        """
+        """Store diagnoses. `outranks` has the plugins whose diagnoses of exits they may replace."""
         with self.lock:
-            self.leases.explain_pods(lease, (plugins[0] if plugins else "", hook), said)
+            self.leases.explain_pods(lease, author, said)
+            plugins = () if author.is_default else (author.plugin, *outranks)
             if self.leases.history.explain(lease, plugins, said):
                 # Events with the diagnosis that was replaced may have to be corrected.
                 with self._changing() as changes:

@@ -13,7 +13,8 @@ _IF_NEAR_THE_LIMIT = (
     f"If its memory use was near the limit, raise {MEMORY_KEY} in the SDL and deploy anew."
 )
 _CHECK_PROBE = "Look in the logs for why it stopped answering. If it did not, tell the provider."
-_AT_ONCE = timedelta(seconds=1)
+# A busy node can take 2 s to notice that a binary never ran, and Kubernetes gives whole seconds.
+_AT_ONCE = timedelta(seconds=3)
 
 # By Linux's numbers, which the `signal` module gives only on Linux.
 _SIGNAL_NAMES = (

@@ -200,3 +200,12 @@ def test_an_unplaceable_cpu_pod_is_explained_without_gpu_health():
     replay.advance(5)
 
     assert [finding.plugin for finding in replay.findings("pod-unplaceable")] == ["pod-status"]
+
+
+def test_a_pod_keeps_its_diagnosis_although_other_built_ins_give_none():
+    replay = Replay(built_ins())
+    replay.put(make_node(), pod := make_pod())
+    replay.exit(pod, 137, "OOMKilled")
+
+    [row] = replay._world.lease_view("lease1").pods(replay.now)
+    assert "out of memory" in row["diagnosis"]["cause"]

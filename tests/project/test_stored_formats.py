@@ -32,6 +32,7 @@ PREFIXES_ADDED = {
     2: ("story", "fault", "hour", "hours-latest", "notice", "digest"),
 }
 FAULT_OPENED = datetime(2026, 12, 25, 12, 49, 41, tzinfo=UTC)
+RAN_FOR = {1: timedelta(0), 2: timedelta(days=1)}
 TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 
 
@@ -92,7 +93,7 @@ def test_every_record_is_read_without_loss(number):
 
 @formats
 def test_a_run_goes_on_from_it(rig, number):
-    opened = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=2)
+    opened = datetime.now(UTC).replace(microsecond=0) - RAN_FOR[number] - timedelta(hours=2)
     opened_at = f"{opened:%Y-%m-%dT%H:%M:%SZ}"
     cluster = moved(stored(number), by=opened - FAULT_OPENED)
     for name in ("node1", "node2"):

@@ -23,7 +23,7 @@ def test_application_errors_cordon_nothing_and_a_person_has_the_last_word(rig):
     cluster.xid_79(agent)
     eventually(lambda: cluster.node_events(rig), equals=["AkashExtCordoned"])
     rig.cordon("node1", False)
-    eventually(lambda: "a person lifted our cordon" in product.output())
+    eventually(lambda: "a person removed our cordon" in product.output())
     product.stop()
     product.start().wait_ready().wait_for_finding("gpu-fault")
     consistently(lambda: not rig.is_cordoned("node1"), 0.5)

@@ -51,6 +51,12 @@ FAILURES = {
         "linux/amd64",
     ),
     "1 at once": (pod(container(terminated(1, started=0))), "tenant", "CPU arch", "exec format"),
+    "1 on a busy node": (
+        pod(container(terminated(1, started=-2))),
+        "tenant",
+        "CPU architecture",
+        "exec format",
+    ),
     "255 later": (crashed(255), "tenant", "error of its own", "logs"),
     "reboot": (crashed(255, "Unknown"), "provider", "rebooted", "Nothing in your SDL"),
     "shutdown": (ended("Terminated", "imminent node shutdown."), "provider", "rebooted", "Nothing"),
