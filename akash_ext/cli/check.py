@@ -11,10 +11,11 @@ from itertools import groupby, islice
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from akash_ext.api.facts import Cluster, OfferedNode, Pod, ProviderStatus, Resources, Source
 from akash_ext.api.helpers import counted
-from akash_ext.api.report import PROSE, Report, Row, Unread, order_row
+from akash_ext.api.report import PROSE, Report, Unread, order_row, pod_row
 from akash_ext.cli import incidents
 from akash_ext.cli.common import config_option, for_this_command, set_up_logging
 from akash_ext.cli.layout import echo_sections, format_age, heading, paragraph, table
@@ -28,6 +29,7 @@ _UNITS = {"cpu": 1000, "gpu": 1, "memory": 2**30, "storage": 2**30}
 _NODE_COLUMNS = ("NODE", "CPU", "GPU", "MEMORY GiB", "STORAGE GiB")
 _LEASES_SHOWN, _PODS_PER_LEASE, _ORDERS_SHOWN = 30, 5, 20
 _UNREAD_SHOWN = 10
+_NO_PODS = '\n  "pods": []'
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
@@ -67,7 +69,7 @@ def check(config: Config, as_json: bool, now: datetime | None, files: tuple[str,
     set_up_logging(logging.WARNING)
     report = Host(for_this_command(config)).check(files, now=now)
     if as_json:
-        sys.stdout.writelines(_indented(report.as_dict()))
+        sys.stdout.writelines(_json_pieces(report))
     else:
         echo_sections(_sections(report))
     # Keep the garbage collector from scanning every pod and module again at exit.
@@ -75,18 +77,15 @@ def check(config: Config, as_json: bool, now: datetime | None, files: tuple[str,
     raise SystemExit(report.exit_status)
 
 
-def _indented(document: Row) -> Iterator[str]:
-    """Yields the output of `json.dumps(indent=2)` in pieces, faster and with less memory."""
-    for number, (key, value) in enumerate(document.items()):
-        yield f"{',' if number else '{'}\n  {json.dumps(key)}: "
-        if not value or not isinstance(value, list):
-            yield json.dumps(value, indent=2).replace("\n", "\n  ")
-            continue
-        for start in range(0, len(value), _ROWS_AT_ONCE):
-            rows = msgspec.json.format(json.dumps(value[start : start + _ROWS_AT_ONCE]), indent=2)
-            yield ("," if start else "[") + rows[1:-2].replace("\n", "\n  ")
-        yield "\n  ]"
-    yield "\n}\n"
+def _json_pieces(report: Report) -> Iterator[str]:
+    """Yields `json.dumps(report.as_dict(), indent=2)`, without holding every pod's row at once."""
+    before, _, after = json.dumps(replace(report, pods=()).as_dict(), indent=2).partition(_NO_PODS)
+    yield before + _NO_PODS.removesuffix("]")
+    for start in range(0, len(report.pods), _ROWS_AT_ONCE):
+        rows = [pod_row(pod, report.now) for pod in report.pods[start : start + _ROWS_AT_ONCE]]
+        indented = msgspec.json.format(json.dumps(rows), indent=2)[1:-2].replace("\n", "\n  ")
+        yield f",{indented}" if start else indented
+    yield ("\n  ]" if report.pods else "]") + after + "\n"
 
 
 def _sections(report: Report) -> Iterator[Iterable[str]]:

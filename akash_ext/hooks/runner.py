@@ -26,6 +26,7 @@ _ORDER = list(LOOP_HOOKS)
 # Limits that keep the cost of a pod's change the same in a cluster of any size.
 _NODES_AT_ONCE, _BETWEEN_NODES, _NODES_PER_SECOND = 5, timedelta(seconds=3), 25
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
+_WAITED_BATCH = 250
 _RETRY = timedelta(seconds=5)
 # A hook that asks to be woken in the past would otherwise spin the loop.
 _SOONEST_WAKE = timedelta(seconds=0.1)
@@ -129,18 +130,22 @@ class HookRunner:
             yield from self._call_at_once(self._queues.values(), hook, now, wait)
 
     def _call_at_once(
-        self, queues: Iterable[PluginQueue], hook: str, now: datetime, wait: bool
+        self, queues: Collection[PluginQueue], hook: str, now: datetime, wait: bool
     ) -> Iterator[Answer]:
-        started = []
-        for queue in queues:
-            if not queue.batch and queue.due[hook]:
-                yield from self._start(queue, hook, now)
-                started.append(queue)
-        patience = float("inf") if wait else time.monotonic() + PATIENCE_SECONDS
-        for queue in started:
-            if queue.batch:
-                queue.batch.calls.wait(0 if hook in queue.slow and not wait else patience)
-                yield from self._collect(queue, now)
+        most_due = max((len(queue.due[hook]) for queue in queues), default=0)
+        if not most_due:
+            return
+        # A caller that waits can take one batch after another, which bounds the memory.
+        size = _WAITED_BATCH if wait else most_due
+        for _ in range(0, most_due, size):
+            started = [queue for queue in queues if not queue.batch and queue.due[hook]]
+            for queue in started:
+                yield from self._start(queue, hook, size, now)
+            patience = float("inf") if wait else time.monotonic() + PATIENCE_SECONDS
+            for queue in started:
+                if queue.batch:
+                    queue.batch.calls.wait(0 if hook in queue.slow and not wait else patience)
+                    yield from self._collect(queue, now)
 
     def follow_up(self, answer: Answer, update: Update, now: datetime) -> None:
         """Schedule the next call, and mark the later hooks that depend on this answer."""
@@ -234,7 +239,7 @@ class HookRunner:
     def _reported_on(self, subject: Subject) -> set[str]:
         return {name for hook in hooks_about(subject) for name in self._tracker.subjects(hook)}
 
-    def _start(self, queue: PluginQueue, hook: str, now: datetime) -> Iterator[Answer]:
+    def _start(self, queue: PluginQueue, hook: str, size: int, now: datetime) -> Iterator[Answer]:
         """Start the due calls.
 
         A subject that is gone gets an empty answer, which ends its findings.
@@ -242,7 +247,9 @@ class HookRunner:
         earlier = self._tracker.open_findings(*_ORDER[: _ORDER.index(hook)])
         cluster, plugin = replace(self._world.cluster, findings=earlier), queue.plugin
         unknown, asked = unknown_sources(cluster), {}
-        for name in sorted(queue.due.pop(hook)):
+        names = sorted(queue.due[hook])[:size]
+        queue.due[hook].difference_update(names)
+        for name in names:
             origin = Origin(plugin.name, hook, name)
             if (about := self._subject(origin, cluster)) is not None:
                 if hook == "diagnose" and not about["lease"].history:

@@ -34,8 +34,8 @@ def test_it_fixes_the_five_incidents_without_cluster_or_config(monkeypatch, tmp_
         r"on node1\. Restarted the inventory operator\. .* offers 8 GPUs, and 8 are free\.",
         r"count-impossible: .* -1 .* done restart .* offers 7 GPUs, and 7 are free\.",
         r"done cordon node1.* alert CRITICAL: gpu-fault on node1\. Cordoned node1; 8 free GPUs are "
-        r"unavailable\. .* reboots .* done remove .* alert RESOLVED: gpu-fault on node1\. Ended by a "
-        r"reboot\. All 8 GPUs .* 1\.3 GPU-hours unavailable.* Of 2 rejected pods, 0 are left\.",
+        r"unavailable\. .* reboots .* done remove .* alert RESOLVED: gpu-fault on node1\. Ended by "
+        r"a reboot\. All 8 GPUs .* 1\.3 GPU-hours unavailable.* Of 2 rejected pods, 0 are left\.",
     )
     for story, told in zip(stories, incidents(result), strict=True):
         assert re.search(story, told), told
