@@ -39,7 +39,10 @@ class Leases:
         return {*self.ids, *self.history.leases}
 
     def live(self) -> dict[str, LeaseId | None]:
-        return {name: id for name, id in self.ids.items() if name not in self._ending}
+        live = self.ids.copy()
+        for name in self._ending:
+            del live[name]
+        return live
 
     def is_live(self, namespace: str) -> bool:
         return namespace in self.ids and namespace not in self._ending
