@@ -127,6 +127,11 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         return "maybe" if is_sigkill and not (self.oom_ruled_out or self.failed_probe) else "no"
 
     @property
+    def is_inferred(self) -> bool:
+        """Only the restart was seen. The kubelet deleted the container before reporting its end."""
+        return bool(self.container_id and self.restarted_at) and self.exit_code is None
+
+    @property
     def ran_for(self) -> timedelta | None:
         """From the container's start to its end. After a reboot, that end is the next boot."""
         return self.finished_at - self.started_at if self.started_at and self.finished_at else None

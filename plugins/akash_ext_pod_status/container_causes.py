@@ -126,6 +126,11 @@ _BY_REASON = {
     ),
 }
 CONTAINER_REASONS = (None, "Error", "Completed", "OOMKilled", *_BY_REASON)
+_NOT_REPORTED = Diagnosis(
+    cause="The container was restarted, and the node did not report how it had ended.",
+    side="unknown",
+    next_step="If it happens again, ask the provider what happened on the node at that time.",
+)
 _NOT_SHOWN = Diagnosis(
     cause="The input does not show why.",
     side="unknown",
@@ -136,7 +141,8 @@ _NOT_SHOWN = Diagnosis(
 def is_not_shown(exit: Exit) -> bool:
     """Whether the input only shows that a container has ended, as `kubectl get pods` does."""
     unexplained = exit.reason in (None, "Error", "ContainerStatusUnknown") and not exit.oom_kill
-    return unexplained and exit.container is not None and exit.exit_code is None
+    has_no_code = exit.container is not None and exit.exit_code is None
+    return unexplained and has_no_code and not exit.is_inferred
 
 
 def why_container_ended(exit: Exit) -> Diagnosis:
@@ -149,6 +155,8 @@ def why_container_ended(exit: Exit) -> Diagnosis:
     if exit.failed_probe:
         cause = f"The kubelet stopped the container because its {exit.failed_probe} probe failed."
         return Diagnosis(cause=cause, side="unknown", next_step=_CHECK_PROBE)
+    if exit.is_inferred:
+        return _NOT_REPORTED
     if exit.reason == "OOMKilled" or (exit.exit_code, exit.reason) == (137, "Error"):
         return _why_sigkill(exit)
     by_sign = next((diagnosis for sign, diagnosis in _BY_SIGN.items() if sign in exit.signs), None)

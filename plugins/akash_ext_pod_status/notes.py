@@ -21,7 +21,8 @@ def explanation(diagnosis: Diagnosis) -> str:
 
 def exit_note(service: Service, failure: Failure, looping: bool) -> str:
     exit = failure.exit
-    at = f" at {format_time(exit.at)}" if is_dated(exit.at) else ""
+    when = "before" if exit.is_inferred else "at"
+    at = f" {when} {format_time(exit.at)}" if is_dated(exit.at) else ""
     if exit.rejected_pods:
         what = f"Pod {exit.pod} of {exit.service} was rejected{at}, and never ran."
     else:

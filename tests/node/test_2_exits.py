@@ -72,8 +72,12 @@ def test_a_program_for_another_cpu_is_named(tenants):
 
 
 def test_a_liveness_kill_is_named(tenants):
-    facts = assert_explains(tenants["liveness"].first_stop(), "liveness probe", side="unknown")
-    assert_describes_the_exit(facts, 137)
+    tenant = tenants["liveness"]
+    note = until(lambda: tenant.notes_with("liveness probe"))[0]
+    facts = assert_explains(note, "liveness probe", side="unknown")
+    # The kubelet may delete the container before it has reported the exit code.
+    if "stopped before" not in tenant.first_stop():
+        assert_describes_the_exit(facts, 137)
 
 
 def test_a_sigkill_from_outside_is_not_put_down_to_memory(tenants):

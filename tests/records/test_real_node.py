@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from akash_ext import AgentReport, OomKill, PublishEvent
 from akash_ext.sources.gpus.kernel_log import parse_line
 from akash_ext.sources.gpus.oom_kills import OomKills, read_oom_kill
+from akash_ext.sources.kubernetes.pod_events import PodEvents, ProbeKill
 from akash_ext.sources.kubernetes.pods import decode_pod
 from akash_ext.testing import make_node
 from tests.actions.test_cordon_rules import Yard
@@ -96,6 +97,27 @@ def test_exit_137_is_not_put_down_to_memory_if_a_healthy_agent_saw_no_kill(agent
     [note] = notes(replay.play(), "ContainerExited")
     assert ("The kernel logged no out-of-memory kill" in note) == ruled_out
     assert ("resources.memory.size" in note) != ruled_out
+
+
+def test_a_restart_without_a_last_state_is_one_stop_of_unknown_cause():
+    replay = Recording("liveness-kill")
+    for event in replay._events:
+        for container in event["object"]["status"].get("containerStatuses", ()):
+            container["lastState"] = {}
+
+    replay.play(until=lambda pod: pod.restart_count)
+    replay.put(replace(replay.pod, ready=False))
+    [note] = notes(replay, "ContainerExited")
+    assert note.startswith("The container was restarted, and the node did not report how")
+    assert "stopped before" in note and "exit code" not in note
+    assert [pod.uid for pod in replay._world.pods_needing_events()] == [replay.pod.uid]
+
+    [exit] = replay.history
+    kill = ProbeKill(exit.container, "liveness", exit.at)
+    replay._world.put_pod_events(replay.pod.uid, PodEvents(probe_kills=(kill,)))
+    replay.advance(1)
+    [exit] = replay.play().history
+    assert "its liveness probe failed" in exit.diagnosis.cause
 
 
 def test_a_sandbox_that_the_kernel_killed_is_explained():

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from akash_ext.api.facts import Exit, Resources
+from akash_ext.api.facts import Exit, Pod, Resources
 from akash_ext.clock import real_time
 from akash_ext.sources.kubernetes.pod_spec import image_of, is_sidecar, limits_of, spec_of
 from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObject
@@ -104,6 +104,37 @@ def exits_of(
             )
         )
     return tuple(exits)
+
+
+def with_inferred_exit(pod: Pod, previous: Pod | None) -> Pod:
+    """Adds the exit behind a restart for which the status has no last state.
+
+    If a replacement is slow to start, the kubelet's garbage collection may delete the old container
+    before its end is reported. Only the restart count then shows that it ended.
+    """
+    if pod.exits or not previous or pod.container != previous.container:
+        return pod
+    if pod.restart_count <= previous.restart_count:
+        inferred = tuple(exit for exit in previous.exits if exit.is_inferred)
+        return replace(pod, exits=inferred) if inferred else pod
+    if not (previous.container_id and previous.running_since and pod.running_since):
+        return pod
+    exit = Exit(
+        id=f"{pod.uid}-{previous.container_id}",
+        service=pod.service or pod.container or pod.name,
+        pod=pod.name,
+        at=pod.running_since,
+        container=pod.container,
+        container_id=previous.container_id,
+        sidecar=pod.sidecar,
+        node=pod.node,
+        started_at=previous.running_since,
+        restarted_at=pod.running_since,
+        restart_count=pod.restart_count,
+        limits=pod.container_limits or pod.limits,
+        image=previous.image,
+    )
+    return replace(pod, exits=(exit,))
 
 
 def _with_last_run(pod: PodObject, blank: Exit, subject: ContainerStatus) -> Exit:

@@ -72,7 +72,8 @@ def is_being_created(pod: Pod) -> bool:
 
 
 def may_have_failed_a_probe(exit: Exit) -> bool:
-    return exit.has_probe and not exit.failed_probe and exit.reason in ("Error", "Completed")
+    was_stopped = exit.has_probe and exit.reason in ("Error", "Completed")
+    return (was_stopped or exit.is_inferred) and not exit.failed_probe
 
 
 def with_events(pod: Pod, events: PodEvents | None) -> Pod:
