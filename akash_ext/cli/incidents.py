@@ -39,7 +39,8 @@ def _done(findings: list[Finding], cluster: Cluster, availability: GpuAvailabili
 
 def _lead(finding: Finding, done: str, cluster: Cluster) -> Iterator[str]:
     title = f"{finding.severity.upper()} {finding.code}"
-    title += f" on {finding.node}" * bool(finding.node)
+    if finding.node:
+        title += f" on {finding.node}"
     if finding.namespace:
         lease = cluster.leases.get(finding.namespace)
         title += f" in lease {lease.brief}" if lease else f" in {finding.namespace}"
@@ -58,6 +59,6 @@ def _consequences(findings: list[Finding]) -> Iterator[str]:
     if alike:
         yield "  With it (--json has each in full):"
     for first, *more in alike.values():
-        times = f" ({len(more) + 1:,} times)" * bool(more)
-        advice = f" {first.advice}" * first.escalate
+        times = f" ({len(more) + 1:,} times)" if more else ""
+        advice = f" {first.advice}" if first.escalate else ""
         yield from paragraph(f"{first.code}{times}: {first.message}{advice}", "    - ")
