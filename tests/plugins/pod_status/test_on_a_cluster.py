@@ -95,7 +95,7 @@ def test_a_storm_in_one_lease_costs_few_writes_and_does_not_hold_up_another(rig)
     noisy = rig.add_lease("web", gpu=1, wait=False)
 
     def rejections():
-        [finding] = product.findings("service-exited", namespace=noisy.namespace)
+        finding = product.wait_for_finding("service-exited", namespace=noisy.namespace)
         return finding["details"]["rejected_pods"]
 
     eventually(lambda: rejections() >= 20)
