@@ -3,14 +3,17 @@
 A report travels in an annotation of a Lease object that is named after its node.
 """
 
+from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from time import monotonic
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
-from akash_ext.api.agent_facts import AgentReport
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
 from akash_ext.labels import PREFIX
 from akash_ext.sources.decoding import Shape, Time, decode_shape
 
@@ -53,8 +56,7 @@ class _LeaseObject(Shape):
 def decode_heartbeat(data: bytes | Raw) -> Heartbeat:
     lease = decode_shape(data, _LeaseObject, "agent report")
     try:
-        stored = msgspec.json.decode((lease.metadata.annotations or {})[REPORT], type=StoredReport)
-        report = stored.report if stored.format == FORMAT else None
+        report = _decode_report((lease.metadata.annotations or {})[REPORT])
     except (KeyError, msgspec.DecodeError):
         report = None
     return Heartbeat(
@@ -63,6 +65,49 @@ def decode_heartbeat(data: bytes | Raw) -> Heartbeat:
         renewed_at=lease.spec.renew_time,
         valid_seconds=lease.spec.lease_duration_seconds,
     )
+
+
+class _Envelope(Struct):
+    format: int
+    report: Raw
+
+
+_ITEMS: dict[str, type[Struct]] = {"events": GpuEvent, "cards": GpuCard, "oom_kills": OomKill}
+_SKIPPED = "report: parts that this release does not know were skipped; upgrade the controller"
+
+
+def _decode_report(text: str) -> AgentReport | None:
+    """Agents may be newer than the controller, so what it does not know is skipped."""
+    envelope = msgspec.json.decode(text, type=_Envelope)
+    if envelope.format != FORMAT:
+        return None
+    with suppress(msgspec.ValidationError):
+        return msgspec.json.decode(envelope.report, type=AgentReport)
+    given = msgspec.json.decode(envelope.report, type=dict[str, Any])
+    for name, shape in _ITEMS.items():
+        items = msgspec.convert(given.get(name, ()), list[dict[str, Any]])
+        known = (_valid_fields(item, shape) for item in items)
+        given[name] = [item for item in known if _is_valid(item, shape)]
+    report = msgspec.convert(_valid_fields(given, AgentReport), AgentReport)
+    return replace(report, problems=(*report.problems, _SKIPPED))
+
+
+def _valid_fields(given: dict[str, Any], shape: type[Struct]) -> dict[str, Any]:
+    types = _field_types(shape)
+    return {key: value for key, value in given.items() if _is_valid(value, types.get(key, Any))}
+
+
+@cache
+def _field_types(shape: type[Struct]) -> dict[str, Any]:
+    return {each.name: each.type for each in fields(shape)}
+
+
+def _is_valid(value: object, shape: Any) -> bool:
+    try:
+        msgspec.convert(value, shape)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 _UNREADABLE = ("its report is damaged or of a newer format",)
