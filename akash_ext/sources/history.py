@@ -1,8 +1,9 @@
 """The exits of each lease. They outlive their pods, within limits on number and age."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from heapq import heapify, heappop, heappush
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -104,30 +105,57 @@ class History:
         """Drop what is over the limits on age and number. Returns the leases that changed."""
         horizon = now - timedelta(days=self._config.keep_days)
         changed = {name for name, ended_at in self._ended.items() if by_age and ended_at <= horizon}
-        if len(self._ended) > MOST_ENDED_WITHOUT_EXITS:
-            quiet = [name for name in self._ended if not self.leases[name].exits]
-            changed.update(sorted(quiet, key=self._ended.__getitem__)[:-MOST_ENDED_WITHOUT_EXITS])
         for namespace in changed:
             self._forget(namespace)
+        if len(self._ended) > MOST_ENDED_WITHOUT_EXITS:
+            changed |= self._drop_ended_without_exits()
         if self._total > self._config.exits_in_total:
             # Make room for many at once, so that a full history is not sorted for each exit.
             changed |= self._shrink_to(self._config.exits_in_total * 19 // 20)
         return changed
 
+    def _drop_ended_without_exits(self) -> set[str]:
+        """Drop the oldest leases of the tenant who has the most."""
+        quiet = [name for name in self._ended if not self.leases[name].exits]
+        if (excess := len(quiet) - MOST_ENDED_WITHOUT_EXITS) <= 0:
+            return set()
+        by_tenant = self._by_tenant(sorted(quiet, key=self._ended.__getitem__))
+        dropped = {max(by_tenant, key=len).pop(0) for _ in range(excess)}
+        for namespace in dropped:
+            self._forget(namespace)
+        return dropped
+
     def _shrink_to(self, total: int) -> set[str]:
-        """Drop ended leases, then cut the longest histories, so that quiet leases keep theirs."""
+        """Drop exits of the tenant who has the most, so that crash loops cost nobody else."""
+        by_tenant = self._by_tenant(name for name, lease in self.leases.items() if lease.exits)
+        largest = [(-sum(map(self._length, names)), names) for names in by_tenant]
+        heapify(largest)
         changed = set()
-        for namespace in sorted(self._ended, key=self._ended.__getitem__):
-            if self._total > total:
-                self._forget(namespace)
-                changed.add(namespace)
         while self._total > total:
-            longest = max(len(lease.exits) for lease in self.leases.values())
-            for namespace, lease in self.leases.items():
-                if len(lease.exits) == longest and self._total > total:
-                    self._trim(namespace, lease, longest - 1)
-                    changed.add(namespace)
+            (negated, names), before = heappop(largest), self._total
+            changed.add(self._drop_from(names))
+            heappush(largest, (negated + before - self._total, names))
         return changed
+
+    def _drop_from(self, names: list[str]) -> str:
+        """Drop the lease that ended first, or else an exit of the longest history. Returns it."""
+        if ended := [name for name in names if name in self._ended]:
+            names.remove(name := min(ended, key=self._ended.__getitem__))
+            self._forget(name)
+        else:
+            name = max(names, key=self._length)
+            self._trim(name, self.leases[name], self._length(name) - 1)
+        return name
+
+    def _by_tenant(self, names: Iterable[str]) -> list[list[str]]:
+        by_tenant = defaultdict(list)
+        for name in names:
+            lease_id = self.leases[name].id
+            by_tenant[lease_id.owner if lease_id else name].append(name)
+        return list(by_tenant.values())
+
+    def _length(self, namespace: str) -> int:
+        return len(self.leases[namespace].exits)
 
     def _fold_rejection(
         self, namespace: str, lease: LeaseHistory, exit: Exit, now: datetime

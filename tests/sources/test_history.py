@@ -1,6 +1,6 @@
 import pytest
 
-from akash_ext.testing import make_pod
+from akash_ext.testing import Replay, make_lease_id, make_pod
 from tests.plugins.pod_status.statuses import (
     at,
     container,
@@ -185,3 +185,28 @@ def test_a_lease_without_exits_is_kept_after_its_end_within_bounds(monkeypatch):
     assert replay.lease("quiet3").ended_at
     replay.advance(7 * DAY)
     assert replay.lease("quiet3") is None
+
+
+def test_one_tenants_crash_loops_cost_only_that_tenants_history():
+    replay = Replay({}, config={"history": {"exits_in_total": 60}})
+    for dseq, name in enumerate(("ended", "running"), start=1):
+        replay.start_lease(name, make_lease_id(dseq=dseq, owner=f"akash1{name}"))
+        crash(replay, 12, namespace=name)
+    replay.end_lease("ended")
+    for dseq in range(10, 40):
+        replay.start_lease(f"noisy{dseq}", make_lease_id(dseq=dseq, owner="akash1noisy"))
+        crash(replay, 5, namespace=f"noisy{dseq}")
+
+    assert [len(replay.lease(name).history) for name in ("ended", "running")] == [12, 12]
+    assert sum(len(replay.lease(f"noisy{dseq}").history) for dseq in range(10, 40)) <= 36
+
+
+def test_one_tenants_many_short_leases_push_out_only_its_own(monkeypatch):
+    monkeypatch.setattr("akash_ext.sources.history.MOST_ENDED_WITHOUT_EXITS", 5)
+    replay = Replay({})
+    for dseq, owner in enumerate(["akash1quiet", *["akash1noisy"] * 10], start=1):
+        replay.start_lease(f"lease{dseq}", make_lease_id(dseq=dseq, owner=owner))
+        replay.put(make_pod(namespace=f"lease{dseq}"))
+        replay.end_lease(f"lease{dseq}")
+        replay.advance(1)
+    assert [dseq for dseq in range(1, 12) if replay.lease(f"lease{dseq}")] == [1, 8, 9, 10, 11]
