@@ -175,6 +175,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     """A node must meet all the requirements of one term. Set only while the pod has no node."""
     tolerates_hold: bool = False
     """akash-ext's taint does not keep it off a node. Set only while the pod has no node."""
+    tolerates_cordon: bool = False
+    """The same for a cordon."""
     has_volumes: bool = False
     """It claims a persistent volume, which may tie it to its node."""
     reason: str | None = None
@@ -276,7 +278,11 @@ class Hold(Struct, frozen=True, kw_only=True):
     """The node's GPUs at the time. Stripping the labels can remove the device plugin."""
     tenants: tuple[str, ...] = ()
     in_force: bool = True
-    """False once a person has removed the cordon or taint."""
+    """False once a person has removed the cordon or taint, or may have."""
+    owner_unknown: bool = False
+    """The node is cordoned, and Kubernetes no longer shows whether by us or by a person."""
+    until: datetime | None = None
+    """Set by `maintenance --cordon`. The cordon stays until then, whatever happens."""
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -720,6 +726,21 @@ class Cluster(Struct, frozen=True, kw_only=True):
             if finding.node and finding.impact.gpus_unsellable:
                 faulty.setdefault(finding.node, []).append(finding)
         return faulty
+
+    @property
+    def withheld_nodes(self) -> set[str]:
+        """The `faulty_nodes` whose GPUs a bid screen should not count on.
+
+        As with cordons, faults on cards that one tenant was using withhold one node at most.
+        """
+        faulty, withheld, charged = self.faulty_nodes, set(), set[str]()
+        cordoned = {name for name in faulty if name in self.nodes and self.nodes[name].held}
+        for name in sorted(faulty, key=lambda name: (name not in cordoned, name)):
+            tenants = [finding.tenants for finding in faulty[name]]
+            if not all(map(charged.intersection, tenants)):
+                withheld.add(name)
+                charged.update(*tenants)
+        return withheld
 
     def pods_waiting_for(self, node: Node) -> list[Pod]:
         """Those of `pending_pods` that would fit the node once it is uncordoned."""

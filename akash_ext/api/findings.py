@@ -245,6 +245,12 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return "|".join(part or "" for part in parts)
 
     @property
+    def tenants(self) -> set[str]:
+        """The owners that its `Cordon` requests name."""
+        cordons = (request for request in self.requests if isinstance(request, Cordon))
+        return {tenant for cordon in cordons for tenant in cordon.tenants}
+
+    @property
     def actions(self) -> list[str]:
         """Names of the actions that it asks for."""
         asked = (*self.requests, *self.remedies)

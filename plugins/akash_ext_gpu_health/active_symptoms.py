@@ -1,7 +1,7 @@
-"""A node's active symptoms, and what ends them: a reboot, `clear-fault` or a card reset."""
+"""A node's active symptoms, and what ends them: a reboot, `clear-fault`, a reset or good probes."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -21,6 +21,9 @@ from akash_ext_gpu_health.symptoms import (
 # NVML errors that confirm a fault. A corrupt InfoROM (14) is left out: it is permanent, and would
 # confirm any Xid that a tenant provokes.
 _CONFIRMING_ERRORS = (8, 10, 11, 15, 16, 28, 999)
+_CONFIRMING_RECOVERY_ACTIONS = (1, 2, 4, 6, 7)
+# The agent probes at once after a new event, and by default every 5 minutes after that.
+_CONFIRMED_WITHIN = timedelta(minutes=15)
 
 
 def active_symptoms(
@@ -47,7 +50,8 @@ def active_symptoms(
     }
     if report:
         record_resets(record.boot, report, symptoms)
-    current = [_after_any_reset(symptom, record.boot) for symptom in symptoms.values()]
+        _record_recoveries(record.boot, report, symptoms)
+    current = [_unless_ended(symptom, record.boot) for symptom in symptoms.values()]
     # Keep the first occurrence, so that a repeat causes no write to the stored state.
     kept = record.boot.severe
     record.boot.severe = {s.key: kept.get(s.key, s) for s in current if s.logged and s.is_severe}
@@ -84,36 +88,77 @@ def _lacks_evidence_about(symptom: Symptom, report: AgentReport | None) -> bool:
 def _logged(
     boot: ThisBoot, report: AgentReport | None, reported: Mapping[str, Symptom]
 ) -> dict[str, Symptom]:
-    symptoms = dict(boot.severe)
-    for key, symptom in reported.items():
-        if not symptom.logged or not report:
-            continue
+    symptoms = boot.severe | {key: each for key, each in reported.items() if each.logged}
+    for key, symptom in symptoms.items():
         # The fabric manager's lines do not come from the kernel, so they can be forged.
-        if symptom.fault_class == "confirm" and symptom.kind != "fabric-failed":
-            confirmed = key in boot.severe and boot.severe[key].confirmed
-            symptom = replace(symptom, confirmed=confirmed or _probe_confirms(report, symptom))
-        symptoms[key] = symptom
+        if report and symptom.fault_class == "confirm" and symptom.kind != "fabric-failed":
+            was_confirmed = key in boot.severe and boot.severe[key].confirmed
+            stands = was_confirmed and not _probed_well_since(report, symptom)
+            symptoms[key] = replace(symptom, confirmed=stands or _probe_confirms(report, symptom))
     return symptoms
 
 
 def _probe_confirms(report: AgentReport, symptom: Symptom) -> bool:
-    # No new probe starts while one hangs, so a hung probe is always current.
+    if _is_too_old_to_confirm(report, symptom):
+        return False
+    # No new probe starts while one hangs, so it may have begun before the event.
     if report.probe == "hung":
         return True
     if report.probed_at and symptom.first_at and report.probed_at < symptom.first_at:
         return False
     card = next((card for card in report.cards if card.pci == symptom.device), None)
-    if card and card.recovery_action in (1, 2, 4, 6, 7):
-        return True
-    if card and card.probe_error:
-        return card.probe_error in _CONFIRMING_ERRORS
+    if card and (card.probe_error or card.recovery_action in _CONFIRMING_RECOVERY_ACTIONS):
+        return _looks_broken(card)
     return report.probe == "failed"
 
 
-def _after_any_reset(symptom: Symptom, boot: ThisBoot) -> Symptom:
-    if not symptom.is_fault or symptom.count > boot.reset.get(symptom.key, 0):
+def _looks_broken(card: GpuCard) -> bool:
+    asks_for_reset = card.recovery_action in _CONFIRMING_RECOVERY_ACTIONS
+    return asks_for_reset or card.probe_error in _CONFIRMING_ERRORS
+
+
+def _is_too_old_to_confirm(report: AgentReport, symptom: Symptom) -> bool:
+    """Both times are by the node's clock."""
+    at, last_at = report.probed_at, symptom.last_at
+    return bool(at and last_at and at > last_at + _CONFIRMED_WITHIN)
+
+
+def _probed_well_since(report: AgentReport, symptom: Symptom) -> bool:
+    """Returns whether the card answered the latest probe, and that began after the event."""
+    cards = [card for card in report.cards if symptom.device in ("", card.pci)]
+    answered = all(
+        card.presence == "present" and not card.readings_failed and not _looks_broken(card)
+        for card in cards
+    )
+    at, last_at = report.probed_at, symptom.last_at
+    return (
+        report.probe == "ok" and bool(cards) and answered and bool(at and last_at and at > last_at)
+    )
+
+
+def _record_recoveries(
+    boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Symptom]
+) -> None:
+    """Ends the faults that depend on a probe, once a good probe has come after their worst.
+
+    A card for which the driver has asked for a reset still needs one.
+    """
+    for key, symptom in symptoms.items():
+        if symptom.fault_class != "confirm" or symptom.count <= boot.ended(key):
+            continue
+        episode = boot.episodes.setdefault(symptom.device, Episode())
+        own = (each for each in symptoms.values() if each.device == symptom.device)
+        needs_reset = any(asks_for_recovery(s) and s.count > boot.ended(s.key) for s in own)
+        is_past = key in boot.severe or _is_too_old_to_confirm(report, symptom)
+        if is_past and not needs_reset and _probed_well_since(report, symptom):
+            boot.recovered[key], episode.has_recovered = symptom.count, True
+
+
+def _unless_ended(symptom: Symptom, boot: ThisBoot) -> Symptom:
+    if not symptom.is_fault or symptom.count > boot.ended(symptom.key):
         return symptom
-    text = f"{symptom.text} (reset since)"
+    has_recovered = symptom.count <= boot.recovered.get(symptom.key, 0)
+    text = f"{symptom.text} ({'the card has answered a probe' if has_recovered else 'reset'} since)"
     return replace(symptom, fault_class="info", text=text, advice=ADVICE["info"])
 
 
@@ -144,7 +189,11 @@ def record_clear(record: NodeMemory, at: datetime) -> None:
     record.cleared |= {key: symptom.count for key, symptom in (boot.severe | record.states).items()}
     record.faults, record.replacements = [], {}
     record.boot = ThisBoot(
-        began=boot.began, old_pods_until=boot.old_pods_until, reset=boot.reset, cards=boot.cards
+        began=boot.began,
+        old_pods_until=boot.old_pods_until,
+        reset=boot.reset,
+        recovered=boot.recovered,
+        cards=boot.cards,
     )
 
 
@@ -183,7 +232,7 @@ def record_resets(boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Sy
             resolved += [s for s in own if episode.recovery_asked or s.kind == "init-failed"]
         for symptom in resolved:
             resettable = symptom.logged and symptom.fault_class in ("confirm", "reset")
-            if resettable and symptom.count > boot.reset.get(symptom.key, 0):
+            if resettable and symptom.count > boot.ended(symptom.key):
                 boot.reset[symptom.key] = symptom.count
                 episode.was_reset = True
 

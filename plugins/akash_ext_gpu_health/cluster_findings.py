@@ -79,4 +79,5 @@ def common_cause(cluster: Cluster) -> Iterator[Finding]:
             "config, the container runtime, or a systemctl daemon-reload. Restarting the device "
             "plugin's pods often fixes it. No reboot is needed for a node to be tried again.",
             details={"nodes": nodes},
+            impact=Impact(because_of=nodes[0]),
         )

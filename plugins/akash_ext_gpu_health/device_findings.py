@@ -33,7 +33,8 @@ def _fault(state: NodeState, device: Device) -> Finding:
     details = _details(state, device, device.symptoms)
     if state.node.name:
         on_card = state.lease_ids(set(device.episode.namespaces))
-        details |= {**state.lease_details, "leases_on_card": on_card, "gpus_unsellable": severe}
+        unsellable = severe and (state.node.held or not state.lacks_probes)
+        details |= {**state.lease_details, "leases_on_card": on_card, "gpus_unsellable": unsellable}
         details["pods_on_card"] = list(device.episode.pods)
     history = sentences(recurrence(state.record, device), _affected_leases(device))
     only_conditions = all(symptom.kind == CONDITION for symptom in device.symptoms)
@@ -70,7 +71,9 @@ def _advice(state: NodeState, device: Device) -> str:
         return sentences(refusal.advice, ending if state.node.name else "")
     if not state.node.name:
         return sentences(_evidence_advice(worst, bool(amd)), worst.advice)
-    if device.is_severe:
+    if device.depends_on_probes:
+        outlook = f"The fault ends with a good probe, the next boot, or {state.clear_command}."
+    elif device.is_severe:
         outlook = f"The fault ends with the next boot, or with {state.clear_command}."
     elif worst.from_earlier_boot:
         outlook = f"A reboot has not ended it; {state.clear_command} does."

@@ -35,6 +35,12 @@ class Device(Struct, frozen=True):
         return self.symptoms[0].is_severe
 
     @property
+    def depends_on_probes(self) -> bool:
+        """Whether the fault is severe only because of a probe, so that a good one ends it."""
+        severe = [symptom for symptom in self.symptoms if symptom.is_severe]
+        return bool(severe) and all(each.confirmed or each.kind == "probe" for each in severe)
+
+    @property
     def began(self) -> datetime | None:
         """When the fault first showed. An earlier, less severe symptom does not count."""
         own = (s for s in self.symptoms if s.is_fault and s.is_severe == self.is_severe)
@@ -68,10 +74,10 @@ def group_by_device(
 
 
 def record_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -> None:
-    """Records which pods and leases use a faulty device, or starts a new episode after a reset."""
+    """Records which pods and leases use a faulty device, or starts a new episode once it works."""
     episode = device.episode
     if not device.is_faulty:
-        if episode.was_reset:
+        if episode.was_reset or episode.has_recovered:
             boot.episodes[device.pci] = Episode(number=episode.number + 1)
         return
     boot.episodes[device.pci] = episode

@@ -63,12 +63,14 @@ _KEEP_FOR = timedelta(days=400)
 
 
 class Episode(Struct, omit_defaults=True):
-    """One fault of one device, from its first symptom until a reset or reboot."""
+    """One fault of one device, from its first symptom until a reset, a recovery or a reboot."""
 
     number: int = 0
-    """How many earlier faults of this device were ended by a reset in this boot."""
+    """How many earlier faults of this device have ended in this boot."""
     recovery_asked: bool = False
     was_reset: bool = False
+    has_recovered: bool = False
+    """A good probe has ended a symptom."""
     owners: list[str] = []
     """The owners of the leases that were using the card."""
     namespaces: list[str] = []
@@ -103,6 +105,8 @@ class ThisBoot(Struct, omit_defaults=True):
     """Logged severe symptoms. They stay until a reset, even if the agent's report is lost."""
     reset: dict[str, int] = {}
     """By symptom key, how many of its occurrences a card reset has resolved."""
+    recovered: dict[str, int] = {}
+    """The same for those that a good probe has resolved."""
     episodes: dict[str, Episode] = {}
     cards: list[str] = []
     """The PCI addresses of the cards that have been on the bus in this boot."""
@@ -110,6 +114,10 @@ class ThisBoot(Struct, omit_defaults=True):
     storm: Storm | None = None
     released: bool = False
     """Whether the cordon for `replace-hardware` has been given up."""
+
+    def ended(self, key: str) -> int:
+        """Returns how many of a symptom's occurrences are resolved."""
+        return max(self.reset.get(key, 0), self.recovered.get(key, 0))
 
 
 class CountedFault(Struct, frozen=True, omit_defaults=True):
@@ -152,6 +160,15 @@ class NodeMemory(Struct, omit_defaults=True):
     replacements: dict[str, Replacement] = field(default_factory=dict, name="verdicts")
     warned: dict[str, dict[str, WarnedService]] = {}
     """By namespace and service. It survives a reboot, after which the node may reject pods."""
+
+    def forget_fault(self, id: str) -> None:
+        """A fault that has passed by itself counts against no hardware."""
+        self.faults = [fault for fault in self.faults if fault.id != id]
+        self.replacements = {
+            device: replacement
+            for device, replacement in self.replacements.items()
+            if all(fault.id != id for fault in replacement.faults)
+        }
 
 
 def remember(record: NodeMemory) -> Remember:

@@ -51,6 +51,13 @@ class NodeState:
         """Whether a fault of this boot calls for a cordon."""
         return bool(self.record.boot.storm) or any(device.is_severe for device in self.devices)
 
+    @property
+    def lacks_probes(self) -> bool:
+        """Whether only a probe can end the faults, and none will come. Pods must test the node."""
+        severe = [device for device in self.devices if device.is_severe]
+        is_probed = self.report and not self.report.silent and self.report.probe != "off"
+        return bool(severe) and not is_probed and all(each.depends_on_probes for each in severe)
+
     @cached_property
     def unmovable_pods(self) -> list[Pod]:
         return find_unmovable_pods(self.node, self.cluster)
@@ -97,7 +104,7 @@ class NodeState:
             gpus_unusable=storm or lost,
             or_taint=storm,
             insist=self.settings.insist,
-            suspected=(storm or lost) and not surely,
+            suspected=((storm or lost) and not surely) or self.lacks_probes,
         )
         if not self.node.dead_pods:
             return (cordon,)

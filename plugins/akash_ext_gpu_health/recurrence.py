@@ -33,6 +33,9 @@ def forget_replaced_hardware(record: NodeMemory, report: AgentReport | None) -> 
 def count_faults(
     record: NodeMemory, devices: Sequence[Device], settings: Settings, now: datetime
 ) -> None:
+    for device in devices:
+        if device.episode.has_recovered and not (device.is_faulty or device.episode.was_reset):
+            record.forget_fault(_id(record, device))
     severe = [device for device in devices if device.is_severe]
     present = {CountedFault(_id(record, d), now, d.pci, d.uuid): d for d in severe}
     owners = {fault: tuple(device.episode.owners) for fault, device in present.items()}

@@ -81,15 +81,8 @@ def _came_after(pod: Pod, storm: Storm) -> bool:
 
 
 def _end_storm(record: NodeMemory, storm: Storm) -> None:
-    """Ends a storm that has passed by itself, which therefore counts against no hardware."""
     record.boot.storm, record.boot.old_pods_until = None, storm.last_at
-    id = fault_id(storm)
-    record.faults = [fault for fault in record.faults if fault.id != id]
-    record.replacements = {
-        device: replacement
-        for device, replacement in record.replacements.items()
-        if all(fault.id != id for fault in replacement.faults)
-    }
+    record.forget_fault(fault_id(storm))
 
 
 def _many_reject(cluster: Cluster, horizon: datetime) -> bool:

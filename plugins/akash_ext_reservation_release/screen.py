@@ -47,8 +47,9 @@ def on_faulty_gpus(order: Order, cluster: Cluster) -> str | None:
 
 def _unreliable_nodes(cluster: Cluster, status: ProviderStatus) -> set[str]:
     """Returns the faulty or miscounted nodes in `/status`. No other can get the order."""
-    faulty = cluster.faulty_nodes
-    return {n.name for n in status.nodes if n.name and (n.name in faulty or n.is_impossible("gpu"))}
+    miscounted = {node.name for node in status.nodes if node.is_impossible("gpu")}
+    unreliable = cluster.withheld_nodes | miscounted
+    return {node.name for node in status.nodes if node.name and node.name in unreliable}
 
 
 def _supply(

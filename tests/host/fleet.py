@@ -16,6 +16,7 @@ from akash_ext.actions.guard import Mode
 from akash_ext.api.findings import BUILT_IN_ACTIONS
 from akash_ext.hooks.memory import MEMORY
 from akash_ext.kube.store import Store
+from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.stored import SHAPES
 from akash_ext.testing import START, Replay, make_node, make_pod
 from akash_ext_gpu_health import GpuHealth
@@ -79,11 +80,35 @@ class Fleet:
 
     def log_xid(self, node, code):
         if agent := self.machines[node].agent:
-            event = GpuEvent(kind="xid", code=code, pci=CARDS[0].pci, first_at=self._now)
-            self.report(node, events=(*agent.events, event))
+            fold = EventFold(agent.events)
+            fold.add(GpuEvent(kind="xid", code=code, pci=CARDS[0].pci), self._now)
+            self.report(node, events=fold.events())
+
+    def give_card_to_a_lease(self, node):
+        """All leases here have one owner."""
+        uids = tuple(pod.uid for pod in self.pods.values() if pod.node == node and pod.requests.gpu)
+        self.report(node, cards=(replace(CARDS[0], pod_uids=uids), *CARDS[1:]))
+
+    def probe(self, node, outcome):
+        self.report(node, probe=outcome, probed_at=self._now + timedelta(seconds=1))
+
+    def idle(self, seconds):
+        """Let much time pass quickly, with a good probe every 5 minutes."""
+        for _ in range(0, seconds, 300):
+            self.seconds += 300
+            self.replay.advance(300)
+            for name in self.machines:
+                self.probe(name, "ok")
+            self.run(2 * LABELS_TAKE)
+
+    @property
+    def withheld(self):
+        """The nodes that are cordoned or tainted, or whose GPUs the bid screen does not count."""
+        cluster = replace(self.replay.cluster, findings=tuple(self.replay.findings()))
+        return cluster.withheld_nodes | {name for name, node in cluster.nodes.items() if node.held}
 
     def report(self, node, **fields):
-        if (machine := self.machines[node]).agent:
+        if (machine := self.machines[node]).agent and not machine.agent.silent:
             machine.agent = replace(machine.agent, **fields)
 
     def reboot(self, node):

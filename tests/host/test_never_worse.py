@@ -31,6 +31,7 @@ class Faults:
         self.nodes = [f"node{n + 1}" for n in range(nodes)]
         self.steps, self.broken_for_good = [], set()
         on_gpus = [self._passing, self._passing, self._lasting, self._probe, self._provoked]
+        on_gpus += [self._hostile, self._flaky, self._bad_driver]
         others = [self._update, self._plugin, self._state, self._clock, self._scheduler]
         kinds = [*chance.choices(on_gpus, k=2), *chance.choices(others, k=chance.randint(1, 4))]
         for number, kind in enumerate(kinds):
@@ -91,6 +92,29 @@ class Faults:
             self._at(at, Fleet.log_xid, node, self._random.choice([13, 48, 119]))
         self._update(_, at + 20)
 
+    def _hostile(self, _, at):
+        """A tenant provokes an Xid on one node after another, and a probe times out meanwhile."""
+        for node in self.nodes * 3:
+            self._at(at, Fleet.give_card_to_a_lease, node)
+            self._at(at, Fleet.log_xid, node, 119)
+            self._at(at + 4, Fleet.probe, node, "hung")
+            self._at(at := at + self._random.choice([8, 40]), Fleet.probe, node, "ok")
+
+    def _flaky(self, _, at):
+        for node in self._some_nodes():
+            self._at(at, Fleet.log_xid, node, self._random.choice([13, 62, 119]))
+            for second in range(at, at + self._length(), 60):
+                self._at(second, Fleet.probe, node, self._random.choice(["ok", "failed", "hung"]))
+                self._at(second + 30, Fleet.probe, node, "ok")
+
+    def _bad_driver(self, number, at):
+        """On every node, until a roll-back without a reboot."""
+        self._reject(number, at, self.nodes, NVML_UNKNOWN, end := at + self._length())
+        for node in self.nodes:
+            self._at(at, Fleet.log_xid, node, 119)
+            self._at(at, Fleet.probe, node, "failed")
+            self._at(end, Fleet.probe, node, "ok")
+
     def _update(self, _, at):
         names = ["gpu0", "gpu1", "cpu0", "cpu1", PROVIDER]
         self._at(at, Fleet.replace_pods, *self._random.sample(names, 3))
@@ -133,6 +157,16 @@ def test_every_lease_that_runs_without_us_runs_with_us(seed):
         assert control.running == control.wanted.keys()
         assert ours.running == control.running
     assert all(m.plugin for name, m in ours.machines.items() if not _cordoned_lately(ours, name))
+
+    # The longest wait for a temporary uncordon is an hour.
+    ours.clear_damage()
+    ours.idle(3900)
+    assert ours.withheld <= {name for name, m in ours.machines.items() if _needs_a_reboot(m)}
+
+
+def _needs_a_reboot(machine):
+    xids = {event.code for event in machine.agent.events} if machine.agent else set()
+    return machine.rejects or xids & {48, 79}
 
 
 def _cordoned_lately(fleet, name):

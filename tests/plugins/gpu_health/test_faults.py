@@ -133,7 +133,7 @@ def test_a_notice_lapses_a_day_after_its_last_line():
 @pytest.mark.parametrize(
     "probe", [{"outcome": "hung"}, {"outcome": "failed"}, {"probe_error": 10}], ids=str
 )
-def test_a_probe_confirms_what_a_workload_can_provoke_and_a_later_one_does_not_undo_it(probe):
+def test_a_probe_confirms_what_a_workload_can_provoke_and_a_good_one_ends_it(probe):
     scene = Scene()
     scene.xid(119)
     scene.probe()
@@ -141,9 +141,11 @@ def test_a_probe_confirms_what_a_workload_can_provoke_and_a_later_one_does_not_u
     scene.probe(**probe)
     assert verdict(scene) == CORDON
     assert "confirmed by a probe" in scene.node.hold.reason
-    scene.probe(probe_error=None)
     scene.restart()
     assert verdict(scene) == CORDON
+    scene.probe(probe_error=None)
+    scene.restart()
+    assert (scene.codes(), scene.cordoned) == (["gpu-notice"], False)
 
 
 @pytest.mark.parametrize("probe", [{"outcome": "failed"}, {"probe_error": 10}], ids=str)
