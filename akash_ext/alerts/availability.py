@@ -1,6 +1,6 @@
 """The state of each node's GPUs: leased, for rent or unavailable."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from akash_ext.api.facts import Cluster, Node
@@ -31,6 +31,20 @@ OBSTACLES = {
     "provider-not-running": "the provider is not running",
     "not-offered": "the provider does not offer them",
 }
+
+
+def combined(nodes: Sequence[NodeGpus]) -> NodeGpus | None:
+    """Returns the sum over nodes, with the first obstacle among them. `None` without nodes."""
+    if not nodes:
+        return None
+    return NodeGpus(
+        leased=sum(each.leased for each in nodes),
+        for_rent=sum(each.for_rent for each in nodes),
+        unavailable=sum(each.unavailable for each in nodes),
+        foreign=sum(each.foreign for each in nodes),
+        unknown=sum(each.unknown for each in nodes),
+        why=next((each.why for each in nodes if each.why), ""),
+    )
 
 
 class GpuAvailability:

@@ -1,7 +1,8 @@
 """Groups open findings into incidents, by cause, and chooses each incident's lead finding.
 
 A finding that takes a node's GPUs out of use is a node fault. Other findings about that node, or
-about a lease that it has hit, are its consequences, unless they are a tenant's own fault.
+about a lease that it has hit, are its consequences, unless they are a tenant's own fault. The same
+finding on many nodes at once is one incident, with a common cause.
 """
 
 from collections import defaultdict
@@ -13,7 +14,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from akash_ext.alerts.record import Incident, node_cause
+from akash_ext.alerts.common_cause import SPREADS_WITHIN, RecentFaults
+from akash_ext.alerts.record import COMMON_FAULT, COMMON_WARNING, Incident, node_cause
 from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import HOST, SEVERITY_RANK, ActionRecord, Cordon, Finding
 from akash_ext.hooks.tracker import Origin, Tracked
@@ -51,6 +53,19 @@ def is_node_fault(finding: Finding, cluster: Cluster) -> bool:
         return is_maintenance(finding)
     node = cluster.nodes.get(finding.node)
     return takes_gpus(finding) or (node is not None and not node.ready)
+
+
+def common_cause(finding: Finding, cluster: Cluster) -> str | None:
+    """Returns the cause that a node's finding would share with the same one on other nodes."""
+    if not finding.node or finding.namespace or is_maintenance(finding):
+        return None
+    if takes_gpus(finding):
+        return f"{COMMON_FAULT}{finding.plugin}|{finding.code}"
+    if is_node_fault(finding, cluster):
+        return f"{COMMON_FAULT}down"
+    if finding.severity == "info" or side_of(finding) == "tenant":
+        return None
+    return f"{COMMON_WARNING}{finding.plugin}|{finding.code}"
 
 
 def subjects(finding: Finding) -> list[Subject]:
@@ -109,6 +124,8 @@ class Group:
     namespaces: set[str] = field(default_factory=set)
     alert_pending_since: datetime | None = None
     """Since when an alert has been waiting to be sent."""
+    spreads_until: datetime | None = None
+    """With a common cause: until when the same fault on another node joins the incident."""
 
 
 class Grouping:
@@ -127,6 +144,9 @@ class Grouping:
         self._claimed: dict[Subject, Group] = {}
         self._about: dict[Subject, set[str]] = defaultdict(set)
         self._subjects: dict[str, list[Subject]] = {}
+        self._recent = RecentFaults()
+        self._common_causes: dict[str, str | None] = {}
+        """Each finding's `common_cause` when it was last placed."""
         for incident in stored:
             self._add(incident)
 
@@ -136,11 +156,20 @@ class Grouping:
     def of_node(self, node: str) -> Group | None:
         return self._claimed.get(("node", node))
 
-    def place(self, tracked: Tracked, cluster: Cluster) -> Group:
-        """Put a finding that has opened or changed into its group."""
+    def place(self, tracked: Tracked, cluster: Cluster, now: datetime | None = None) -> Group:
+        """Put a finding that has opened or changed into its group. Without `now`, it is old."""
         finding, home = tracked.finding, self._group_by_finding.get(tracked.finding.id)
         self._index(finding.id, subjects(finding))
         earlier = home or self.groups.get(tracked.incident)
+        cause, noted = common_cause(finding, cluster), self._common_causes.get(finding.id)
+        self._common_causes[finding.id] = cause
+        if noted and noted != cause:
+            self._recent.remove(noted, finding.id)
+        # A finding counts as a new fault when it opens, and when it begins to take GPUs away.
+        is_new_fault = cause != noted and (not earlier or (home and takes_gpus(finding)))
+        if cause and is_new_fault and self._join_alike:
+            self._join_common(cause, tracked, cluster, now or _opened_at(tracked))
+            earlier = self._group_by_finding.get(finding.id)
         # A finding from before its node went down stays in its own incident.
         is_new = not earlier or earlier.incident.severity == "info"
         if is_node_fault(finding, cluster) and (is_new or takes_gpus(finding)):
@@ -158,6 +187,7 @@ class Grouping:
     def remove(self, finding_id: str) -> None:
         """Take a closed finding out of its group."""
         self._index(finding_id, [])
+        self._recent.remove(self._common_causes.pop(finding_id, None) or "", finding_id)
         if home := self._group_by_finding.pop(finding_id, None):
             home.last_member = home.members.pop(finding_id)
             self.changed.add(home)
@@ -174,6 +204,55 @@ class Grouping:
         for id in group.members:
             del self._group_by_finding[id]
         return list(group.members.values())
+
+    def _join_common(self, cause: str, tracked: Tracked, cluster: Cluster, now: datetime) -> None:
+        """Move a new fault into the incident of a common cause, if it has or now makes one."""
+        finding, node = tracked.finding, tracked.finding.node or ""
+        if claimant := self.of_node(node):
+            is_own_fault = finding.impact.failed_card and takes_gpus(finding)
+            if not is_own_fault or len(claimant.incident.nodes) < 2 or _is_spreading(claimant, now):
+                return
+            # A card that fails later must not hide in the fault of many nodes.
+            claimant.claims.remove(("node", node))
+            del self._claimed["node", node]
+            others = tuple(name for name in claimant.incident.nodes if name != node)
+            claimant.incident = replace(claimant.incident, nodes=others)
+            self.changed.add(claimant)
+        group = next((g for g in self._by_cause.get(cause, ()) if _is_spreading(g, now)), None)
+        joining = [tracked]
+        if group is None:
+            if not (ids := self._recent.add(cause, finding.id, node, now, cluster)):
+                return
+            joining[:0] = (self._group_by_finding[id].members[id] for id in ids if id != finding.id)
+            group = self._open(cause, joining[0], cluster, nodes=(joining[0].finding.node or "",))
+        group.spreads_until = now + SPREADS_WITHIN
+        for each in joining:
+            self._add_node(name := each.finding.node or "", group)
+            # A warning stays with its node's own fault, if the node has one by now.
+            if self.of_node(name) in (None, group):
+                self._move(each, group)
+
+    def _add_node(self, node: str, group: Group) -> None:
+        group.incident = replace(group.incident, nodes=tuple(sorted({*group.incident.nodes, node})))
+        if not group.incident.is_node_incident:
+            return
+        if (own := self.of_node(node)) and not own.incident.nodes:
+            for tracked in self._merge(own, group):
+                self._move(tracked, group)
+        self._claim(("node", node), group)
+
+    def _merge(self, old: Group, group: Group) -> list[Tracked]:
+        """Make `old` a part of `group`, and return its findings, which have yet to be moved."""
+        self.merged.append(old)
+        was, incident = old.incident, group.incident
+        group.incident = replace(
+            incident,
+            earlier_titles=(*was.earlier_titles, *incident.earlier_titles)[-_TITLES_KEPT:],
+            actions_done=tuple(dict.fromkeys((*incident.actions_done, *was.actions_done))),
+            gpu_hours=incident.gpu_hours + was.gpu_hours,
+        )
+        group.latest_actions = old.latest_actions | group.latest_actions
+        return self.dissolve(old)
 
     def _claimant(self, tracked: Tracked) -> Group | None:
         claimants = filter(None, map(self._claimed.get, self._subjects.get(tracked.finding.id, ())))
@@ -210,16 +289,19 @@ class Grouping:
                 return home if apart < _OTHERS_JOIN_FOR else None
         return None
 
-    def _open(self, cause: str, tracked: Tracked, cluster: Cluster) -> Group:
+    def _open(
+        self, cause: str, tracked: Tracked, cluster: Cluster, nodes: tuple[str, ...] = ()
+    ) -> Group:
         finding, at = tracked.finding, _opened_at(tracked)
-        node = cluster.nodes.get(finding.node or "")
+        node = None if nodes else cluster.nodes.get(finding.node or "")
         incident = Incident(
             id=f"{at:%Y%m%dT%H%M%S}-{blake2b(f'{cause}{at}'.encode(), digest_size=4).hexdigest()}",
             cause=cause,
             code=finding.code,
             severity=tracked.peak,
             message=finding.message,
-            node=finding.node,
+            node=None if nodes else finding.node,
+            nodes=nodes,
             namespace=finding.namespace,
             side=side_of(finding),
             opened_at=at,
@@ -231,8 +313,10 @@ class Grouping:
         self.groups[incident.id] = group = Group(incident)
         self._by_cause[incident.cause].append(group)
         self.changed.add(group)
-        if incident.is_node_incident:
-            self._claim(("node", incident.node or ""), group)
+        if incident.nodes:
+            group.spreads_until = incident.opened_at + SPREADS_WITHIN
+        for node in incident.faulty_nodes:
+            self._claim(("node", node), group)
         return group
 
     def _claim(self, subject: Subject, group: Group) -> None:
@@ -260,10 +344,7 @@ class Grouping:
             del home.members[id]
             self.changed.add(home)
             if not home.members and not home.incident.is_node_incident:
-                self.dissolve(home)
-                self.merged.append(home)
-                titles = (*home.incident.earlier_titles, *group.incident.earlier_titles)
-                group.incident = replace(group.incident, earlier_titles=titles[-_TITLES_KEPT:])
+                self._merge(home, group)
         if namespace and group.incident.is_node_incident:
             self._claim(("lease", namespace), group)
 
@@ -289,6 +370,10 @@ def by_cause(findings: Sequence[Finding], cluster: Cluster, now: datetime) -> li
     for finding in findings:
         groups.setdefault(grouping.group_of(finding.id), []).append(finding)
     return [sorted(group, key=nearness_to_cause) for group in groups.values()]
+
+
+def _is_spreading(group: Group, now: datetime) -> bool:
+    return group.spreads_until is not None and now < group.spreads_until
 
 
 def _opened_at(tracked: Tracked) -> datetime:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from akash_ext.alerts import notices, summary
-from akash_ext.alerts.availability import GpuAvailability, NodeGpus
+from akash_ext.alerts.availability import GpuAvailability, NodeGpus, combined
 from akash_ext.alerts.grouping import Group, Grouping
 from akash_ext.alerts.outbox import Outbox
 from akash_ext.alerts.record import AlertState, Incident, OpenIncident, Record
@@ -17,7 +17,7 @@ from akash_ext.hooks.tracker import Tracker
 from akash_ext.kube.store import Store
 
 _COST_EVERY = timedelta(minutes=15)
-_DEEDS_KEPT = 6
+_ACTIONS_KEPT = 6
 _MAY_LAG = ("message", "advice", "gpu_hours")
 
 
@@ -82,7 +82,7 @@ class Incidents:
         """Returns whether `availability` or `node_codes` may have changed."""
         grouping, nodes = self._grouping, self._availability.update(cluster)
         # A result belongs to a finding that may have opened or closed in this very turn.
-        closed = self._place_findings(cluster)
+        closed = self._place_findings(cluster, now)
         for record in results:
             self._note_result(record)
         for record in unblocked:
@@ -118,8 +118,8 @@ class Incidents:
             before = group.latest_actions.get(record.action)
             group.latest_actions[record.action] = record
             if record.has_run and record.done:
-                done = dict.fromkeys((*group.incident.actions_done, record.done))
-                group.incident = replace(group.incident, actions_done=tuple(done)[:_DEEDS_KEPT])
+                done = dict.fromkeys((*group.incident.actions_done, _done(record, group.incident)))
+                group.incident = replace(group.incident, actions_done=tuple(done)[:_ACTIONS_KEPT])
             if not before or _as_alerts_show(before) != _as_alerts_show(record):
                 self._grouping.changed.add(group)
 
@@ -129,7 +129,7 @@ class Incidents:
                 del group.latest_actions[record.action]
                 self._grouping.changed.add(group)
 
-    def _place_findings(self, cluster: Cluster) -> list[str]:
+    def _place_findings(self, cluster: Cluster, now: datetime | None = None) -> list[str]:
         """Group the findings that were touched, and return the ids of the closed ones."""
         touched, self._touched = self._touched, set()
         opened, closed = [], []
@@ -139,14 +139,14 @@ class Incidents:
             else:
                 closed.append(id)
         for tracked in sorted(opened, key=lambda each: (each.opened_at, each.finding.id)):
-            self._grouping.place(tracked, cluster)
+            self._grouping.place(tracked, cluster, now)
         while self._grouping.merged:
             self._forget(merged := self._grouping.merged.pop())
             self.record.remove(merged.incident.id)
         return closed
 
     def _review(self, group: Group, cluster: Cluster, now: datetime) -> None:
-        gpus = self.availability.get(group.incident.node or "")
+        gpus = self._gpus_of(group.incident)
         self._add_cost(group, gpus if cluster.knows("kubernetes") else None, now)
         id = group.incident.id
         open = summary.present(group, gpus, cluster, now)
@@ -160,16 +160,22 @@ class Incidents:
         self._open[id] = replace(open, incident=group.incident)
         self._store(group.incident)
         if group.incident.is_node_incident:
-            self.node_codes[group.incident.node or ""] = group.incident.code
+            self.node_codes |= dict.fromkeys(group.incident.faulty_nodes, group.incident.code)
             deadlines += [
                 since + summary.BACK_FOR_RENT for since in notices.down_since(group, cluster)
             ]
             if gpus and gpus.unavailable:
                 deadlines.append(now + _COST_EVERY)
+        if group.spreads_until:
+            deadlines.append(group.spreads_until)
         if ended_at := group.incident.fault_ended_at:
             deadlines += [ended_at + summary.recovery_time(group.incident, group, cluster)]
             deadlines += [ended_at + summary.GIVE_UP]
         self._timers.set(id, earliest(*(at for at in deadlines if at > now)))
+
+    def _gpus_of(self, incident: Incident) -> NodeGpus | None:
+        names = incident.nodes or (incident.node or "",)
+        return combined([self.availability[name] for name in names if name in self.availability])
 
     def _alert_if_due(
         self,
@@ -213,7 +219,7 @@ class Incidents:
         )
 
     def _close(self, group: Group, cluster: Cluster, now: datetime) -> None:
-        id, gpus = group.incident.id, self.availability.get(group.incident.node or "")
+        id, gpus = group.incident.id, self._gpus_of(group.incident)
         if not (group.incident.alerted or group.incident.maintained):
             never_seen = OpenIncident(incident=group.incident, findings=(), blocked=())
             self._alert_if_due(group, self._open.get(id, never_seen), cluster, now, wait=False)
@@ -260,8 +266,15 @@ class Incidents:
         for kept in (self._open, self._recorded):
             kept.pop(id, None)
         self._costed_until.pop(group, None)
-        if group.incident.is_node_incident:
-            self.node_codes.pop(group.incident.node or "", None)
+        for node in group.incident.faulty_nodes:
+            self.node_codes.pop(node, None)
+
+
+def _done(record: ActionRecord, incident: Incident) -> str:
+    """An incident of many nodes names each kind of action once, without its node."""
+    if incident.nodes and record.node and record.done.endswith(f" {record.node}"):
+        return f"{record.done.removesuffix(record.node)}nodes"
+    return record.done
 
 
 def _as_alerts_show(record: ActionRecord) -> object:

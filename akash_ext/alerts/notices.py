@@ -14,6 +14,10 @@ from akash_ext.clock import minute_time
 
 # An alert waits this long for its cause to show, and longer for the result of a cordon.
 _SETTLE, _LONGEST_SETTLE = timedelta(seconds=2), timedelta(seconds=15)
+_COMMON_CAUSE = (
+    "The same fault on many nodes at once suggests a common cause. Roll back what changed on all "
+    "of them, such as the driver, the device plugin or their configuration."
+)
 
 
 def alert_points(
@@ -25,6 +29,8 @@ def alert_points(
         found["overdue"] = incident.needs_person or ""
     elif any(each.escalation for each in group.members.values()):
         found["person"] = incident.needs_person or ""
+    if incident.nodes:
+        return found | _common_fault_points(group, cluster, now)
     if not incident.is_node_incident:
         return found
     known = incident.alerted.points if incident.alerted else ()
@@ -46,6 +52,24 @@ def alert_points(
     return found
 
 
+def _common_fault_points(group: Group, cluster: Cluster, now: datetime) -> dict[str, str]:
+    """No single node causes an alert. A spread is reported once, when it has stopped."""
+    incident, found = group.incident, {}
+    has_stopped = group.spreads_until and now >= group.spreads_until and not incident.fault_ended_at
+    alerted = incident.alerted.points if incident.alerted else ()
+    before = max(
+        (int(point.split()[1]) for point in alerted if point.startswith("nodes ")), default=0
+    )
+    count = len(incident.nodes)
+    found[f"nodes {count}"] = (
+        f"it has spread to {count} nodes" if has_stopped and count > before else ""
+    )
+    if since := min(down_since(group, cluster), default=None):
+        lasts = now >= since + BACK_FOR_RENT
+        found["down"] = f"a node has been down for {format_duration(now - since)}" if lasts else ""
+    return found
+
+
 def down_since(group: Group, cluster: Cluster) -> Iterator[datetime]:
     """Yields when the incident's node was found to be down, if it is."""
     for tracked in group.members.values():
@@ -53,7 +77,14 @@ def down_since(group: Group, cluster: Cluster) -> Iterator[datetime]:
         is_of_absence = grouping.is_node_fault(finding, cluster) and not grouping.takes_gpus(
             finding
         )
-        if is_of_absence and finding.severity == "critical" and tracked.opened_at:
+        node = cluster.nodes.get(finding.node or "") if group.incident.nodes else None
+        is_planned = node and node.maintenance_until
+        if (
+            is_of_absence
+            and finding.severity == "critical"
+            and tracked.opened_at
+            and not is_planned
+        ):
             yield tracked.opened_at
 
 
@@ -73,6 +104,8 @@ def reason_to_alert(incident: Incident, points: dict[str, str]) -> str | None:
 
 def alert_delay(group: Group, cluster: Cluster) -> timedelta:
     """Returns how long an alert waits, so that it can say what was done."""
+    if group.incident.nodes:
+        return _LONGEST_SETTLE
     node = cluster.nodes.get(group.incident.node or "")
     asks = any(grouping.asks_for_cordon(each.finding) for each in group.members.values())
     pending = node and not (node.unschedulable or node.held or CORDON in group.latest_actions)
@@ -113,6 +146,8 @@ def title(incident: Incident) -> str:
     """Returns the title. An incident that began and ended under maintenance takes that name."""
     is_part = incident.maintained and incident.closed_at and not incident.alerted
     code = MAINTENANCE if is_part else incident.code
+    if incident.nodes:
+        return f"{code} on {counted(len(incident.nodes), 'node')}"
     return f"{code} on {incident.node}" if incident.node else code
 
 
@@ -122,6 +157,8 @@ def next_step(open: OpenIncident) -> str:
     if lead is None:
         waits = "Run `akash-ext check`, and uncordon the node if you have cordoned it."
         return waits if open.waiting_for else incident.advice
+    if incident.nodes:
+        return f"{_COMMON_CAUSE} If nothing did, for {lead.node or 'each node'}: {lead.advice}"
     in_hand = (
         lead.remedies and incident.actions_done and not (open.blocked or incident.needs_person)
     )
@@ -136,6 +173,8 @@ def _present_lead(open: OpenIncident) -> Finding | None:
 def _details(open: OpenIncident) -> Iterator[str]:
     incident = open.incident
     yield f"What: {lead.message}" if (lead := _present_lead(open)) else f"Was: {incident.message}"
+    if incident.nodes:
+        yield f"Nodes: {listed(incident.nodes, 12)}"
     if incident.leases:
         yield f"Leases: {listed(incident.leases, total=incident.leases_hit)}"
     if others := dict.fromkeys(f.code for f in open.findings if f.code != incident.code):

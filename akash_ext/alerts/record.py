@@ -32,6 +32,8 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: str
     advice: str = ""
     node: str | None = None
+    nodes: tuple[str, ...] = ()
+    """In place of `node`, if many nodes have had the same fault at about the same time."""
     namespace: str | None = None
     side: Literal["tenant", "provider", "unknown"] = "provider"
     opened_at: datetime
@@ -62,13 +64,22 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_node_incident(self) -> bool:
-        return self.cause == node_cause(self.node or "")
+        """Whether it is about a fault that takes one node, or many, out of use."""
+        return self.cause == node_cause(self.node or "") or self.cause.startswith(COMMON_FAULT)
+
+    @property
+    def faulty_nodes(self) -> tuple[str, ...]:
+        return (self.nodes or (self.node or "",)) if self.is_node_incident else ()
 
     @property
     def is_worth_storing(self) -> bool:
         """Whether to store it. Tenants' own failures are too many, and are in lease histories."""
         ours = self.side == "provider" or not self.namespace
         return self.is_node_incident or (ours and self.severity != "info")
+
+
+COMMON_FAULT, COMMON_WARNING = "nodes/", "nodes-warning/"
+"""The prefixes of the causes of incidents that have `nodes`."""
 
 
 def node_cause(node: str) -> str:

@@ -20,7 +20,7 @@ from akash_ext.api.findings import (
     Severity,
     action_name,
 )
-from akash_ext.api.helpers import counted
+from akash_ext.api.helpers import counted, listed
 from akash_ext.api.hookspecs import LOOP_HOOKS
 
 # A boot, the driver and the inventory operator take less than this. After it, a person has to look.
@@ -48,11 +48,12 @@ def present(group: Group, gpus: NodeGpus | None, cluster: Cluster, now: datetime
         if incident.maintained and not is_silenced(incident, cluster):
             peaks.append("warning")
         if incident.fault_ended_at and gpus:
-            waiting_for = availability_line(incident.node or "", gpus)
+            waiting_for = availability_line(_place(incident), gpus)
             is_late = now >= incident.fault_ended_at + recovery_time(incident, group, cluster)
             if is_late and not _is_back(gpus, cluster):
                 over = "maintenance" if _follows_maintenance(incident) else "fault"
-                needs_person = overdue = f"the {over} is over, but the node is not back"
+                who = "not all nodes are" if incident.nodes else "the node is not"
+                needs_person = overdue = f"the {over} is over, but {who} back"
     elif any(finding.node != incident.node for finding in findings):
         incident = replace(incident, node=None)
     held = list(blocked(findings, group.latest_actions))
@@ -60,6 +61,8 @@ def present(group: Group, gpus: NodeGpus | None, cluster: Cluster, now: datetime
     if node and gpus and any(map(grouping.asks_for_cordon, findings)):
         cordon = cordon_line(node, gpus, cluster, group.latest_actions.get(CORDON))
     done = [cordon] if cordon else [waiting_for, *(f"{d}." for d in incident.actions_done), *held]
+    if incident.nodes and not waiting_for:
+        done = [*_common_fault_lines(group, findings, gpus, cluster), *held]
     if cordon and node and not node.unschedulable:
         held.insert(0, cordon)
     group.incident = replace(
@@ -101,9 +104,8 @@ def is_over(group: Group, gpus: NodeGpus | None, cluster: Cluster, now: datetime
         return False
     if any(grouping.is_node_fault(each.finding, cluster) for each in group.members.values()):
         return False
-    is_back = gpus is None or (
-        _is_back(gpus, cluster) and not cluster.nodes[incident.node or ""].held
-    )
+    nodes = filter(None, map(cluster.nodes.get, incident.faulty_nodes))
+    is_back = gpus is None or (_is_back(gpus, cluster) and not any(node.held for node in nodes))
     return is_back or now - incident.fault_ended_at >= GIVE_UP
 
 
@@ -116,7 +118,7 @@ def ended(
     if _follows_maintenance(incident):
         why = f"The maintenance is over. {why}".strip()
     if incident.is_node_incident and gpus:
-        why += f" {availability_line(incident.node or '', gpus)}"
+        why += f" {availability_line(_place(incident), gpus)}"
         resolved &= _is_back(gpus, cluster)
     done = " ".join(f"{record}." for record in incident.actions_done) or NOTHING_DONE
     return replace(incident, closed_at=now, ended_by=why, resolved=resolved, done=done, advice="")
@@ -130,6 +132,33 @@ def with_lease_names(text: str, cluster: Cluster) -> str:
         return f"lease {lease.brief}" if lease else match[0]
 
     return _LEASE_NAMESPACE.sub(brief, text)
+
+
+def _place(incident: Incident) -> str:
+    return (
+        f"these {counted(len(incident.nodes), 'node')}" if incident.nodes else incident.node or ""
+    )
+
+
+def _common_fault_lines(
+    group: Group, findings: list[Finding], gpus: NodeGpus | None, cluster: Cluster
+) -> Iterator[str]:
+    """Says how many nodes are cordoned as the findings request, and which have the fault now."""
+    incident = group.incident
+    names = sorted({each.node for each in findings if each.node and grouping.asks_for_cordon(each)})
+    nodes = list(filter(None, map(cluster.nodes.get, names)))
+    cordoned = [node.name or "" for node in nodes if node.unschedulable]
+    if cordoned and gpus:
+        yield f"Cordoned: {listed(cordoned)}; {_are(gpus.unavailable, 'free GPU')} unavailable."
+    if others := [node.name or "" for node in nodes if not node.unschedulable]:
+        latest = group.latest_actions.get(CORDON)
+        why = f" ({latest.detail})" if latest and not latest.has_run else ""
+        yield f"NOT cordoned: {listed(others)}{why}."
+    if not nodes:
+        yield " ".join(f"{each}." for each in incident.actions_done) or NOTHING_DONE
+    same = sorted({each.node for each in findings if each.node and each.code == incident.code})
+    if 0 < len(same) < len(incident.nodes):
+        yield f"Only {listed(same)} still {'has' if len(same) == 1 else 'have'} the fault."
 
 
 def _is_back(gpus: NodeGpus, cluster: Cluster) -> bool:
@@ -225,7 +254,7 @@ def _what_ended(group: Group, cluster: Cluster, plugins: Container[str]) -> tupl
         return f"{node.name} is cordoned and no longer counted; it may come back with it.", False
     if last and incident.namespace and last.finding.namespace not in cluster.leases:
         return "The lease has ended.", False
-    if incident.actions_done:
+    if incident.actions_done and not incident.nodes:
         return f"It ended after this: {incident.actions_done[-1]}.", True
     return "It is over.", True
 
@@ -248,6 +277,8 @@ def cordon_line(node: Node, gpus: NodeGpus, cluster: Cluster, latest: ActionReco
     command = f"run `kubectl cordon {node.name}`"
     if node.unschedulable:
         who = f"Cordoned {node.name}" if node.held else f"A person has cordoned {node.name}"
+        if node.hold and node.hold.owner_unknown:
+            who = f"{node.name} is cordoned"
         return f"{who}; {_are(gpus.unavailable, 'free GPU')} unavailable."
     if node.held:
         return f"Tainted {node.name}, but NOT cordoned, so its GPUs can still be sold: {command}."

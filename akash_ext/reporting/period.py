@@ -109,6 +109,7 @@ def _incident_row(incident: Incident, now: datetime) -> Row:
     return {
         "code": incident.code,
         "node": incident.node,
+        "nodes": list(incident.nodes),
         "severity": incident.severity,
         "opened_at": time_or_null(incident.opened_at),
         "closed_at": time_or_null(incident.closed_at),

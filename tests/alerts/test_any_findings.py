@@ -15,7 +15,7 @@ from tests.alerts.night import PCI, saying
 from tests.host.support import ALL_ACTIONS, finding
 from tests.web.desk import Desk
 
-NODES, LEASES = ["node1", "node2"], ["lease1", "lease2"]
+NODES, LEASES = ["node1", "node2", "node3"], ["lease1", "lease2", "lease3"]
 KEYS_READ = ("gpus_unsellable", "because_of", "node", "pci", "xids", "uuid", "expires", "pod")
 nodes = st.sampled_from(NODES)
 values = st.sampled_from(
@@ -159,7 +159,7 @@ def test_one_incident_may_span_cordoned_nodes():
     replay, tell, chat = saying(allow=ALL_ACTIONS, config={"actions": {"cordon_share": 1.0}})
     replay.put(make_node("node3"))
     cordon = (Cordon(reason="faulty"),)
-    first, second = (finding(node=name, namespace="lease1", requests=cordon) for name in NODES)
+    first, second = (finding(node=name, namespace="lease1", requests=cordon) for name in NODES[:2])
     tell(first, wait=0)
     tell(first, second, wait=60)
     [notice] = chat.notices

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from akash_ext import Diagnosis, RestartInventory
 from akash_ext.alerts.grouping import by_cause
-from akash_ext.testing import make_inventory, make_lease_id, make_pod, make_status
+from akash_ext.testing import make_inventory, make_lease_id, make_node, make_pod, make_status
 from tests.alerts.night import VICTIM, Night, saying
 from tests.host.support import finding, kinds
 
@@ -189,7 +189,8 @@ def test_a_storm_over_many_leases_is_one_incident_also_across_a_restart(side):
 
 
 def test_other_nodes_and_later_leases_are_incidents_of_their_own():
-    _, tell, chat = saying()
+    replay, tell, chat = saying()
+    replay.put(make_node("node3"))
     first = [finding(node="node1", key="a"), finding(node="node1", key="b"), finding(node="node2")]
     tell(*first, one := finding("stuck", namespace="one"), wait=601)
     tell(*first, one, finding("stuck", namespace="two"))

@@ -240,6 +240,8 @@ def node_cards(
     for each in incidents:
         severities.setdefault(each.incident.node, each.severity)
         for finding in each.open.findings:
+            if finding.node in each.incident.nodes:
+                severities.setdefault(finding.node, each.severity)
             by_node.setdefault(finding.node, []).append(finding)
     status = cluster.status if cluster.knows("provider") else None
     offered = {node.name: node for node in status.nodes} if status else {}

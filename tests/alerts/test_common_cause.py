@@ -1,0 +1,144 @@
+"""The same fault on many nodes at once is one incident."""
+
+import pytest
+from msgspec.structs import replace
+
+from akash_ext import GpuEvent
+from akash_ext.testing import make_node, make_pod
+from tests.alerts.night import _LOST, PCI, Night, saying
+from tests.host.support import finding
+
+NAMES = [f"node{number}" for number in range(1, 21)]
+
+
+class Fleet(Night):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.put(*(make_node(name, agent=self._report()) for name in NAMES))
+        self.count()
+
+    def report(self, name, **fields):
+        self.change_node(name, agent=replace(self.cluster.nodes[name].agent, **fields))
+
+    def xid(self, name, code):
+        event = GpuEvent(kind="xid", code=code, pci=PCI, first_at=self.now, last_at=self.now)
+        self.report(name, events=(*self.cluster.nodes[name].agent.events, event))
+
+    def bad_driver(self, names=NAMES, seconds_apart=0):
+        for name in names:
+            self.xid(name, 119)
+            self.report(name, probe="failed", probed_at=self.now)
+            self.wait(seconds_apart)
+
+    def roll_back(self, names=NAMES, seconds_apart=0):
+        for name in names:
+            self.report(name, probe="ok", probed_at=self.now)
+            self.wait(seconds_apart)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_bad_driver_is_two_messages_and_ends_with_the_roll_back(restarts):
+    fleet = Fleet()
+    fleet.bad_driver()
+    fleet.wait(300)
+    if restarts:
+        fleet.restart()
+    fleet.wait(600)
+    assert [each.incident.nodes for each in fleet.incidents.open] == [tuple(sorted(NAMES))]
+    fleet.roll_back(seconds_apart=30)
+    fleet.wait(86400)
+
+    first, last = fleet.chat.notices
+    assert first.title == "ESCALATED (critical): gpu-fault on 20 nodes"
+    assert first.lines[0].startswith("Cordoned: node1, node2, node3 and node4; 29 free GPUs are")
+    assert "NOT cordoned: node10," in first.lines[0]
+    assert "suggests a common cause" in " ".join(first.lines)
+    assert last.title == "RESOLVED: gpu-fault on 20 nodes"
+    assert "All 160 GPUs of these 20 nodes are back" in last.lines[0]
+    (incident,) = fleet.period(hours=48).incidents
+    # Four nodes are cordoned until the roll-back ends. A crash loses the cost since it was stored.
+    seconds = 900 + 19 * 30 - (300 if restarts else 0)
+    assert incident.gpu_hours == pytest.approx(29 * seconds / 3600, rel=0.05)
+    assert not any(node.held for node in fleet.cluster.nodes.values())
+
+
+def test_a_slow_rollout_is_reported_again_once_it_has_stopped_spreading():
+    fleet = Fleet(allow=())
+    fleet.bad_driver(seconds_apart=60)
+    fleet.wait(600)
+    fleet.roll_back()
+    fleet.wait(60)
+
+    assert fleet.chat.titles == [
+        "CRITICAL: gpu-fault on node1",
+        "CRITICAL: gpu-fault on node2",
+        "CRITICAL: gpu-fault on 3 nodes",
+        "ESCALATED (critical): gpu-fault on 20 nodes",
+        "RESOLVED: gpu-fault on 20 nodes",
+    ]
+    assert "Why: it has spread to 20 nodes" in fleet.chat.notices[3].lines
+    assert len(fleet.period().incidents) == 1
+
+
+def test_it_is_not_resolved_while_one_node_still_has_the_fault():
+    fleet = Fleet(allow=())
+    fleet.bad_driver()
+    fleet.wait(60)
+    fleet.roll_back(NAMES[1:])
+    fleet.wait(3600)
+
+    assert fleet.chat.titles == ["CRITICAL: gpu-fault on 20 nodes"]
+    (still_open,) = fleet.incidents.open
+    assert "Only node1 still has the fault." in still_open.incident.done
+
+
+def test_a_card_that_fails_later_gets_its_own_alert():
+    fleet = Fleet(allow=())
+    fleet.bad_driver()
+    fleet.wait(60)
+    fleet.roll_back(NAMES[1:])
+    fleet.wait(3600)
+    fleet.xid("node7", 79)
+    fleet.wait(60)
+    assert fleet.chat.titles[1:] == ["CRITICAL: gpu-fault on node7"]
+
+
+def test_storms_on_every_node_are_one_incident():
+    fleet = Fleet()
+    said = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": _LOST}
+    for name in NAMES:
+        options = {"namespace": f"on-{name}", "gpus": 1, "node": name, "created_at": fleet.now}
+        fleet.put(*(make_pod(f"llm-{number}", **options, **said) for number in range(3)))
+    fleet.wait(600)
+    assert fleet.chat.titles == ["ESCALATED (critical): pod-storm on 20 nodes"]
+
+
+def test_nodes_that_go_down_together_are_one_incident():
+    fleet = Fleet()
+    for ready, status in ((False, "Unknown"), (True, "True")):
+        for name in NAMES[:10]:
+            fleet.change_node(
+                name, ready=ready, ready_since=fleet.now, conditions={"Ready": status}
+            )
+        fleet.wait(300)
+    assert fleet.chat.titles == [
+        "CRITICAL: node-down on 10 nodes",
+        "RESOLVED: node-down on 10 nodes",
+    ]
+
+
+def test_any_plugins_warning_on_many_nodes_is_one_incident_and_hides_no_fault():
+    replay, tell, chat = saying()
+    replay.put(*map(make_node, NAMES))
+    warnings = [finding("hot", node=name) for name in NAMES]
+    tell(*warnings, wait=60)
+    tell(*warnings, finding("dead", node="node3", details={"gpus_unsellable": True}), wait=60)
+    tell(wait=60)
+    assert chat.titles[:2] == ["WARNING: hot on 20 nodes", "WARNING: dead on node3"]
+    assert sorted(chat.titles[2:]) == ["RESOLVED: dead on node3", "RESOLVED: hot on 20 nodes"]
+
+
+def test_faults_that_are_far_apart_are_incidents_of_their_own():
+    fleet = Fleet(allow=())
+    fleet.bad_driver(NAMES[:3], seconds_apart=400)
+    assert fleet.chat.titles == [f"CRITICAL: gpu-fault on {name}" for name in NAMES[:3]]
