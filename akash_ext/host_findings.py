@@ -55,6 +55,21 @@ def maintenance_findings(cluster: Cluster, names: Iterable[str]) -> Iterator[Fin
             )
 
 
+def unknown_cordon_findings(cluster: Cluster) -> Iterator[Finding]:
+    for name, node in cluster.nodes.items():
+        if node.hold and node.hold.owner_unknown:
+            yield Finding(
+                plugin=HOST,
+                code="cordon-owner-unknown",
+                severity="warning",
+                node=name,
+                message=f"akash-ext will not uncordon {name}. It cordoned the node, but Kubernetes "
+                "no longer shows whether a person has cordoned it again since.",
+                advice=f"Once the node is repaired and nobody works on it: kubectl uncordon {name}",
+                escalate=True,
+            )
+
+
 def failed_plugin_findings(failures: Mapping[str, str]) -> Iterator[Finding]:
     for plugin, cause in failures.items():
         yield Finding(
@@ -90,6 +105,27 @@ def state_findings(
             message=f"{newer_format}. It is left untouched, and all actions are blocked.",
             advice="Run the newer release again, or start afresh with akash-ext cleanup.",
             sources=(),
+        )
+
+
+def observer_findings(owner: str, leader: str | None) -> Iterator[Finding]:
+    take_over = "start it with `akash-ext run --lead`, or in a script with `Host(..., lead=True)`."
+    yield Finding(
+        plugin=HOST,
+        code="observing",
+        severity="info",
+        message=f"This process takes no actions, because the stored state belongs to {owner}.",
+        advice=f"If this process should replace that installation, {take_over}",
+        sources=(),
+    )
+    if not leader:
+        yield Finding(
+            plugin=HOST,
+            code="no-leader",
+            severity="warning",
+            message=f"Nothing is being fixed: the stored state belongs to {owner}, which is down.",
+            advice=f"Start that installation again. If this process replaces it, {take_over}",
+            confirm_after=_PASSING,
         )
 
 

@@ -40,6 +40,7 @@ from akash_ext.hooks.tracker import TRACKED, Origin, Tracker
 from akash_ext.host_findings import (
     failed_plugin_findings,
     maintenance_findings,
+    unknown_cordon_findings,
     unknown_source_findings,
 )
 from akash_ext.journal import Journal
@@ -188,7 +189,6 @@ class Loop:
 
     def _take(self, answer: Answer, now: datetime) -> None:
         origin = answer.origin
-        self.memories.keep(origin, answer.memories, now)
         if LOOP_HOOKS[origin.hook] == "lease":
             author = Author(origin.plugin, origin.hook, origin.plugin not in self._ranked)
             outranks = list(dropwhile(lambda name: name != origin.plugin, self._ranked))[1:]
@@ -225,6 +225,7 @@ class Loop:
         findings = (
             *unknown_source_findings(cluster),
             *maintenance_findings(cluster, self.world.control.maintenance),
+            *unknown_cordon_findings(cluster),
             *self._more_findings(),
             *failed_plugin_findings(self.plugin_failures),
         )

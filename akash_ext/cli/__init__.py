@@ -20,7 +20,7 @@ _MODULES = {
     "plugins": "plugins",
     "lease": "lease",
     "report": "report",
-    "maintenance": "control",
+    "maintenance": "maintenance",
     "pause": "control",
     "resume": "control",
     "clear-fault": "control",

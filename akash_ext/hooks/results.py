@@ -1,7 +1,6 @@
 """Validates a hook's results as they come in, so that an error is attributed to its plugin."""
 
 import re
-import zlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -85,10 +84,6 @@ def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster:
             answer.wake_at = min(result.at, answer.wake_at or result.at)
         else:
             raise TypeError(f"it gave a {type(result).__name__}, not a Finding or another Result")
-    # They share a ConfigMap with other plugins' state, which is stored compressed.
-    remembered = msgspec.json.encode(answer.memories)
-    if len(remembered) > MAX_MEMORY_BYTES and len(zlib.compress(remembered)) > MAX_MEMORY_BYTES:
-        raise ValueError(f"its memories are over {MAX_MEMORY_BYTES} bytes in all")
     return answer
 
 

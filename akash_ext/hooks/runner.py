@@ -14,7 +14,7 @@ from akash_ext.api.findings import Finding, Metric
 from akash_ext.api.hookspecs import LOOP_HOOKS, Subject, hooks_about
 from akash_ext.clock import Timers, earliest
 from akash_ext.hooks.diagnose import AskedExits, explanations
-from akash_ext.hooks.memory import Memories
+from akash_ext.hooks.memory import Memories, MemoryFull
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.queue import Batch, PluginQueue
 from akash_ext.hooks.results import Answer, read_results
@@ -303,6 +303,11 @@ class HookRunner:
             if batch.hook == "diagnose":
                 self._asked_exits.note(origin.plugin, batch.arguments[origin]["lease"])
                 self._mark_after_diagnosis(queue, [origin.subject])
+            if isinstance(reply, Answer):
+                try:
+                    self._memories.keep(origin, reply.memories, now)
+                except MemoryFull as error:
+                    reply = error
             if isinstance(reply, Answer):
                 queue.succeed(reply)
                 reply.unknown = unknown

@@ -94,8 +94,9 @@ class NodeWatch:
         return self.last_seen is not None and self.last_seen.kind == "taint"
 
     def _is_kept_off(self, pod: Pod) -> bool:
-        """A DaemonSet's pods ignore a cordon, and some pods tolerate every taint."""
-        return not (pod.tolerates_hold if self._is_tainted else _is_daemon(pod))
+        if self._is_tainted:
+            return not pod.tolerates_hold
+        return not (pod.tolerates_cordon or _is_daemon(pod))
 
     def _test_kind(self, asks: list[Cordon]) -> Kind:
         if asks and all(ask.suspected and not ask.insist for ask in asks):

@@ -175,7 +175,9 @@ def _announce(kube: "Kube", node: Node, change: HoldChange, now: datetime) -> No
     """Write the condition and the Event. A failure here must not repeat the cordon itself."""
     reason = change.reason
     word = "Lifted" if change.step == "remove" else f"{change.hold.kind.title()}ed"
-    if change.step == "set" or (change.step == "amend" and node.held):
+    is_in_force = change.step == "set" or (change.step == "amend" and node.held)
+    # A cordon for maintenance is no fault.
+    if is_in_force and not change.hold.until:
         since = format_time(change.hold.since)
         fields = {"status": "True", "reason": word, "message": reason, "lastTransitionTime": since}
         _write_condition(kube, node, fields)

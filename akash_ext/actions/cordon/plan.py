@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from akash_ext.actions.budgets import Slot
 from akash_ext.actions.cordon.node_watch import Uncordon
 from akash_ext.actions.cordon.patch import HoldChange
-from akash_ext.actions.cordon.rules import Caps, hold_on
+from akash_ext.actions.cordon.rules import Caps, hold_on, new_hold
 from akash_ext.api.facts import Hold, Node
 from akash_ext.api.findings import Cordon
 
@@ -52,8 +52,11 @@ def plan(seen: Situation, caps: Caps, now: datetime) -> Plan:
     node, hold = seen.node, seen.node.hold
     if hold is None:
         return _when_uncordoned(seen, caps, now)
+    if hold.owner_unknown or (node.held and hold.until and now < hold.until):
+        return Plan()
     if not seen.asks and seen.is_known:
-        return Plan(HoldChange("remove", hold, _UNASKED, for_a_pod=seen.is_awaited))
+        reason = "the maintenance is over" if hold.until else _UNASKED
+        return Plan(HoldChange("remove", hold, reason, for_a_pod=seen.is_awaited))
     if not node.held:
         return _when_overruled(seen, hold)
     if uncordon := seen.uncordon:
@@ -109,7 +112,8 @@ def _when_overruled(seen: Situation, hold: Hold) -> Plan:
 def _amendment(seen: Situation, hold: Hold) -> HoldChange | None:
     if set(hold.findings).issuperset(seen.ids) and set(hold.tenants).issuperset(seen.tenants):
         return None
-    amended = replace(hold, findings=seen.ids, reason=seen.asks[0].reason, tenants=seen.tenants)
+    reason = seen.asks[0].reason
+    amended = replace(hold, findings=seen.ids, reason=reason, tenants=seen.tenants, until=None)
     return HoldChange("amend", amended, amended.reason)
 
 
@@ -120,13 +124,5 @@ def _cordon(seen: Situation, caps: Caps, now: datetime) -> HoldChange:
 
 
 def _new_hold(seen: Situation, kind: Literal["cordon", "taint"], now: datetime) -> Hold:
-    room = seen.node.room_when_open
-    return Hold(
-        kind=kind,
-        reason=seen.asks[0].reason,
-        since=now,
-        findings=seen.ids,
-        labels=seen.node.akash_labels,
-        gpus=(room + seen.node.used).gpu if room is not None else 0,
-        tenants=seen.tenants,
-    )
+    hold = new_hold(seen.node, kind, seen.asks[0].reason, now)
+    return replace(hold, findings=seen.ids, tenants=seen.tenants)

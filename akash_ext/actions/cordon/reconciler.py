@@ -64,7 +64,7 @@ class CordonReconciler:
         if not self._looked_for_inherited and cluster.knows("kubernetes"):
             self._looked_for_inherited = True
             for name, node in cluster.nodes.items():
-                if node.held and is_damaged:
+                if node.held and node.hold and not node.hold.until and is_damaged:
                     self._watches[name] = NodeWatch(
                         node.uid, inherited=node.hold, boot_id=node.boot_id
                     )
@@ -223,7 +223,10 @@ class CordonReconciler:
         if not self._world.cluster.knows("kubernetes"):
             # The scheduler cannot place a pod while the API server is away.
             watch.waiting = WaitingPods()
-        uncordon = watch.uncordon(node, asks, is_known, demand, now)
+        if node.hold and (until := node.hold.until) and now < until:
+            uncordon, watch.next_due = None, until
+        else:
+            uncordon = watch.uncordon(node, asks, is_known, demand, now)
         return Situation(
             node=node,
             ids=ids,

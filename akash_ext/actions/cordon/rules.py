@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from math import floor
+from typing import Literal
 
 from akash_ext.api.facts import Cluster, Hold, Node, Pod
 from akash_ext.api.findings import Cordon
@@ -27,7 +28,7 @@ class Caps:
     limit: int
     nodes: int
     cordoned: frozenset[str]
-    """The nodes that akash-ext has cordoned."""
+    """The nodes that akash-ext has cordoned for a fault."""
     open: tuple[str, ...]
     open_with_gpus: tuple[str, ...]
     """At most two schedulable nodes of each kind, enough to tell whether a node is the last."""
@@ -36,7 +37,8 @@ class Caps:
 
     @classmethod
     def of(cls, cluster: Cluster, share: float) -> "Caps":
-        holds = {name: n.hold for name, n in cluster.nodes.items() if n.hold and has_our_cordon(n)}
+        ours = {name: n.hold for name, n in cluster.nodes.items() if n.hold and has_our_cordon(n)}
+        holds = {name: hold for name, hold in ours.items() if not hold.until}
         taking = {name: node for name, node in cluster.nodes.items() if node.takes_pods}
         with_gpus = (name for name, n in taking.items() if n.allocatable and n.allocatable.gpu)
         return cls(
@@ -68,6 +70,13 @@ def stranded_pods(node: Node, waiting: Iterable[Pod]) -> list[Pod]:
     if not node.ready or blocked_anyway:
         return []
     return [pod for pod in waiting if node.would_fit(pod)]
+
+
+def new_hold(node: Node, kind: Literal["cordon", "taint"], reason: str, now: datetime) -> Hold:
+    """Returns a record with the labels and GPUs that the node may lose while it is cordoned."""
+    room = node.room_when_open
+    gpus = (room + node.used).gpu if room is not None else 0
+    return Hold(kind=kind, reason=reason, since=now, labels=node.akash_labels, gpus=gpus)
 
 
 def hold_on(node: Node, now: datetime) -> Hold | None:

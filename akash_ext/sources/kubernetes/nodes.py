@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from akash_ext.api.facts import Hold, Node
 from akash_ext.clock import real_time
-from akash_ext.labels import FIELD_MANAGER, HOLD, RECOUNT
+from akash_ext.labels import CORDON_TAINT, FIELD_MANAGER, HOLD, RECOUNT
 from akash_ext.sources.decoding import (
     GPU_RESOURCES,
     Quantity,
@@ -19,10 +19,8 @@ from akash_ext.sources.decoding import (
 )
 from akash_ext.sources.kubernetes.shapes import Condition
 
-_CORDON_TAINT = "node.kubernetes.io/unschedulable"
-# Beyond ten field managers the API server merges the oldest into `ancient-changes`, which then
-# likely owns our cordon. If the cordon was the admin's, our annotation already says so.
-_POSSIBLY_OUR_MANAGERS = (FIELD_MANAGER, "ancient-changes")
+# Beyond ten field managers, the API server merges the oldest into this one.
+_FORGOTTEN_MANAGERS = "ancient-changes"
 # Shared cards, MIG slices, cards passed to virtual machines by model name, and AMD partitions.
 # Both vendors also name network adapters and FPGAs under their domains.
 _OTHER_GPU = re.compile(r"nvidia\.com/(gpu\.|mig-|[A-Z])|amd\.com/[a-z]px_nps")
@@ -90,7 +88,7 @@ def decode_node(data: bytes | Raw) -> Node:
         taints=tuple(
             taint.key
             for taint in node.spec.taints or ()
-            if taint.effect != "PreferNoSchedule" and taint.key != _CORDON_TAINT
+            if taint.effect != "PreferNoSchedule" and taint.key != CORDON_TAINT
         ),
         hold=_hold(node),
         labels=node.metadata.labels or {},
@@ -116,17 +114,19 @@ def _hold(node: _NodeObject) -> Hold | None:
         hold = msgspec.json.decode((node.metadata.annotations or {})[HOLD], type=Hold)
     except (KeyError, msgspec.DecodeError):
         return None
+    if not hold.in_force:
+        return hold
     if hold.kind == "taint":
-        in_force = any(taint.key == HOLD for taint in node.spec.taints or ())
-    else:
-        in_force = node.spec.unschedulable and not _cordoned_by_another(node)
-    return replace(hold, in_force=hold.in_force and in_force)
-
-
-def _cordoned_by_another(node: _NodeObject) -> bool:
-    """Returns whether someone replaced our cordon with their own, even while we were down."""
-    return any(
-        entry.manager not in _POSSIBLY_OUR_MANAGERS
-        and b'"f:unschedulable"' in bytes(entry.fields_v1)
-        for entry in node.metadata.managed_fields
+        return replace(hold, in_force=any(taint.key == HOLD for taint in node.spec.taints or ()))
+    others = _cordoned_by(node) - {FIELD_MANAGER}
+    return replace(
+        hold,
+        in_force=node.spec.unschedulable and not others,
+        owner_unknown=node.spec.unschedulable and others == {_FORGOTTEN_MANAGERS},
     )
+
+
+def _cordoned_by(node: _NodeObject) -> set[str]:
+    """Returns who set the cordon. It shows one that a person replaced while we were down."""
+    entries = node.metadata.managed_fields
+    return {each.manager for each in entries if b'"f:unschedulable"' in bytes(each.fields_v1)}

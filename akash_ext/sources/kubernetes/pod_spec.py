@@ -4,7 +4,6 @@ from functools import lru_cache
 from sys import intern
 
 from akash_ext.api.facts import NOTHING, NodeRequirement, Resources
-from akash_ext.labels import HOLD
 from akash_ext.sources.decoding import decode_shape, parse_resources
 from akash_ext.sources.kubernetes.shapes import (
     Container,
@@ -78,10 +77,10 @@ def node_terms(spec: PodSpec) -> tuple[tuple[NodeRequirement, ...], ...]:
     return tuple((*selector, *_requirements(term)) for term in _affinity_terms(spec) or [Term()])
 
 
-def tolerates_hold(spec: PodSpec) -> bool:
+def tolerates(spec: PodSpec, taint: str) -> bool:
     listed = decode_shape(spec.tolerations or b"[]", list[Toleration], "pod")
     return any(
-        each.operator == "Exists" and each.key in ("", HOLD) and each.effect in ("", "NoSchedule")
+        each.operator == "Exists" and each.key in ("", taint) and each.effect in ("", "NoSchedule")
         for each in listed
     )
 

@@ -6,7 +6,7 @@ from msgspec import Raw
 
 from akash_ext.api.facts import NOTHING, Pod
 from akash_ext.clock import real_time
-from akash_ext.labels import SERVICE
+from akash_ext.labels import CORDON_TAINT, HOLD, SERVICE
 from akash_ext.sources.decoding import decode_shape, parse_resources
 from akash_ext.sources.kubernetes.exits import exits_of, kubelet_text, pod_ending, short_id
 from akash_ext.sources.kubernetes.pod_spec import (
@@ -17,7 +17,7 @@ from akash_ext.sources.kubernetes.pod_spec import (
     pod_resources,
     required_labels,
     spec_of,
-    tolerates_hold,
+    tolerates,
 )
 from akash_ext.sources.kubernetes.shapes import (
     ContainerState,
@@ -77,7 +77,8 @@ def pod_from(pod: PodObject) -> Pod:
         limits=limits,
         required_labels=required_labels(spec),
         node_terms=() if spec.node_name else node_terms(spec),
-        tolerates_hold=not spec.node_name and tolerates_hold(spec),
+        tolerates_hold=not spec.node_name and tolerates(spec, HOLD),
+        tolerates_cordon=not spec.node_name and tolerates(spec, CORDON_TAINT),
         has_volumes=any(v.persistent_volume_claim is not None for v in spec.volumes),
         reason=reason and intern(reason),
         message=message,

@@ -91,13 +91,18 @@ def crowd_out_the_managers(rig):
     return "f:unschedulable" in ancient["fieldsV1"].get("f:spec", {})
 
 
-def test_a_cordon_whose_manager_is_forgotten_stays_ours_or_the_persons(rig):
+def test_a_cordon_whose_manager_is_forgotten_stays(rig):
     add_nodes(rig, 2)
     product = rig.start_product(ALLOW)
     agent = lose_a_card(rig)
     eventually(lambda: crowd_out_the_managers(rig))
     agent.set_boot_id(rig.kubelet.reboot("node1"))
-    eventually(lambda: (rig.is_cordoned("node1"), cluster.hold(rig)), equals=(False, None))
+    eventually(lambda: not product.findings("gpu-fault"))
+    assert "kubectl uncordon node1" in product.wait_for_finding("cordon-owner-unknown")["advice"]
+    assert rig.is_cordoned("node1")
+    rig.cordon("node1", False)
+    eventually(lambda: cluster.hold(rig), equals=None)
+    assert not product.findings("cordon-owner-unknown")
 
     cluster.xid_79(agent)
     eventually(lambda: rig.is_cordoned("node1"))
