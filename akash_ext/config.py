@@ -79,6 +79,7 @@ class HooksConfig(_Table, frozen=True, kw_only=True):
 
 class HttpConfig(_Table, frozen=True, kw_only=True):
     operator_listen: str = "127.0.0.1:8470"
+    operator_hosts: tuple[str, ...] = ()
     tenant_listen: str = ""
     tenant_public_url: Annotated[str, Meta(max_length=100)] = ""
     tenant_cert_file: str = ""
@@ -190,6 +191,9 @@ def _listener_rules(http: HttpConfig) -> Iterator[str]:
         except ValueError:
             yield f"http.{key}: expected HOST:PORT, as in '127.0.0.1:8470', got {address!r}"
             return
+    for name in http.operator_hosts:
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            yield f"http.operator_hosts: expected a host name without scheme or port, got {name!r}"
     if bool(http.tenant_cert_file) != bool(http.tenant_key_file):
         yield "http.tenant_cert_file and http.tenant_key_file: set both or neither"
     exposed = http.tenant_listen and not is_loopback(split_address(http.tenant_listen)[0])

@@ -62,7 +62,13 @@ class Daemon:
     """Each term of leadership gets a new `Loop`, which starts from the stored state."""
 
     def __init__(
-        self, config: Config, plugins: Sequence[Plugin], clock: Clock, *, dry_run: bool
+        self,
+        config: Config,
+        plugins: Sequence[Plugin],
+        clock: Clock,
+        candidate: election.Candidate,
+        *,
+        dry_run: bool,
     ) -> None:
         self._clock = SteadyClock(clock)
         self.world = world = World(config, self._clock, source_names(plugins))
@@ -79,7 +85,9 @@ class Daemon:
         self._source_log = SourceLog(world)
         self._configmaps = ConfigMaps(kube, config.state.namespace)
         self._budgets = StoredBudgets(self._configmaps)
-        self._election = election.Election(kube, config.state, world.changed.set, self._store_again)
+        self._election = election.Election(
+            kube, config.state, candidate, world.changed.set, self._store_again
+        )
         self._writer = StateWriter(lambda: self.loop.store if self.loop and self._leading else None)
         self._permissions = PermissionCheck(kube, needed_permissions(config), world.changed.set)
         self._silence = MaintenanceSilence(lambda: world.cluster, self._notify)
@@ -276,6 +284,8 @@ class Daemon:
         yield from host_findings.state_findings(mode.damaged, mode.newer_format, namespace)
         yield from host_findings.permission_findings(self._permissions.missing)
         yield from host_findings.failed_plugin_findings(self._outbox.failures)
+        if owner := self._election.other_owner:
+            yield from host_findings.observer_findings(owner, self._election.other_leader)
         cause = self._election.error or self._load_error or self._writer.error
         if cause and not self._dry_run and not mode.newer_format:
             yield host_findings.unstored_finding(cause)
@@ -283,9 +293,11 @@ class Daemon:
     def _may_notify(self) -> bool:
         """Whether to send alerts.
 
-        Without Kubernetes nobody is leader, and that must be reported.
+        Without Kubernetes nobody is leader, and that must be reported. An observer has its own
+        hooks, which the leader does not call.
         """
-        return not self._dry_run and not self._election.other_leader
+        is_standby = self._election.other_leader and not self._election.other_owner
+        return not self._dry_run and not is_standby
 
     def _notify(self, change: Change) -> None:
         if change.kind == "closed":
@@ -310,6 +322,7 @@ class Daemon:
             dry_run=self._dry_run,
             leading=self._leading,
             other_leader=self._election.other_leader,
+            other_owner=self._election.other_owner,
             not_ready=self._not_ready(),
             seconds_since_turn=idle,
             stuck=idle > max(_STUCK_SECONDS, timeouts),
@@ -333,6 +346,7 @@ class Daemon:
                 return error
         if not self.loop:
             return "starting"
-        if self._leading or self._dry_run or self._election.other_leader:
+        is_passive = self._dry_run or self._election.other_leader or self._election.other_owner
+        if self._leading or is_passive:
             return None
         return self._election.error or self._load_error or "not leading yet"

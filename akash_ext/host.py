@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from datetime import datetime
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from akash_ext.api.report import Report, worst_first
 from akash_ext.clock import Clock, system_time
 from akash_ext.config import Config
 from akash_ext.errors import Unavailable
-from akash_ext.hooks.loader import load_plugins, without_wrappers_plugins
+from akash_ext.hooks.loader import load_plugins, require_loaded, without_wrappers_plugins
 from akash_ext.hooks.memory import MEMORY
 from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.kube.configmaps import ConfigMaps
@@ -28,6 +28,7 @@ from akash_ext.threads import side_by_side
 
 if TYPE_CHECKING:
     from akash_ext.daemon import Daemon
+    from akash_ext.kube.election import Owner
 
 
 class Host:
@@ -35,7 +36,12 @@ class Host:
 
     `plugins` are added to the installed ones, and replace those of the same name. Each is a module,
     an object, or a class that is built from its table. An invalid table raises `ConfigError`.
+
+    If the stored state belongs to the chart or to `akash-ext run`, a running host only observes.
+    With `lead` it takes the state over.
     """
+
+    _kind: ClassVar["Owner"] = "script"
 
     def __init__(
         self,
@@ -43,10 +49,11 @@ class Host:
         plugins: Mapping[str, object] | None = None,
         *,
         dry_run: bool = False,
+        lead: bool = False,
     ) -> None:
         self._config = config
         self._plugins = load_plugins(config, plugins or {})
-        self._dry_run = dry_run
+        self._dry_run, self._lead = dry_run, lead
         self._clock: Clock = system_time
         self._daemon: Daemon | None = None
 
@@ -111,12 +118,18 @@ class Host:
                 pass
 
     def __enter__(self) -> Self:
-        """Run in the background. Raises `ConfigError` if a listener's address cannot be had."""
+        """Run in the background.
+
+        Raises `ConfigError` if a plugin has failed to load, or a listener's address is in use.
+        """
         from akash_ext.daemon import Daemon
+        from akash_ext.kube.election import Candidate
 
         if self._daemon:
             raise RuntimeError("this host is running already")
-        daemon = Daemon(self._config, self._plugins, self._clock, dry_run=self._dry_run)
+        require_loaded(self._config, self._plugins)
+        candidate = Candidate(self._kind, takes_over=self._lead)
+        daemon = Daemon(self._config, self._plugins, self._clock, candidate, dry_run=self._dry_run)
         daemon.start()
         self._daemon = daemon
         return self

@@ -15,16 +15,27 @@ _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _LONGEST_NODE_NAME = 253 - len(NAME_PREFIX)
 
 
+class _RunHost(Host):
+    _kind = "run"
+
+
+class _ChartHost(Host):
+    _kind = "chart"
+
+
 @click.command()
 @config_option
 @click.option("--dry-run", is_flag=True, help="Log what would be done, and write nothing at all.")
-def run(config: Config, dry_run: bool) -> None:
+@click.option("--lead", is_flag=True, help="Take over state that belongs to the chart or a script.")
+@click.option("--chart", is_flag=True, hidden=True)
+def run(config: Config, dry_run: bool, lead: bool, chart: bool) -> None:
     """Watch the cluster and fix what the configuration allows."""
     stop = stop_on_signals()
     set_up_logging()
     # A request passes through three threads, and by default each may wait 5 ms behind a busy loop.
     sys.setswitchinterval(0.0002)
-    Host(config, dry_run=dry_run).run(stop)
+    host = _ChartHost if chart else _RunHost
+    host(config, dry_run=dry_run, lead=lead or chart).run(stop)
 
 
 def _node_name(_context: click.Context, _option: click.Parameter, name: str) -> str:

@@ -32,6 +32,8 @@ _BUILT_IN_SECONDS = 3600
 # Similarity above which a name counts as a typo. `gpu-heat` stays below it.
 _MISSPELT = 0.9
 _FILE = re.compile(r"\A(.+\.py)(?::(\w+))?\Z")
+# In the name of a package's plugin that is refused for having a built-in's name. Nobody enabled it.
+_CLAIMED_BY = "@"
 _numbers = count(1)
 
 
@@ -62,6 +64,16 @@ def load_plugins(
         plugin.is_default = plugin.name in _built_in_names()
     _check_allowed_actions(config, plugins)
     return plugins
+
+
+def require_loaded(config: Config, plugins: Iterable[Plugin]) -> None:
+    """Raise `ConfigError` for an enabled plugin that failed to load, so that a rollout stops."""
+    for plugin in plugins:
+        if plugin.enabled and plugin.error and _CLAIMED_BY not in plugin.name:
+            raise ConfigError(
+                f"{config.origin}: plugins.{plugin.name}: it failed to load: {plugin.error}. "
+                "Fix it, or set enabled = false in its table."
+            )
 
 
 def without_wrappers_plugins(
@@ -134,7 +146,7 @@ def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Iter
     yield plugin
     # A third-party package cannot replace a built-in by taking its name.
     for other in (each.dist for each in points if ours and each.dist and each not in ours):
-        refused = Plugin(f"{name}@{other.name}", version=other.version)
+        refused = Plugin(f"{name}{_CLAIMED_BY}{other.name}", version=other.version)
         _fail(refused, f"{name} is built in; rename the entry point of {other.name}, or remove it")
         yield refused
 

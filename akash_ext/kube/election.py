@@ -1,4 +1,8 @@
-"""Leader election with a Kubernetes Lease, timed by the monotonic clock alone."""
+"""Leader election with a Kubernetes Lease, timed by the monotonic clock alone.
+
+The Lease also names the owner of the stored state. Only the owner's replicas take part in the
+election, so that a script with another configuration cannot become leader during a rollout.
+"""
 
 import secrets
 import socket
@@ -6,8 +10,9 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 from akash_ext.clock import micro_time, system_time
 from akash_ext.config import StateConfig
@@ -15,12 +20,22 @@ from akash_ext.errors import Unavailable
 from akash_ext.kube.api import LEASES, ApiError, tolerate
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import create_in
-from akash_ext.labels import ROLE
+from akash_ext.labels import OWNER, ROLE
 from akash_ext.log import log
 from akash_ext.threads import keep_trying
 
 NAME = "akash-ext-leader"
 _STANDBY_SECONDS = 0.5
+Owner = Literal["chart", "run", "script"]
+_OWNERS = {"chart": "the Helm chart", "run": "`akash-ext run`", "script": "an embedding script"}
+_OLDER_RELEASE = "an older release"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kind: Owner
+    takes_over: bool = False
+    """It becomes the owner when it starts, and again if nobody has led for a Lease's duration."""
 
 
 class Election:
@@ -28,6 +43,7 @@ class Election:
         self,
         kube: Kube,
         config: StateConfig,
+        candidate: Candidate,
         on_change: Callable[[], None],
         on_deleted: Callable[[], None],
     ) -> None:
@@ -40,6 +56,9 @@ class Election:
         """Whether the first attempt is over."""
         self._kube = kube
         self._config = config
+        self._candidate = candidate
+        self._owner: str | None = None
+        """Kept when the Lease is deleted, so that an observer stays one."""
         self._on_change = on_change
         self._on_deleted = on_deleted
         self._path = LEASES.path(config.namespace, NAME)
@@ -49,6 +68,13 @@ class Election:
         self._last_seen: tuple[str, float] = ("", 0.0)
         self._last_state: object = None
         self._lock = threading.Lock()
+
+    @property
+    def other_owner(self) -> str | None:
+        """The owner of the stored state in words, if that makes this process an observer."""
+        if self._owner in (None, self._candidate.kind):
+            return None
+        return _OWNERS.get(self._owner or "", self._owner)
 
     def held(self) -> bool:
         """Returns whether this replica is the leader.
@@ -72,11 +98,35 @@ class Election:
         with self._lock, suppress(Unavailable):
             self._safe_until = 0
             if self._own_lease:
-                self._kube.replace(self._path, self._own_lease | {"spec": {"holderIdentity": ""}})
+                self._release(self._own_lease)
+
+    def _release(self, lease: dict[str, Any]) -> None:
+        self._kube.replace(self._path, lease | {"spec": {"holderIdentity": ""}})
+
+    def _follow_owner(self, lease: dict[str, Any], *, was_renewed: bool) -> Any:
+        """Note the Lease's owner, or take its place. Returns the Lease as it is now."""
+        us, before = self._candidate, self.other_owner
+        named = (lease["metadata"].get("annotations") or {}).get(OWNER)
+        owner = named or self._owner
+        if not owner and was_renewed and us.kind == "script":
+            owner = _OLDER_RELEASE
+        if us.takes_over and named != us.kind and (not self._owner or self._has_expired(lease)):
+            # A leader sees this at its next renewal, and releases the Lease.
+            owner, metadata = us.kind, self._as_owner(lease["metadata"])
+            lease = self._kube.replace(self._path, lease | {"metadata": metadata})
+        self._owner = owner
+        if self.other_owner and self.other_owner != before:
+            log().warning("only observing: the stored state has another owner", owner=owner)
+        return lease
+
+    def _as_owner(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        annotations = (metadata.get("annotations") or {}) | {OWNER: self._candidate.kind}
+        return metadata | {"annotations": annotations}
 
     def _record_attempt(self, error: Exception | None) -> None:
         self.error, self.tried = str(error) if error else None, True
-        if (state := (self.held(), self.term, self.other_leader, self.error)) != self._last_state:
+        state = (self.held(), self.term, self.other_leader, self.other_owner, self.error)
+        if state != self._last_state:
             self._last_state = state
             self._on_change()
 
@@ -90,10 +140,17 @@ class Election:
                 self._own_lease, self._safe_until = None, 0
         lease = self._kube.find(self._path)
         holder = (lease or {}).get("spec", {}).get("holderIdentity")
-        if holder and holder != self.identity and not self._has_expired(lease):
-            if holder != self.other_leader:
-                log().info("standing by", leader=holder)
-            self.other_leader, self._was_leader = holder, False
+        if lease:
+            has_changed = self._last_seen[0] not in ("", lease["metadata"]["resourceVersion"])
+            lease = self._follow_owner(lease, was_renewed=bool(holder) and has_changed)
+        leader = holder if holder and not self._has_expired(lease) else None
+        if leader == self.identity and self.other_owner:
+            self._release(lease)
+            leader = None
+        if self.other_owner or leader not in (None, self.identity):
+            if leader != self.other_leader and not self.other_owner:
+                log().info("standing by", leader=leader)
+            self.other_leader, self._was_leader = leader, False
             return
         # A renewal can succeed although its reply was lost; then we were the leader all along. If
         # the Lease was deleted, so was the state that a new term would load.
@@ -120,13 +177,14 @@ class Election:
             "leaseDurationSeconds": self._config.lease_seconds,
             "renewTime": micro_time(system_time()),
         }
-        body, namespace = {"metadata": metadata, "spec": spec}, self._config.namespace
+        body = {"metadata": self._as_owner(metadata), "spec": spec}
+        namespace = self._config.namespace
         if lease:
             self._own_lease = self._kube.replace(self._path, body)
         else:
             self._own_lease = create_in(self._kube, namespace, LEASES.path(namespace), body)
         self._safe_until = began + self._config.lease_seconds * 2 / 3
-        self.other_leader, self._was_leader = None, True
+        self.other_leader, self._was_leader, self._owner = None, True, self._candidate.kind
 
 
 def running_leader(kube: Kube, namespace: str) -> str | None:

@@ -22,6 +22,7 @@ from akash_ext.log import log
 from akash_ext.sources.provider.bids import decode_price_request
 from akash_ext.text import clip, printable
 from akash_ext.web.backend import Backend
+from akash_ext.web.host_check import HostCheck
 from akash_ext.web.listener import Listener
 from akash_ext.web.metrics import metrics_routes
 from akash_ext.web.page.routes import page_routes
@@ -37,7 +38,8 @@ _UNTIL_DROPPED_SECONDS = 0.05
 def operator_listener(backend: Backend) -> Listener:
     parts = (page_routes, _health_routes, metrics_routes, _status_routes, bid_routes)
     app = Starlette(routes=[route for part in parts for route in part(backend)])
-    return Listener("http.operator_listen", backend.config.http.operator_listen, app)
+    address = backend.config.http.operator_listen
+    return Listener("http.operator_listen", address, HostCheck(app, backend.config))
 
 
 def _health_routes(backend: Backend) -> list[Route]:
@@ -50,6 +52,8 @@ def _health_routes(backend: Backend) -> list[Route]:
         status = backend.status()
         if reason := status.not_ready:
             return PlainTextResponse(f"{reason}\n", 503)
+        if status.other_owner:
+            return PlainTextResponse("observing\n")
         return PlainTextResponse("standing by\n" if status.other_leader else "ok\n")
 
     def findings(_request: Request) -> Response:

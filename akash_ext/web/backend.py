@@ -28,6 +28,8 @@ class Status:
     dry_run: bool
     leading: bool
     other_leader: str | None
+    other_owner: str | None = None
+    """The owner of the stored state, if this process only observes."""
     not_ready: str | None
     """The reason why the host is not ready, if any."""
     seconds_since_turn: float

@@ -33,6 +33,8 @@ tenant:
     annotations: {}
 
 controller:
+  # With 2, a standby on another node takes over within state.lease_seconds.
+  replicas: 1
   # As a container's, such as [{secretRef: {name: my-secret}}]. A plugin's setting takes a
   # variable as {env: NAME}.
   envFrom: []
@@ -40,8 +42,9 @@ controller:
     requests: {cpu: 50m, memory: 256Mi}
     limits: {cpu: "1", memory: 1Gi}
   nodeSelector: {}
-  # Our own taint is always tolerated.
+  # Cordons and our own taint are always tolerated.
   tolerations: []
+  # Without a nodeAffinity here, the controller prefers an uncordoned node without GPUs.
   affinity: {}
   priorityClassName: ""
   podAnnotations:
@@ -69,5 +72,5 @@ networkPolicy:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
 
 admissionPolicy:
-  # Narrows the controller's access to pods and nodes further than RBAC can. From Kubernetes 1.30.
+  # Narrows the controller's and the agents' access further than RBAC can. From Kubernetes 1.30.
   enabled: true

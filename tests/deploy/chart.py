@@ -81,7 +81,7 @@ class Release:
     def manifests(self):
         return [each for each in yaml.safe_load_all(self.helm("get", "manifest", RELEASE)) if each]
 
-    def process(self, plural, name, changes=None, **options):
+    def process(self, plural, name, changes=None, node=None, **options):
         """A `Product` with that workload's account and config, but on a loopback port."""
         pod = self._rig.api.get(plural, name, NAMESPACE)["spec"]["template"]["spec"]
         (mounted,) = (volume["configMap"] for volume in pod["volumes"] if "configMap" in volume)
@@ -89,7 +89,8 @@ class Release:
         config = tomllib.loads(data["config.toml"])
         del config["http"]["operator_listen"]
         plane = self._rig.control_plane
-        kubeconfig = plane.kubeconfig(token=plane.token_for(NAMESPACE, pod["serviceAccountName"]))
+        token = plane.token_for(NAMESPACE, pod["serviceAccountName"], node)
+        kubeconfig = plane.kubeconfig(token=token)
         product = self._rig.product(config, kubeconfig=kubeconfig, **options)
         product.configure(changes or {})
         for file in data.keys() - {"config.toml"}:
@@ -105,6 +106,6 @@ class Release:
         return product.start(*product.arguments).wait_ready()
 
     def agent(self, node):
-        agent = self.process("daemonsets", AGENT, env={"NODE_NAME": node})
+        agent = self.process("daemonsets", AGENT, node=node, env={"NODE_NAME": node})
         agent.set_boot_id(self._rig.kubelet.machines[node].boot_id)
         return agent

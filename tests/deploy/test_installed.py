@@ -1,5 +1,7 @@
 """The chart on the real control plane, with the product under the chart's service accounts."""
 
+from contextlib import closing
+
 from tests.agent.machine import add_device, xid
 from tests.deploy.chart import AGENT, ALL_ACTIONS, NAMESPACE, RELEASE, Release, permissions
 from tests.rig import eventually, objects
@@ -170,3 +172,88 @@ def test_the_admission_policy_narrows_what_rbac_cannot(rig):
     evicting["spec"]["taints"][0]["effect"] = "NoSchedule"
     assert refusal("PATCH", node, evicting) == ""
     api.close()
+
+
+def test_an_agent_can_write_only_its_own_nodes_report(rig):
+    rig.add_node("node1")
+    rig.start_provider()
+    Release(rig).install({}).start_controller()
+    plane, leases = rig.control_plane, f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+
+    def refusal(node, method, path, body):
+        token = plane.token_for(NAMESPACE, AGENT, node)
+        with closing(Api(plane.port, plane.key_pair.certificate, token)) as api:
+            try:
+                api.request(method, path, body, {"dryRun": "All"})
+            except ApiError as error:
+                return str(error)
+        return ""
+
+    own, other = ({"metadata": {"name": f"agent-{name}"}} for name in ("node1", "node2"))
+    eventually(lambda: "its own node" in refusal("node1", "POST", leases, other))
+    assert "its own node" in refusal("node1", "PATCH", f"{leases}/akash-ext-leader", {"spec": {}})
+    assert "its own node" in refusal(None, "POST", leases, own)
+    assert refusal("node1", "POST", leases, own) == ""
+
+
+def controllers_nodes(rig):
+    pods = (pod for pod in pods_of(rig, "controller") if "deletionTimestamp" not in pod["metadata"])
+    return sorted(pod["spec"].get("nodeName", "") for pod in pods)
+
+
+def test_the_controller_avoids_gpu_nodes_and_no_cordon_keeps_it_out(rig):
+    for name in ("gpu1", "gpu2", "gpu3"):
+        rig.add_node(name, gpus=8, labels={"nvidia.com/gpu.present": "true"})
+    rig.add_node("cpu1", cpu=4)
+    rig.start_provider()
+    Release(rig).install({"agent": {"enabled": False}})
+    eventually(lambda: controllers_nodes(rig), equals=["cpu1"])
+
+    for name in ("gpu1", "gpu2", "gpu3", "cpu1"):
+        rig.cordon(name)
+    (before,) = pods_of(rig, "controller")
+    rig.api.delete(before)
+    running = lambda: rig.api.list("pods", NAMESPACE, fields="status.phase=Running")  # noqa: E731
+    eventually(lambda: {pod["metadata"]["uid"] for pod in running()} - {before["metadata"]["uid"]})
+
+    # The API server gives 300 s to every pod that does not say otherwise.
+    tolerations = pods_of(rig, "controller")[0]["spec"]["tolerations"]
+    assert [each["tolerationSeconds"] for each in tolerations if "tolerationSeconds" in each] == [
+        0,
+        0,
+    ]
+
+
+def test_two_replicas_are_on_different_nodes_also_after_an_upgrade(rig):
+    rig.add_node("cpu1")
+    rig.add_node("gpu1", gpus=8, labels={"nvidia.com/gpu.present": "true"})
+    rig.start_provider()
+    release = Release(rig)
+
+    def uids():
+        return {pod["metadata"]["uid"] for pod in pods_of(rig, "controller")}
+
+    def install(allow):
+        before = uids()
+        release.install({"controller": {"replicas": 2}, "config": {"actions": {"allow": allow}}})
+        eventually(lambda: before.isdisjoint(uids()))
+        eventually(lambda: controllers_nodes(rig), equals=["cpu1", "gpu1"])
+
+    install([])
+    install(["cordon"])
+
+
+def test_the_maintenance_command_of_the_charts_notes_works_with_its_permissions(rig):
+    rig.add_node("node1")
+    rig.start_provider()
+    release = Release(rig)
+    for allow in ([], ["cordon"]):
+        release.install({"config": {"actions": {"allow": allow}}})
+        command = release.helm("get", "notes", RELEASE).rpartition("-- akash-ext ")[2]
+        product = release.process("deployments", RELEASE)
+        if not allow:
+            refused = product.command("maintenance", "node1", "--for", "2h", "--cordon")
+            assert "Add cordon to actions.allow" in refused.stderr
+        arguments = command.replace("NODE", "node1").split()
+        eventually(lambda: product.command(*arguments).returncode, equals=0)  # noqa: B023
+        assert rig.is_cordoned("node1") == bool(allow)

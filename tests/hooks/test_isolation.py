@@ -9,6 +9,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from akash_ext import (
+    ConfigError,
     Cordon,
     Host,
     PluginAction,
@@ -18,7 +19,8 @@ from akash_ext import (
     hookimpl,
     load_config,
 )
-from tests.host.support import Saying, finding, install, only
+from akash_ext.testing import Replay, make_node
+from tests.host.support import Saying, finding, install, only, say
 from tests.rig import Product, eventually, objects
 from tests.rig.product import to_toml
 
@@ -82,7 +84,7 @@ def without_end():
         (lambda: [finding(remedies=(PluginAction(name="x"),))], "undeclared action"),
         (lambda: [finding(remedies=(RestartInventory(settle=timedelta.max),))], "a wait of"),
         (lambda: [Remember("key", {1, object()})], "bad Remember"),
-        (lambda: [Remember(str(n), secrets.token_hex(100_000)) for n in range(8)], "in all"),
+        (lambda: [Remember(str(n), secrets.token_hex(100_000)) for n in range(8)], "768 KiB"),
         (lambda: [Wake(datetime(2030, 1, 1))], "time zone"),  # noqa: DTZ001
     ],
 )
@@ -142,15 +144,15 @@ STRANGERS = {
 }
 
 
-def test_the_loop_goes_on_beside_installed_plugins_that_hang_exit_or_break(tmp_path):
+def test_the_loop_goes_on_beside_installed_plugins_that_hang_or_exit(tmp_path):
     config = {
-        "plugins": only("hangs", "exits", "unimportable", "ticks"),
+        "plugins": only("hangs", "exits", "ticks"),
         "hooks": {"timeout_seconds": 2},
     }
     product = Product(tmp_path / "product", config, env=install(tmp_path / "site", **STRANGERS))
     try:
         product.start()
-        named = {"hangs", "exits", "unimportable"}
+        named = {"hangs", "exits"}
         failed = lambda: {f["details"]["plugin"] for f in product.findings("plugin-failed")}  # noqa: E731
         eventually(failed, equals=named)
         tick = product.wait_for_finding("tick")
@@ -161,3 +163,34 @@ def test_the_loop_goes_on_beside_installed_plugins_that_hang_exit_or_break(tmp_p
     finally:
         product.kill()
     assert sorted(entry["plugin"] for entry in product.logs(level="error")) == sorted(named)
+
+
+def test_a_plugin_that_fails_to_load_stops_the_start(tmp_path):
+    env = install(tmp_path / "site", **STRANGERS)
+    product = Product(tmp_path / "product", {"plugins": only("unimportable")}, env=env)
+    result = product.command("run")
+    assert result.returncode == 2
+    assert "plugins.unimportable: it failed to load: ModuleNotFoundError" in result.stderr
+
+    config = load_config({"http": {"operator_listen": ""}})
+    with pytest.raises(ConfigError, match="no licence"), Host(config, {"mine": Unbuildable}):
+        pass
+
+
+def test_memory_that_grows_call_by_call_is_refused_before_it_outgrows_a_configmap():
+    replay = Replay({"hoarder": (plugin := Saying())})
+    for number in range(7):
+        say(replay, plugin, Remember(str(number), secrets.token_urlsafe(110_000)))
+    with pytest.raises(Exception, match="memory of one subject would be over 768 KiB"):
+        say(replay, plugin, Remember("small", 1), Remember("7", secrets.token_urlsafe(110_000)))
+
+    say(replay, plugin, Remember("0", None))
+    say(replay, plugin)
+    assert sorted(plugin.memory) == list("123456")
+
+
+def test_a_plugins_memory_of_all_subjects_is_limited_too():
+    replay = Replay({"hoarder": doing(lambda: [Remember("key", "x" * 250_000)])})
+    replay.put(*(make_node(f"node{number}") for number in range(130)))
+    with pytest.raises(Exception, match="memory would be over 32 MiB in all"):
+        replay.put(*(make_node(f"more{number}") for number in range(10)))

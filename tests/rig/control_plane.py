@@ -151,9 +151,13 @@ class ControlPlane:
         self.etcd.compact()
         self.start_api_server()
 
-    def token_for(self, namespace, service_account):
+    def token_for(self, namespace, service_account, node=None):
+        """With `node`, the token names that node, as the token of a pod on it does."""
+        spec = (
+            {"boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node}} if node else {}
+        )
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{service_account}/token"
-        return self.api.request("POST", path, {"spec": {}})["status"]["token"]
+        return self.api.request("POST", path, {"spec": spec})["status"]["token"]
 
     def node_token(self, node):
         return self._tokens[f"system:node:{node}"]

@@ -13,6 +13,7 @@ from akash_ext.clock import system_time
 from akash_ext.config_reader import config_from
 from akash_ext.daemon import Daemon
 from akash_ext.hooks.loader import load_plugins
+from akash_ext.kube.election import Candidate
 from akash_ext.web.admin import operator_listener
 from tests.rig import eventually, free_port
 
@@ -36,7 +37,7 @@ class Desk:
         tables = {"http": {"operator_listen": address}, "hooks": {"timeout_seconds": 60}}
         config = config_from(tables, "the test")
         loaded = load_plugins(config, {"script": self.script, **plugins}, installed_too=False)
-        self.daemon = Daemon(config, loaded, system_time, dry_run=True)
+        self.daemon = Daemon(config, loaded, system_time, Candidate("run"), dry_run=True)
         self.world = self.daemon.world
         for name in self.world.sources:
             self.world.set_source(name, "ok")

@@ -92,6 +92,8 @@ def notices(status: Status, world: World) -> Iterator[str]:
         yield f"Paused since {since}{why}. Nothing is done until `akash-ext resume`."
     if status.dry_run:
         yield "This is a dry run. Nothing is written to the cluster."
+    elif owner := status.other_owner:
+        yield f"This process only observes, because the stored state belongs to {owner}."
     elif leader := status.other_leader:
         yield f"This replica is on standby. The actions are on the page of the leader, {leader}."
 

@@ -83,6 +83,8 @@ def _role(status: Status) -> str:
         return "dry run"
     if status.leading:
         return "leading"
+    if status.other_owner:
+        return "observing"
     return "standing by" if status.other_leader else "not leading"
 
 

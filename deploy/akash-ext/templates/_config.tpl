@@ -69,6 +69,8 @@
     {{- $_ := set (get $config $table) $key $value -}}
   {{- end -}}
 {{- end -}}
+{{- $service := list .Release.Name (print .Release.Name "." .Release.Namespace) -}}
+{{- $_ := set $config.http "operator_hosts" (concat $service ($config.http.operator_hosts | default list)) -}}
 {{- $_ := set $config.actions "allow" $settings.allow -}}
 {{- include "akash-ext.tomlTable" (list "" $config) | trim -}}
 {{- end }}

@@ -57,4 +57,36 @@ metadata:
 spec:
   policyName: {{ quote $name }}
   validationActions: [Deny]
+{{- if .Values.agent.enabled }}
+{{- $agents := print $name ".agents" }}
+---
+# The API server adds the node's name to the token of each pod.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ quote $agents }}
+  labels: {{- include "akash-ext.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: an-agent
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}-agent"
+  validations:
+    - message: an akash-ext agent may write only the report of its own node
+      expression: >-
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
+          .exists(node, object.metadata.name == "agent-" + node)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ quote $agents }}
+  labels: {{- include "akash-ext.labels" . | nindent 4 }}
+spec:
+  policyName: {{ quote $agents }}
+  validationActions: [Deny]
+{{- end }}
 {{- end }}

@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "akash-ext.metadata" (list . "") | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.controller.replicas | default 1 }}
   # The new pod is a standby until the old one hands over. With a bad config it never becomes ready.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -20,9 +20,42 @@ spec:
       terminationGracePeriodSeconds: 10
       priorityClassName: {{ .Values.controller.priorityClassName | quote }}
       nodeSelector: {{- toYaml .Values.controller.nodeSelector | nindent 8 }}
-      affinity: {{- toYaml .Values.controller.affinity | nindent 8 }}
+      affinity:
+        {{- $affinity := .Values.controller.affinity | default dict }}
+        {{- with $affinity }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- if not (hasKey $affinity "nodeAffinity") }}
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            # The inventory operator takes this label off a cordoned node, and its GPU label too.
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: akash.network, operator: Exists}
+            - weight: 80
+              preference:
+                matchExpressions:
+                  - {key: nvidia.com/gpu.present, operator: DoesNotExist}
+                  - {key: feature.node.kubernetes.io/pci-10de.present, operator: DoesNotExist}
+                  - {key: amd.com/gpu.device-id, operator: DoesNotExist}
+        {{- end }}
+      {{- if gt (int .Values.controller.replicas) 1 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
+          # A rollout's new pods may share nodes with the old ones.
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "akash-ext.selector" (list . "controller") | nindent 14 }}
+      {{- end }}
       tolerations:
+        # Only the controller removes our cordon or taint, so neither may keep it off a node.
         - {key: akash-ext.io/hold, operator: Exists}
+        - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
+        # Kubernetes notices a dead node within 55 s, and by default would wait 5 minutes more.
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
         {{- with .Values.controller.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
       securityContext:
         runAsNonRoot: true
@@ -33,7 +66,7 @@ spec:
       containers:
         - name: controller
           {{- include "akash-ext.image" . | nindent 10 }}
-          command: [akash-ext, run]
+          command: [akash-ext, run, --chart]
           env:
             # Not a flag, so that commands run with kubectl exec find it too.
             - {name: AKASH_EXT_CONFIG, value: /etc/akash-ext/config.toml}
