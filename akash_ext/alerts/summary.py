@@ -48,7 +48,7 @@ def present(group: Group, gpus: NodeGpus | None, cluster: Cluster, now: datetime
         if incident.maintained and not is_silenced(incident, cluster):
             peaks.append("warning")
         if incident.fault_ended_at and gpus:
-            waiting_for = availability_line(_place(incident), gpus)
+            waiting_for = availability_line(_place(incident, gpus, cluster), gpus)
             is_late = now >= incident.fault_ended_at + recovery_time(incident, group, cluster)
             if is_late and not _is_back(gpus, cluster):
                 over = "maintenance" if _follows_maintenance(incident) else "fault"
@@ -118,7 +118,7 @@ def ended(
     if _follows_maintenance(incident):
         why = f"The maintenance is over. {why}".strip()
     if incident.is_node_incident and gpus:
-        why += f" {availability_line(_place(incident), gpus)}"
+        why += f" {availability_line(_place(incident, gpus, cluster), gpus)}"
         resolved &= _is_back(gpus, cluster)
     done = " ".join(f"{record}." for record in incident.actions_done) or NOTHING_DONE
     return replace(incident, closed_at=now, ended_by=why, resolved=resolved, done=done, advice="")
@@ -134,10 +134,12 @@ def with_lease_names(text: str, cluster: Cluster) -> str:
     return _LEASE_NAMESPACE.sub(brief, text)
 
 
-def _place(incident: Incident) -> str:
-    return (
-        f"these {counted(len(incident.nodes), 'node')}" if incident.nodes else incident.node or ""
-    )
+def _place(incident: Incident, gpus: NodeGpus, cluster: Cluster) -> str:
+    """Names the incident's node, or those of its nodes that are still down or cordoned."""
+    nodes = filter(None, map(cluster.nodes.get, incident.nodes))
+    if gpus.why and (out := [n.name or "" for n in nodes if n.unschedulable or not n.ready]):
+        return listed(out)
+    return incident.node or f"these {counted(len(incident.nodes), 'node')}"
 
 
 def _common_fault_lines(

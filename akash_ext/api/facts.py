@@ -729,14 +729,14 @@ class Cluster(Struct, frozen=True, kw_only=True):
 
     @property
     def withheld_nodes(self) -> set[str]:
-        """The `faulty_nodes` whose GPUs a bid screen should not count on.
+        """The `faulty_nodes` that are not merely miscounted, and that a bid screen should omit.
 
         As with cordons, faults on cards that one tenant was using withhold one node at most.
         """
         faulty, withheld, charged = self.faulty_nodes, set(), set[str]()
         cordoned = {name for name in faulty if name in self.nodes and self.nodes[name].held}
         for name in sorted(faulty, key=lambda name: (name not in cordoned, name)):
-            tenants = [finding.tenants for finding in faulty[name]]
+            tenants = [each.tenants for each in faulty[name] if not each.impact.only_miscounted]
             if not all(map(charged.intersection, tenants)):
                 withheld.add(name)
                 charged.update(*tenants)

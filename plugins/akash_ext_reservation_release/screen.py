@@ -1,7 +1,7 @@
 """The bid screen's rules against faulty GPUs and spam. In doubt, an order gets its bid."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import timedelta
 
 from akash_ext import (
@@ -31,9 +31,9 @@ def on_faulty_gpus(order: Order, cluster: Cluster) -> str | None:
     unreliable = _unreliable_nodes(cluster, cluster.status)
     if not unreliable or cluster.inventory is None:
         return None
-    supply = dict(_supply(cluster, cluster.inventory, unreliable))
+    supply = dict(_supply(cluster.inventory, unreliable))
     # Before v0.6.2 the price script is given only the last of the acceptable models.
-    at_stake = {model for name in unreliable & supply.keys() for model in supply[name][1]}
+    at_stake = {model for name in unreliable.keys() & supply.keys() for model in supply[name][1]}
     fits = all(
         sum(_replicas(unit, node, at_stake) for node in supply.values()) >= unit.count
         for unit in wanted
@@ -45,33 +45,32 @@ def on_faulty_gpus(order: Order, cluster: Cluster) -> str | None:
     )
 
 
-def _unreliable_nodes(cluster: Cluster, status: ProviderStatus) -> set[str]:
-    """Returns the faulty or miscounted nodes in `/status`. No other can get the order."""
-    miscounted = {node.name for node in status.nodes if node.is_impossible("gpu")}
-    unreliable = cluster.withheld_nodes | miscounted
-    return {node.name for node in status.nodes if node.name and node.name in unreliable}
+def _unreliable_nodes(cluster: Cluster, status: ProviderStatus) -> dict[str, int]:
+    """Returns the GPUs that each faulty or miscounted node in `/status` can still supply."""
+    unreliable = {node.name: 0 for node in status.nodes if node.is_impossible("gpu")}
+    for name, findings in cluster.faulty_nodes.items():
+        if any(finding.impact.only_miscounted for finding in findings):
+            unreliable[name] = _surely_free(name, cluster)
+    unreliable |= dict.fromkeys(cluster.withheld_nodes, 0)
+    # A node that is not in `/status` cannot get the order.
+    return {n.name: unreliable[n.name] for n in status.nodes if n.name and n.name in unreliable}
 
 
-def _supply(
-    cluster: Cluster, inventory: Inventory, unreliable: set[str]
-) -> Iterator[tuple[str, _Supply]]:
+def _supply(inventory: Inventory, unreliable: Mapping[str, int]) -> Iterator[tuple[str, _Supply]]:
     for node in inventory.nodes:
         # Use the inventory's figures, because `/status` already has this order subtracted.
         free = node.allocatable.gpu - node.allocated.gpu
-        if node.name in unreliable:
-            free = min(free, _surely_free(node.name, cluster))
+        free = min(free, unreliable.get(node.name, free))
         yield node.name, (max(0, free), set(map(str.lower, node.gpu_models)))
 
 
 def _surely_free(name: str, cluster: Cluster) -> int:
-    """Returns an unreliable node's free GPUs by Kubernetes' count, or 0 if it is really faulty.
+    """Returns a miscounted node's free GPUs by Kubernetes' count.
 
     Two leases with one pod name skew the inventory, which must not make the node unavailable.
     """
-    findings = cluster.faulty_nodes.get(name, ())
-    only_miscounted = findings and all(finding.impact.only_miscounted for finding in findings)
     node = cluster.nodes.get(name)
-    if not only_miscounted or node is None or node.allocatable is None:
+    if node is None or node.allocatable is None:
         return 0
     promised = sum(bid.order.total.gpu for bid in cluster.bids if bid.open)
     return node.allocatable.gpu - node.used.gpu - promised

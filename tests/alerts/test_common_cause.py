@@ -142,3 +142,15 @@ def test_faults_that_are_far_apart_are_incidents_of_their_own():
     fleet = Fleet(allow=())
     fleet.bad_driver(NAMES[:3], seconds_apart=400)
     assert fleet.chat.titles == [f"CRITICAL: gpu-fault on {name}" for name in NAMES[:3]]
+
+
+def test_a_node_that_does_not_come_back_is_named():
+    fleet = Fleet(allow=())
+    fleet.bad_driver()
+    fleet.change_node("node9", unschedulable=True)
+    fleet.wait(60)
+    fleet.roll_back()
+    fleet.wait(700)
+    said = fleet.chat.notices[-1]
+    assert said.title == "ESCALATED (critical): gpu-fault on 20 nodes"
+    assert said.lines[0].startswith("8 GPUs are still unavailable on node9: the node is cordoned.")

@@ -3,9 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import Order, OrderUnit, Resources
+from akash_ext import Impact, Order, OrderUnit, Resources
 from akash_ext.testing import make_inventory, make_lease_id, make_pod, make_status
 from akash_ext_reservation_release import ReservationRelease
+from tests.host.support import Saying, finding
 from tests.plugins.gpu_health.scene import ALL_ACTIONS, DAY, Scene
 
 
@@ -146,3 +147,14 @@ def test_faults_under_different_tenants_all_count():
     for node in scene.cluster.nodes:
         provoke(scene, node, f"akash1{node}")
     assert refusal(scene, 1).endswith("node1, node2, node3")
+
+
+def test_a_miscount_on_the_same_nodes_does_not_lift_the_tenants_cap():
+    impact = Impact(gpus_unsellable=True, only_miscounted=True)
+    counter = Saying(*(finding(node=f"node{n}", impact=impact) for n in (1, 2, 3)))
+    scene = Scene(
+        allow=(), others={"counter": counter, "reservation-release": ReservationRelease()}
+    )
+    for node in scene.cluster.nodes:
+        provoke(scene, node, "akash1noisy")
+    assert refusal(scene, 2) is None
