@@ -114,6 +114,8 @@ class Group:
 
     incident: Incident
     members: dict[str, Tracked] = field(default_factory=dict)
+    nearness: dict[str, tuple[object, ...]] = field(default_factory=dict)
+    """Each member's `nearness_to_cause`."""
     claims: set[Subject] = field(default_factory=set)
     """Findings about these subjects are consequences of this incident."""
     lead: Finding | None = None
@@ -124,6 +126,8 @@ class Group:
     namespaces: set[str] = field(default_factory=set)
     alert_pending_since: datetime | None = None
     """Since when an alert has been waiting to be sent."""
+    next_review: datetime | None = None
+    """A very large group is summarised again no earlier than this."""
     spreads_until: datetime | None = None
     """With a common cause: until when the same fault on another node joins the incident."""
 
@@ -190,6 +194,7 @@ class Grouping:
         self._recent.remove(self._common_causes.pop(finding_id, None) or "", finding_id)
         if home := self._group_by_finding.pop(finding_id, None):
             home.last_member = home.members.pop(finding_id)
+            del home.nearness[finding_id]
             self.changed.add(home)
 
     def dissolve(self, group: Group) -> list[Tracked]:
@@ -336,12 +341,13 @@ class Grouping:
             group,
             tracked,
         )
+        group.nearness[id] = nearness_to_cause(tracked.finding)
         self.changed.add(group)
         if tracked.incident != group.incident.id:
             tracked.incident = group.incident.id
             self._save(tracked)
         if home and home is not group:
-            del home.members[id]
+            del home.members[id], home.nearness[id]
             self.changed.add(home)
             if not home.members and not home.incident.is_node_incident:
                 self._merge(home, group)

@@ -18,6 +18,8 @@ from akash_ext.kube.store import Store
 
 _COST_EVERY = timedelta(minutes=15)
 _ACTIONS_KEPT = 6
+# A review reads all of an incident's findings, and a fault of the whole fleet has thousands.
+_FINDINGS_PER_SECOND = 500
 _MAY_LAG = ("message", "advice", "gpu_hours")
 
 
@@ -146,6 +148,10 @@ class Incidents:
         return closed
 
     def _review(self, group: Group, cluster: Cluster, now: datetime) -> None:
+        if group.members and group.next_review and now < group.next_review:
+            self._timers.set(group.incident.id, group.next_review)
+            return
+        group.next_review = now + timedelta(seconds=len(group.members) // _FINDINGS_PER_SECOND)
         gpus = self._gpus_of(group.incident)
         self._add_cost(group, gpus if cluster.knows("kubernetes") else None, now)
         id = group.incident.id

@@ -74,17 +74,11 @@ def down_since(group: Group, cluster: Cluster) -> Iterator[datetime]:
     """Yields when the incident's node was found to be down, if it is."""
     for tracked in group.members.values():
         finding = tracked.finding
-        is_of_absence = grouping.is_node_fault(finding, cluster) and not grouping.takes_gpus(
-            finding
-        )
-        node = cluster.nodes.get(finding.node or "") if group.incident.nodes else None
-        is_planned = node and node.maintenance_until
-        if (
-            is_of_absence
-            and finding.severity == "critical"
-            and tracked.opened_at
-            and not is_planned
-        ):
+        if finding.severity != "critical" or not tracked.opened_at or grouping.takes_gpus(finding):
+            continue
+        node = cluster.nodes.get(finding.node or "")
+        is_planned = group.incident.nodes and node and node.maintenance_until
+        if grouping.is_node_fault(finding, cluster) and not is_planned:
             yield tracked.opened_at
 
 

@@ -1,7 +1,7 @@
 """Summarises an incident from its findings: its state, what was done, and how it ended."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
@@ -36,9 +36,8 @@ CORDON = action_name(Cordon(reason=""), "")
 
 def present(group: Group, gpus: NodeGpus | None, cluster: Cluster, now: datetime) -> OpenIncident:
     """Bring the group's incident up to date."""
-    findings = sorted(
-        (each.finding for each in group.members.values()), key=grouping.nearness_to_cause
-    )
+    ranked = sorted(group.members, key=group.nearness.__getitem__)
+    findings = [group.members[id].finding for id in ranked]
     incident = _with_leases(group, _with_lead(group, findings), findings, cluster)
     needs_person = next(filter(None, (each.escalation for each in group.members.values())), None)
     peaks = [incident.severity, *(each.peak for each in group.members.values())]
@@ -265,11 +264,10 @@ def _worst(severities: list[Severity]) -> Severity:
     return max(severities, key=SEVERITY_RANK.__getitem__)
 
 
-def blocked(findings: Iterable[Finding], latest: Mapping[str, ActionRecord]) -> Iterator[str]:
+def blocked(findings: list[Finding], latest: Mapping[str, ActionRecord]) -> Iterator[str]:
     """Yields a line for each blocked or failed action of these findings, except a cordon."""
-    asked = {action for finding in findings for action in finding.actions} - {CORDON}
     for action, record in latest.items():
-        if action in asked and not record.has_run:
+        if action != CORDON and not record.has_run and any(action in f.actions for f in findings):
             until = f" until {record.retry_at.astimezone(UTC):%H:%M} UTC" if record.retry_at else ""
             yield f"{record.title} {record.result}{until}: {record.detail}."
 
