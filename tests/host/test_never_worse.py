@@ -2,17 +2,20 @@
 
 import os
 import random
+from datetime import timedelta
 from functools import partial
 
 import pytest
 from msgspec.structs import replace
 
 from akash_ext import Cordon
+from akash_ext.testing import START
 from tests.host.fleet import CARDS, GPUS, PROVIDER, TICK_SECONDS, Fleet
 from tests.rig.pod_states import GPU_LOST, NVML_UNKNOWN
 
 SEEDS = range(int(os.environ.get("AKASH_EXT_SEEDS", "60")))
 FAULTS_BEGIN_WITHIN, TO_RECOVER = 300, 160
+SETTLED = START + timedelta(seconds=2 * TICK_SECONDS)
 
 
 class Faults:
@@ -150,8 +153,14 @@ def test_every_lease_that_runs_without_us_runs_with_us(seed):
     control, ours = faults.play(with_us=False), faults.play(with_us=True)
 
     if faults.broken_for_good:
-        # Which leases get the GPUs that are left is the scheduler's luck.
-        assert len(ours.running) >= len(control.running)
+        # Which leases get the GPUs that are left is the scheduler's luck. So is a start between
+        # two faults on a node that then breaks for good: rule 9 gives us 160 s after the first.
+        lucky = [
+            pod
+            for pod in control.pods.values()
+            if pod.node in faults.broken_for_good and pod.requests.gpu and pod.created_at > SETTLED
+        ]
+        assert len(ours.running) >= len(control.running) - len(lucky)
         assert {name for name in control.running if not control.wanted[name]} <= ours.running
     else:
         assert control.running == control.wanted.keys()
