@@ -92,7 +92,9 @@ class Daemon:
         self._permissions = PermissionCheck(kube, needed_permissions(config), world.changed.set)
         self._silence = MaintenanceSilence(lambda: world.cluster, self._notify)
         self.journal.change_listeners.append(self._silence.note_change)
-        self._outbox = Outbox(plugins, self._may_notify)
+        self._outbox = Outbox(
+            plugins, self._may_notify, another_leads=lambda: bool(self._election.other_leader)
+        )
         self._term: int | None = None
         self._load_error: str | None = None
         self._next_load = 0.0

@@ -59,7 +59,9 @@ def shift_times(store: Store, step: timedelta) -> None:
         if not incident.closed_at:
             opened_at = incident.opened_at + step
             ended_at = incident.fault_ended_at and incident.fault_ended_at + step
-            store.put(INCIDENT, id, replace(incident, opened_at=opened_at, fault_ended_at=ended_at))
+            spreads_until = incident.spreads_until and incident.spreads_until + step
+            times = {"fault_ended_at": ended_at, "spreads_until": spreads_until}
+            store.put(INCIDENT, id, replace(incident, opened_at=opened_at, **times))
     for key, latest in store.read(LATEST).items():
         store.put(LATEST, key, replace(latest, at=latest.at + step))
 

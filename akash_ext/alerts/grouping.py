@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import blake2b
+from itertools import count
 from typing import Literal
 
 from msgspec.structs import replace
@@ -128,8 +129,6 @@ class Group:
     """Since when an alert has been waiting to be sent."""
     next_review: datetime | None = None
     """A very large group is summarised again no earlier than this."""
-    spreads_until: datetime | None = None
-    """With a common cause: until when the same fault on another node joins the incident."""
 
 
 class Grouping:
@@ -169,24 +168,34 @@ class Grouping:
         self._common_causes[finding.id] = cause
         if noted and noted != cause:
             self._recent.remove(noted, finding.id)
+        left = self._leave_common(finding, cause)
         # A finding counts as a new fault when it opens, and when it begins to take GPUs away.
         is_new_fault = cause != noted and (not earlier or (home and takes_gpus(finding)))
-        if cause and is_new_fault and self._join_alike:
+        if cause and is_new_fault and self._join_alike and not self.of_node(finding.node or ""):
             self._join_common(cause, tracked, cluster, now or _opened_at(tracked))
             earlier = self._group_by_finding.get(finding.id)
         # A finding from before its node went down stays in its own incident.
         is_new = not earlier or earlier.incident.severity == "info"
-        if is_node_fault(finding, cluster) and (is_new or takes_gpus(finding)):
+        if left or (is_node_fault(finding, cluster) and (is_new or takes_gpus(finding))):
             name = finding.node or ""
-            group = self.of_node(name) or self._open(node_cause(name), tracked, cluster)
+            # A finding that has been in an incident may have been the first of that one, too.
+            again_at = now if home else None
+            group = self.of_node(name) or self._open(node_cause(name), tracked, cluster, again_at)
         elif earlier and earlier.claims:
             group = earlier
         else:
             group = self._claimant(tracked) or earlier or self._alike(tracked, cluster)
         self._move(tracked, group)
+        if left:
+            self._take_along(finding.node, left, group)
         for subject in explained_sources(finding, cluster):
             self._claim(subject, group)
         return group
+
+    def note_recovered(self, node: str, group: Group) -> None:
+        """One of the nodes of a common fault is back, so its next fault is a new one."""
+        self._unclaim(node, group)
+        group.incident = replace(group.incident, recovered=(*group.incident.recovered, node))
 
     def remove(self, finding_id: str) -> None:
         """Take a closed finding out of its group."""
@@ -210,27 +219,47 @@ class Grouping:
             del self._group_by_finding[id]
         return list(group.members.values())
 
+    def _leave_common(self, finding: Finding, cause: str | None) -> Group | None:
+        """Take a node out of a common fault if it gets another fault, or goes into maintenance.
+
+        Returns the group that it has left.
+        """
+        group = self.of_node(node := finding.node or "")
+        if not group or not group.incident.nodes:
+            return None
+        has_failed = finding.impact.failed_card and takes_gpus(finding) and cause
+        if not (is_maintenance(finding) or (has_failed and cause != group.incident.cause)):
+            return None
+        self._unclaim(node, group)
+        others = tuple(name for name in group.incident.nodes if name != node)
+        group.incident = replace(group.incident, nodes=others)
+        return group
+
+    def _take_along(self, node: str | None, old: Group, group: Group) -> None:
+        """Move a node's findings after it, or all of them if it was the last faulty node."""
+        if set(old.incident.nodes) <= set(old.incident.recovered):
+            moving = self._merge(old, group)
+        else:
+            moving = [each for each in old.members.values() if each.finding.node == node]
+        for tracked in moving:
+            self._move(tracked, group)
+
+    def _unclaim(self, node: str, group: Group) -> None:
+        group.claims.remove(("node", node))
+        del self._claimed["node", node]
+        self.changed.add(group)
+
     def _join_common(self, cause: str, tracked: Tracked, cluster: Cluster, now: datetime) -> None:
         """Move a new fault into the incident of a common cause, if it has or now makes one."""
-        finding, node = tracked.finding, tracked.finding.node or ""
-        if claimant := self.of_node(node):
-            is_own_fault = finding.impact.failed_card and takes_gpus(finding)
-            if not is_own_fault or len(claimant.incident.nodes) < 2 or _is_spreading(claimant, now):
-                return
-            # A card that fails later must not hide in the fault of many nodes.
-            claimant.claims.remove(("node", node))
-            del self._claimed["node", node]
-            others = tuple(name for name in claimant.incident.nodes if name != node)
-            claimant.incident = replace(claimant.incident, nodes=others)
-            self.changed.add(claimant)
+        finding, joining = tracked.finding, [tracked]
         group = next((g for g in self._by_cause.get(cause, ()) if _is_spreading(g, now)), None)
-        joining = [tracked]
         if group is None:
-            if not (ids := self._recent.add(cause, finding.id, node, now, cluster)):
+            if not (ids := self._recent.add(cause, finding.id, finding.node or "", now, cluster)):
                 return
             joining[:0] = (self._group_by_finding[id].members[id] for id in ids if id != finding.id)
-            group = self._open(cause, joining[0], cluster, nodes=(joining[0].finding.node or "",))
-        group.spreads_until = now + SPREADS_WITHIN
+            first = joining[0]
+            group = self._open(cause, first, cluster, now, nodes=(first.finding.node or "",))
+        group.incident = replace(group.incident, spreads_until=now + SPREADS_WITHIN)
         for each in joining:
             self._add_node(name := each.finding.node or "", group)
             # A warning stays with its node's own fault, if the node has one by now.
@@ -238,7 +267,10 @@ class Grouping:
                 self._move(each, group)
 
     def _add_node(self, node: str, group: Group) -> None:
-        group.incident = replace(group.incident, nodes=tuple(sorted({*group.incident.nodes, node})))
+        nodes, recovered = {*group.incident.nodes, node}, set(group.incident.recovered) - {node}
+        group.incident = replace(
+            group.incident, nodes=tuple(sorted(nodes)), recovered=tuple(sorted(recovered))
+        )
         if not group.incident.is_node_incident:
             return
         if (own := self.of_node(node)) and not own.incident.nodes:
@@ -295,12 +327,18 @@ class Grouping:
         return None
 
     def _open(
-        self, cause: str, tracked: Tracked, cluster: Cluster, nodes: tuple[str, ...] = ()
+        self,
+        cause: str,
+        tracked: Tracked,
+        cluster: Cluster,
+        again_at: datetime | None = None,
+        nodes: tuple[str, ...] = (),
     ) -> Group:
         finding, at = tracked.finding, _opened_at(tracked)
         node = None if nodes else cluster.nodes.get(finding.node or "")
+        ids = (_incident_id(cause, at, again_at or at, number) for number in count())
         incident = Incident(
-            id=f"{at:%Y%m%dT%H%M%S}-{blake2b(f'{cause}{at}'.encode(), digest_size=4).hexdigest()}",
+            id=next(id for id in ids if id not in self.groups),
             cause=cause,
             code=finding.code,
             severity=tracked.peak,
@@ -318,8 +356,6 @@ class Grouping:
         self.groups[incident.id] = group = Group(incident)
         self._by_cause[incident.cause].append(group)
         self.changed.add(group)
-        if incident.nodes:
-            group.spreads_until = incident.opened_at + SPREADS_WITHIN
         for node in incident.faulty_nodes:
             self._claim(("node", node), group)
         return group
@@ -378,8 +414,14 @@ def by_cause(findings: Sequence[Finding], cluster: Cluster, now: datetime) -> li
     return [sorted(group, key=nearness_to_cause) for group in groups.values()]
 
 
+def _incident_id(cause: str, opened_at: datetime, at: datetime, number: int) -> str:
+    """Every replica derives the same id, so that an alert is not sent twice."""
+    digest = blake2b(f"{cause}{at}{number or ''}".encode(), digest_size=4).hexdigest()
+    return f"{opened_at:%Y%m%dT%H%M%S}-{digest}"
+
+
 def _is_spreading(group: Group, now: datetime) -> bool:
-    return group.spreads_until is not None and now < group.spreads_until
+    return now < (group.incident.spreads_until or now)
 
 
 def _opened_at(tracked: Tracked) -> datetime:

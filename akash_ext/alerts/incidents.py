@@ -152,6 +152,9 @@ class Incidents:
             self._timers.set(group.incident.id, group.next_review)
             return
         group.next_review = now + timedelta(seconds=len(group.members) // _FINDINGS_PER_SECOND)
+        for node in summary.recovered_nodes(group, self.availability, cluster):
+            self._grouping.note_recovered(node, group)
+            self.node_codes.pop(node, None)
         gpus = self._gpus_of(group.incident)
         self._add_cost(group, gpus if cluster.knows("kubernetes") else None, now)
         id = group.incident.id
@@ -172,15 +175,15 @@ class Incidents:
             ]
             if gpus and gpus.unavailable:
                 deadlines.append(now + _COST_EVERY)
-        if group.spreads_until:
-            deadlines.append(group.spreads_until)
+        if group.incident.spreads_until:
+            deadlines.append(group.incident.spreads_until)
         if ended_at := group.incident.fault_ended_at:
             deadlines += [ended_at + summary.recovery_time(group.incident, group, cluster)]
             deadlines += [ended_at + summary.GIVE_UP]
         self._timers.set(id, earliest(*(at for at in deadlines if at > now)))
 
     def _gpus_of(self, incident: Incident) -> NodeGpus | None:
-        names = incident.nodes or (incident.node or "",)
+        names = incident.faulty_nodes if incident.nodes else (incident.node or "",)
         return combined([self.availability[name] for name in names if name in self.availability])
 
     def _alert_if_due(

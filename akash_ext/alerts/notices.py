@@ -53,9 +53,11 @@ def alert_points(
 
 
 def _common_fault_points(group: Group, cluster: Cluster, now: datetime) -> dict[str, str]:
-    """No single node causes an alert. A spread is reported once, when it has stopped."""
+    """A new kind of fault causes an alert, but more nodes only once the spread has stopped."""
     incident, found = group.incident, {}
-    has_stopped = group.spreads_until and now >= group.spreads_until and not incident.fault_ended_at
+    has_stopped = (
+        incident.spreads_until and now >= incident.spreads_until and not incident.fault_ended_at
+    )
     alerted = incident.alerted.points if incident.alerted else ()
     before = max(
         (int(point.split()[1]) for point in alerted if point.startswith("nodes ")), default=0
@@ -64,6 +66,11 @@ def _common_fault_points(group: Group, cluster: Cluster, now: datetime) -> dict[
     found[f"nodes {count}"] = (
         f"it has spread to {count} nodes" if has_stopped and count > before else ""
     )
+    for tracked in group.members.values():
+        if (finding := tracked.finding).impact.failed_card and grouping.takes_gpus(finding):
+            for xid in finding.impact.xids or (None,):
+                what = f"Xid {xid}" if xid else "a card's fault without an Xid"
+                found.setdefault(f"xid {xid}", f"{what} has appeared on {finding.node}")
     if since := min(down_since(group, cluster), default=None):
         lasts = now >= since + BACK_FOR_RENT
         found["down"] = f"a node has been down for {format_duration(now - since)}" if lasts else ""
@@ -76,9 +83,7 @@ def down_since(group: Group, cluster: Cluster) -> Iterator[datetime]:
         finding = tracked.finding
         if finding.severity != "critical" or not tracked.opened_at or grouping.takes_gpus(finding):
             continue
-        node = cluster.nodes.get(finding.node or "")
-        is_planned = group.incident.nodes and node and node.maintenance_until
-        if grouping.is_node_fault(finding, cluster) and not is_planned:
+        if grouping.is_node_fault(finding, cluster):
             yield tracked.opened_at
 
 

@@ -40,9 +40,13 @@ class Outbox:
         plugins: Sequence[Plugin] = (),
         may_send: Callable[[], bool] = lambda: False,
         clock: Callable[[], float] = time.monotonic,
+        another_leads: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`may_send` is false in a dry run, and while another replica is the leader."""
-        self._may_send = may_send
+        """`may_send` is false in a dry run and on a standby.
+
+        While `another_leads`, an observer leaves the built-in destinations to that leader.
+        """
+        self._may_send, self._another_leads = may_send, another_leads
         self._destinations: dict[str, Destination] = {}
         self._notice_queues: dict[str, DeliveryQueue] = {}
         """The queues by the name stored in `Notice.reached`: `plugin/destination`, or `plugin`."""
@@ -138,6 +142,7 @@ class Outbox:
             name
             for name, queue in self._notice_queues.items()
             if name not in notice.reached and queue.plugin.name not in notice.reached
+            if not (queue.plugin.built_in and self._another_leads())
             if name not in self._destinations or self._destinations[name].takes(notice)
         ]
 

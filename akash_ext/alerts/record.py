@@ -34,6 +34,10 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     node: str | None = None
     nodes: tuple[str, ...] = ()
     """In place of `node`, if many nodes have had the same fault at about the same time."""
+    recovered: tuple[str, ...] = ()
+    """Those of `nodes` that are back. What happens to them now is no part of this incident."""
+    spreads_until: datetime | None = None
+    """Until when the same fault on another node joins `nodes`."""
     namespace: str | None = None
     side: Literal["tenant", "provider", "unknown"] = "provider"
     opened_at: datetime
@@ -69,7 +73,8 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def faulty_nodes(self) -> tuple[str, ...]:
-        return (self.nodes or (self.node or "",)) if self.is_node_incident else ()
+        names = (self.nodes or (self.node or "",)) if self.is_node_incident else ()
+        return tuple(name for name in names if name not in self.recovered)
 
     @property
     def is_worth_storing(self) -> bool:

@@ -38,7 +38,7 @@ def present(group: Group, gpus: NodeGpus | None, cluster: Cluster, now: datetime
     """Bring the group's incident up to date."""
     ranked = sorted(group.members, key=group.nearness.__getitem__)
     findings = [group.members[id].finding for id in ranked]
-    incident = _with_leases(group, _with_lead(group, findings), findings, cluster)
+    incident = _with_leases(group, _with_lead(group, findings, cluster), findings, cluster)
     needs_person = next(filter(None, (each.escalation for each in group.members.values())), None)
     peaks = [incident.severity, *(each.peak for each in group.members.values())]
     waiting_for, overdue = "", None
@@ -47,7 +47,7 @@ def present(group: Group, gpus: NodeGpus | None, cluster: Cluster, now: datetime
         if incident.maintained and not is_silenced(incident, cluster):
             peaks.append("warning")
         if incident.fault_ended_at and gpus:
-            waiting_for = availability_line(_place(incident, gpus, cluster), gpus)
+            waiting_for = availability_line(listed(incident.faulty_nodes), gpus)
             is_late = now >= incident.fault_ended_at + recovery_time(incident, group, cluster)
             if is_late and not _is_back(gpus, cluster):
                 over = "maintenance" if _follows_maintenance(incident) else "fault"
@@ -116,8 +116,12 @@ def ended(
     why, resolved = _what_ended(group, cluster, plugins)
     if _follows_maintenance(incident):
         why = f"The maintenance is over. {why}".strip()
+    if incident.recovered and not incident.faulty_nodes:
+        gone = [name for name in incident.nodes if name not in cluster.nodes]
+        left = f", except {listed(gone)}, which left the cluster" if gone else ""
+        why += f" All {counted(len(incident.nodes), 'node')} came back{left}."
     if incident.is_node_incident and gpus:
-        why += f" {availability_line(_place(incident, gpus, cluster), gpus)}"
+        why += f" {availability_line(listed(incident.faulty_nodes), gpus)}"
         resolved &= _is_back(gpus, cluster)
     done = " ".join(f"{record}." for record in incident.actions_done) or NOTHING_DONE
     return replace(incident, closed_at=now, ended_by=why, resolved=resolved, done=done, advice="")
@@ -133,12 +137,32 @@ def with_lease_names(text: str, cluster: Cluster) -> str:
     return _LEASE_NAMESPACE.sub(brief, text)
 
 
-def _place(incident: Incident, gpus: NodeGpus, cluster: Cluster) -> str:
-    """Names the incident's node, or those of its nodes that are still down or cordoned."""
-    nodes = filter(None, map(cluster.nodes.get, incident.nodes))
-    if gpus.why and (out := [n.name or "" for n in nodes if n.unschedulable or not n.ready]):
-        return listed(out)
-    return incident.node or f"these {counted(len(incident.nodes), 'node')}"
+def recovered_nodes(
+    group: Group, availability: Mapping[str, NodeGpus], cluster: Cluster
+) -> list[str]:
+    """Returns the nodes of a common fault that no longer have it, and are back or gone."""
+    incident = group.incident
+    if not incident.nodes or not cluster.knows("kubernetes"):
+        return []
+    faulty = {
+        finding.node
+        for finding in (each.finding for each in group.members.values())
+        if not finding.namespace
+        if _keeps_fault_open(finding, incident) or grouping.is_node_fault(finding, cluster)
+    }
+    return [
+        name
+        for name in incident.faulty_nodes
+        if name not in faulty
+        if name not in availability
+        or (_is_back(availability[name], cluster) and not cluster.nodes[name].held)
+    ]
+
+
+def _keeps_fault_open(finding: Finding, incident: Incident) -> bool:
+    """The counts are wrong for a while after any boot, which does not mean that the fault lasts."""
+    is_same = finding.code == incident.code
+    return is_same or grouping.is_maintenance(finding) or grouping.asks_for_cordon(finding)
 
 
 def _common_fault_lines(
@@ -175,13 +199,7 @@ def _follows_maintenance(incident: Incident) -> bool:
 def _with_fault_state(
     incident: Incident, findings: list[Finding], cluster: Cluster, now: datetime
 ) -> Incident:
-    # The counts are wrong for a while after any boot, which does not mean that the fault lasts.
-    lasts = any(
-        each.code == incident.code
-        or grouping.is_maintenance(each)
-        or grouping.asks_for_cordon(each)
-        for each in findings
-    )
+    lasts = any(_keeps_fault_open(each, incident) for each in findings)
     return replace(
         incident,
         fault_ended_at=None if lasts else incident.fault_ended_at or now,
@@ -189,12 +207,15 @@ def _with_fault_state(
     )
 
 
-def _with_lead(group: Group, findings: list[Finding]) -> Incident:
+def _with_lead(group: Group, findings: list[Finding], cluster: Cluster) -> Incident:
     """Choose the lead finding. It stays the lead after closing, as a lost card does in a reboot."""
     incident, lead = group.incident, group.lead
     # Maintenance that was begun to fix a fault does not replace that fault as the lead.
     was_fault = incident.alerted and incident.code != grouping.MAINTENANCE
-    first = next((f for f in findings if not (was_fault and grouping.is_maintenance(f))), None)
+    leading = (f for f in findings if not (was_fault and grouping.is_maintenance(f)))
+    if incident.nodes:
+        leading = (f for f in leading if grouping.common_cause(f, cluster) == incident.cause)
+    first = next(leading, None)
     if first and lead:
         lead = group.members[lead.id].finding if lead.id in group.members else lead
         lead = min(lead, first, key=lambda each: grouping.nearness_to_cause(each)[:-1])

@@ -19,7 +19,7 @@ from akash_ext.errors import Unavailable
 from akash_ext.kube import api
 from akash_ext.kube.api import EVENTS, PODS, Kind, tolerate
 from akash_ext.kube.client import Kube
-from akash_ext.kube.election import running_leader
+from akash_ext.kube.election import renewing_leader
 from akash_ext.kube.watch import list_all
 from akash_ext.labels import RECOUNT, ROLE
 from akash_ext.sources.decoding import Shape, decode_shape
@@ -59,7 +59,7 @@ def cleanup(config: Config, dry_run: bool, yes: bool) -> None:
         _show(holds, marked, objects)
         if dry_run or not (holds or marked or objects):
             return
-        if leader := running_leader(kube, namespace):
+        if leader := renewing_leader(kube, namespace):
             raise click.ClickException(
                 f"akash-ext is running as {printable(leader)} and would put it all back. "
                 "Stop it and its agents first."

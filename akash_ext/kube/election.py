@@ -29,13 +29,16 @@ _STANDBY_SECONDS = 0.5
 Owner = Literal["chart", "run", "script"]
 _OWNERS = {"chart": "the Helm chart", "run": "`akash-ext run`", "script": "an embedding script"}
 _OLDER_RELEASE = "an older release"
+"""Release 0.1 names no owner. It may be the chart's controller, or the script's own old version."""
+# In Lease durations without a change. The owner's own standby takes over after one.
+_ABANDONED, _OLDER_RELEASE_GONE = 2, 20
 
 
 @dataclass(frozen=True)
 class Candidate:
     kind: Owner
     takes_over: bool = False
-    """It becomes the owner when it starts, and again if nobody has led for a Lease's duration."""
+    """It becomes the owner when it starts, and again when the owner has stopped leading."""
 
 
 class Election:
@@ -103,17 +106,25 @@ class Election:
     def _release(self, lease: dict[str, Any]) -> None:
         self._kube.replace(self._path, lease | {"spec": {"holderIdentity": ""}})
 
-    def _follow_owner(self, lease: dict[str, Any], *, was_renewed: bool) -> Any:
+    def _follow_owner(self, lease: dict[str, Any] | None) -> Any:
         """Note the Lease's owner, or take its place. Returns the Lease as it is now."""
-        us, before = self._candidate, self.other_owner
-        named = (lease["metadata"].get("annotations") or {}).get(OWNER)
+        us, before, seen = self._candidate, self.other_owner, self._last_seen[0]
+        idle = self._unchanged_for(lease) / self._config.lease_seconds
+        named = (lease["metadata"].get("annotations") or {}).get(OWNER) if lease else None
         owner = named or self._owner
+        was_renewed = (
+            lease and lease["spec"].get("holderIdentity") and seen not in ("", self._last_seen[0])
+        )
         if not owner and was_renewed and us.kind == "script":
             owner = _OLDER_RELEASE
-        if us.takes_over and named != us.kind and (not self._owner or self._has_expired(lease)):
-            # A leader sees this at its next renewal, and releases the Lease.
-            owner, metadata = us.kind, self._as_owner(lease["metadata"])
-            lease = self._kube.replace(self._path, lease | {"metadata": metadata})
+        elif owner == _OLDER_RELEASE and idle > _OLDER_RELEASE_GONE:
+            owner = None
+        if us.takes_over and named != us.kind and (not self._owner or idle > _ABANDONED):
+            owner = us.kind
+            if lease:
+                # A leader sees this at its next renewal, and releases the Lease.
+                metadata = self._as_owner(lease["metadata"])
+                lease = self._kube.replace(self._path, lease | {"metadata": metadata})
         self._owner = owner
         if self.other_owner and self.other_owner != before:
             log().warning("only observing: the stored state has another owner", owner=owner)
@@ -138,11 +149,8 @@ class Election:
                 if error.status not in (404, 409):
                     raise
                 self._own_lease, self._safe_until = None, 0
-        lease = self._kube.find(self._path)
+        lease = self._follow_owner(self._kube.find(self._path))
         holder = (lease or {}).get("spec", {}).get("holderIdentity")
-        if lease:
-            has_changed = self._last_seen[0] not in ("", lease["metadata"]["resourceVersion"])
-            lease = self._follow_owner(lease, was_renewed=bool(holder) and has_changed)
         leader = holder if holder and not self._has_expired(lease) else None
         if leader == self.identity and self.other_owner:
             self._release(lease)
@@ -163,11 +171,14 @@ class Election:
         log().info("leading", identity=self.identity)
 
     def _has_expired(self, lease: dict[str, Any]) -> bool:
-        version = lease["metadata"]["resourceVersion"]
+        lasts: int = lease["spec"].get("leaseDurationSeconds", self._config.lease_seconds)
+        return self._unchanged_for(lease) > lasts
+
+    def _unchanged_for(self, lease: dict[str, Any] | None) -> float:
+        version = lease["metadata"]["resourceVersion"] if lease else "missing"
         if version != self._last_seen[0]:
             self._last_seen = (version, time.monotonic())
-        lasts: int = lease["spec"].get("leaseDurationSeconds", self._config.lease_seconds)
-        return time.monotonic() - self._last_seen[1] > lasts
+        return time.monotonic() - self._last_seen[1]
 
     def _write_lease(self, lease: dict[str, Any] | None) -> None:
         began = time.monotonic()
@@ -195,3 +206,15 @@ def running_leader(kube: Kube, namespace: str) -> str | None:
     lasts = timedelta(seconds=spec.get("leaseDurationSeconds", 0))
     alive = datetime.fromisoformat(spec["renewTime"]) + lasts > kube.server_time()
     return str(spec["holderIdentity"]) if alive else None
+
+
+def renewing_leader(kube: Kube, namespace: str) -> str | None:
+    """As `running_leader`, but it waits until the Lease is renewed or expires.
+
+    `helm uninstall` takes the controller's permissions away before it can release its Lease.
+    """
+    path = LEASES.path(namespace, NAME)
+    first = kube.find(path)
+    while (leader := running_leader(kube, namespace)) and kube.find(path) == first:
+        time.sleep(_STANDBY_SECONDS)
+    return leader and running_leader(kube, namespace)

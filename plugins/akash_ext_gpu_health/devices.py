@@ -14,7 +14,7 @@ from akash_ext_gpu_health.meanings import FaultClass
 from akash_ext_gpu_health.memory import Episode, ThisBoot
 from akash_ext_gpu_health.symptoms import Symptom
 
-_PODS_KEPT = 24
+_PODS_KEPT, _GONE_PODS_KEPT = 24, 16
 _SEVERITY = {name: rank for rank, name in enumerate(get_args(FaultClass))}
 
 
@@ -73,6 +73,17 @@ def group_by_device(
     ]
 
 
+def record_users(boot: ThisBoot, node: Node, cluster: Cluster) -> None:
+    present = {
+        pod.uid: lease.owner
+        for pod in node.lease_pods
+        if pod.requests.gpu and pod.admitted and (lease := cluster.leases.get(pod.namespace))
+    }
+    if not present.keys() <= boot.users.keys():
+        gone = [(uid, owner) for uid, owner in boot.users.items() if uid not in present]
+        boot.users = dict(gone[-_GONE_PODS_KEPT:]) | present
+
+
 def record_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster) -> None:
     """Records which pods and leases use a faulty device, or starts a new episode once it works."""
     episode = device.episode
@@ -88,6 +99,7 @@ def record_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster)
     episode.pods = list(dict.fromkeys((*episode.pods, *names)))[:_PODS_KEPT]
     namespaces = {pod.namespace for pod in pods}
     owners = {lease.owner for name in namespaces if (lease := cluster.leases.get(name))}
+    owners.update(boot.users[uid] for uid in users if uid in boot.users)
     episode.namespaces = sorted({*episode.namespaces, *namespaces})
     episode.leases |= {
         name: lease_name(name, cluster.leases.get(name))

@@ -110,6 +110,8 @@ class ThisBoot(Struct, omit_defaults=True):
     episodes: dict[str, Episode] = {}
     cards: list[str] = []
     """The PCI addresses of the cards that have been on the bus in this boot."""
+    users: dict[str, str] = {}
+    """The owners of the latest GPU pods, by UID. A pod may be gone before its Xid is reported."""
     rejections: dict[str, datetime] = {}
     storm: Storm | None = None
     released: bool = False

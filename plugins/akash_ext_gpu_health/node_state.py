@@ -24,6 +24,7 @@ from akash_ext_gpu_health.devices import (
     lease_name,
     no_gpu_pod_can_start,
     record_episode,
+    record_users,
     with_certain_symptoms,
 )
 from akash_ext_gpu_health.memory import NodeMemory
@@ -119,6 +120,8 @@ def assess(
     symptoms = active_symptoms(record, node, settings, now)
     report = record.boots.current_report(node)
     devices = group_by_device(symptoms, record.boot, report)
+    if report:
+        record_users(record.boot, node, cluster)
     for device in devices:
         record_episode(device, record.boot, node, cluster)
     update_storm(record, node, cluster, settings, now)

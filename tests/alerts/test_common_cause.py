@@ -1,11 +1,13 @@
 """The same fault on many nodes at once is one incident."""
 
+import random
+
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import GpuEvent
+from akash_ext import AgentReport, GpuEvent
 from akash_ext.testing import make_node, make_pod
-from tests.alerts.night import _LOST, PCI, Night, saying
+from tests.alerts.night import _LOST, CARD, PCI, Night, saying
 from tests.host.support import finding
 
 NAMES = [f"node{number}" for number in range(1, 21)]
@@ -54,7 +56,7 @@ def test_a_bad_driver_is_two_messages_and_ends_with_the_roll_back(restarts):
     assert "NOT cordoned: node10," in first.lines[0]
     assert "suggests a common cause" in " ".join(first.lines)
     assert last.title == "RESOLVED: gpu-fault on 20 nodes"
-    assert "All 160 GPUs of these 20 nodes are back" in last.lines[0]
+    assert last.lines[0] == "It is over. All 20 nodes came back."
     (incident,) = fleet.period(hours=48).incidents
     # Four nodes are cordoned until the roll-back ends. A crash loses the cost since it was stored.
     seconds = 900 + 19 * 30 - (300 if restarts else 0)
@@ -154,3 +156,107 @@ def test_a_node_that_does_not_come_back_is_named():
     said = fleet.chat.notices[-1]
     assert said.title == "ESCALATED (critical): gpu-fault on 20 nodes"
     assert said.lines[0].startswith("8 GPUs are still unavailable on node9: the node is cordoned.")
+
+
+def five_faulty():
+    fleet = Fleet(allow=())
+    fleet.bad_driver(NAMES[:5])
+    fleet.wait(60)
+    assert fleet.chat.titles == ["CRITICAL: gpu-fault on 5 nodes"]
+    return fleet
+
+
+def test_a_node_that_has_recovered_gets_its_own_alerts_again():
+    fleet = five_faulty()
+    fleet.roll_back(NAMES[1:5])
+    fleet.wait(7200)
+    fleet.restart()
+    fleet.change_node("node3", ready=False, ready_since=fleet.now, conditions={"Ready": "Unknown"})
+    fleet.wait(600)
+    assert fleet.chat.titles[1:] == ["WARNING: node-down on node3"]
+
+
+def test_another_xid_on_one_of_the_nodes_is_reported():
+    fleet = five_faulty()
+    fleet.xid("node4", 79)
+    fleet.wait(60)
+    assert "Why: Xid 79 has appeared on node4" in fleet.chat.notices[-1].lines
+
+
+def test_a_node_that_returns_from_an_outage_with_a_lost_card_is_its_own_incident():
+    fleet = Fleet(allow=())
+    for name in NAMES[:3]:
+        fleet.change_node(name, ready=False, ready_since=fleet.now, conditions={"Ready": "Unknown"})
+    fleet.wait(300)
+    for name in NAMES[:3]:
+        fleet.change_node(name, ready=True, ready_since=fleet.now, conditions={"Ready": "True"})
+        if name == "node1":
+            fleet.xid(name, 79)
+    fleet.wait(60)
+    assert sorted(fleet.chat.titles[1:]) == [
+        "CRITICAL: gpu-fault on node1",
+        "RESOLVED: node-down on 2 nodes",
+    ]
+
+
+def test_the_end_of_one_nodes_maintenance_reports_its_fault():
+    fleet = five_faulty()
+    fleet.maintenance("node1", 900)
+    fleet.wait(800)
+    assert len(fleet.chat.titles) == 1
+    fleet.wait(200)
+    assert fleet.chat.titles[1:] == ["CRITICAL: gpu-fault on node1"]
+
+
+def test_a_restart_does_not_split_a_slow_rollout():
+    fleet = Fleet(allow=())
+    fleet.bad_driver(NAMES[:4], seconds_apart=240)
+    fleet.restart()
+    fleet.bad_driver(NAMES[4:5], seconds_apart=60)
+    assert [len(each.incident.nodes) for each in fleet.incidents.open] == [5]
+
+
+def play(fleet, step, name, boot):
+    down = {"ready": False, "ready_since": fleet.now, "conditions": {"Ready": "Unknown"}}
+    up = {"ready": True, "ready_since": fleet.now, "conditions": {"Ready": "True"}}
+    match step:
+        case "bad driver":
+            fleet.bad_driver([name])
+        case "roll-back":
+            fleet.roll_back([name])
+        case 79 | 119 | 154:
+            fleet.xid(name, step)
+        case "down":
+            fleet.change_node(name, **down)
+        case "boot":
+            agent = AgentReport(boot_id=boot, cards=(CARD,))
+            fleet.change_node(name, **up, boot_id=boot, agent=agent)
+        case "maintenance":
+            fleet.maintenance(name, 900)
+        case "restart":
+            fleet.restart()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_sequence_alerts_on_each_fault_and_leaves_nothing_open(seed):
+    chance, fleet = random.Random(seed), Fleet(allow=["cordon"] if seed % 2 else ())
+    steps = ["bad driver", "bad driver", "roll-back", 79, 119, 154, "down", "boot", "maintenance"]
+    for number in range(14):
+        step = chance.choice([*steps, "restart"])
+        for name in chance.sample(NAMES[:6], chance.choice([1, 1, 3, 6])):
+            play(fleet, step, name, f"new-{number}")
+        fleet.wait(chance.choice([0, 1, 20, 300, 1000]))
+    fleet.wait(1000)
+    alerted = {
+        n for o in fleet.incidents.open if o.incident.alerted for n in o.incident.faulty_nodes
+    }
+    assert {each.node for each in fleet.findings() if each.impact.gpus_unsellable} <= alerted
+
+    for name in NAMES[:6]:
+        play(fleet, "boot", name, "last")
+        fleet.clear_fault(name)
+    fleet.wait(1000)
+    fleet.wait(1000)
+    stored = fleet.incidents.record.incidents
+    assert [each.cause for each in stored if not each.closed_at] == []
+    assert len({notice.id for notice in fleet.chat.notices}) == len(fleet.chat.notices)

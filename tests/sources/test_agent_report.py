@@ -22,7 +22,7 @@ def decoded(report, format=1):
         {"events": [{"kind": "thermal-trip", "pci": "0000:b1:00"}, XID]},
         {"events": [XID | {"cause": "riser"}]},
         {"events": [XID], "probe": "throttled"},
-        {"events": [XID], "cards": [{"pci": "0000:b1:00", "vendor": "intel"}]},
+        {"events": [XID], "cards": [{"pci": "0000:b1:00", "presence": "degraded"}]},
         {"events": [XID], "oom_kills": [{"pod_uid": "a", "container_id": "b", "scope": "numa"}]},
     ],
     ids=str,
@@ -30,7 +30,7 @@ def decoded(report, format=1):
 def test_what_is_unknown_is_skipped_aloud_and_the_rest_counts(report):
     read = decoded(report | {"boot_id": "boot-1"})
     assert (read.events, read.boot_id) == ((GpuEvent(**XID),), "boot-1")
-    assert read.follows_kernel_log
+    assert read.follows_kernel_log and not read.cards
     assert "upgrade the controller" in read.problems[0]
 
 

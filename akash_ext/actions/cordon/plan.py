@@ -63,6 +63,8 @@ def plan(seen: Situation, caps: Caps, now: datetime) -> Plan:
         escalation = None if uncordon.is_test else f"the {hold.kind} cannot stay: {uncordon.reason}"
         lift = HoldChange("remove", hold, uncordon.reason, for_a_pod=seen.is_awaited)
         return Plan(lift, escalation=escalation)
+    if hold.until:
+        return _after_maintenance(seen, hold, caps, now) if seen.is_known else Plan()
     if hold.kind == "taint" and seen.is_known:
         if not node.unschedulable and not caps.forbid(node, seen.asks):
             return Plan(_cordon(seen, caps, now))
@@ -95,6 +97,13 @@ def _when_uncordoned(seen: Situation, caps: Caps, now: datetime) -> Plan:
     return Plan(taint, cordon, cap, f"it is not cordoned: {cap}")
 
 
+def _after_maintenance(seen: Situation, hold: Hold, caps: Caps, now: datetime) -> Plan:
+    """The cordon stays for a fault only within the limits on a new one."""
+    if cap := caps.forbid(seen.node, seen.asks):
+        return Plan(HoldChange("remove", hold, f"the maintenance is over, and {cap}"))
+    return Plan(_cordon(seen, caps, now))
+
+
 def _when_overruled(seen: Situation, hold: Hold) -> Plan:
     if seen.unnoted:
         # Kubernetes eventually forgets who set a field, so a later cordon could be mistaken for
@@ -113,7 +122,7 @@ def _amendment(seen: Situation, hold: Hold) -> HoldChange | None:
     if set(hold.findings).issuperset(seen.ids) and set(hold.tenants).issuperset(seen.tenants):
         return None
     reason = seen.asks[0].reason
-    amended = replace(hold, findings=seen.ids, reason=reason, tenants=seen.tenants, until=None)
+    amended = replace(hold, findings=seen.ids, reason=reason, tenants=seen.tenants)
     return HoldChange("amend", amended, amended.reason)
 
 

@@ -86,7 +86,8 @@ def _decode_report(text: str) -> AgentReport | None:
     given = msgspec.json.decode(envelope.report, type=dict[str, Any])
     for name, shape in _ITEMS.items():
         items = msgspec.convert(given.get(name, ()), list[dict[str, Any]])
-        known = (_valid_fields(item, shape) for item in items)
+        # A card's defaults mean that it is healthy, so it counts only as a whole.
+        known = items if shape is GpuCard else [_valid_fields(item, shape) for item in items]
         given[name] = [item for item in known if _is_valid(item, shape)]
     report = msgspec.convert(_valid_fields(given, AgentReport), AgentReport)
     return replace(report, problems=(*report.problems, _SKIPPED))

@@ -1,9 +1,11 @@
 """A fault that depends on probes follows them, and one tenant's faults cost one node at most."""
 
+from datetime import timedelta
+
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import Impact, Order, OrderUnit, Resources
+from akash_ext import Hold, Impact, Order, OrderUnit, Resources
 from akash_ext.testing import make_inventory, make_lease_id, make_pod, make_status
 from akash_ext_reservation_release import ReservationRelease
 from tests.host.support import Saying, finding
@@ -158,3 +160,30 @@ def test_a_miscount_on_the_same_nodes_does_not_lift_the_tenants_cap():
     for node in scene.cluster.nodes:
         provoke(scene, node, "akash1noisy")
     assert refusal(scene, 2) is None
+
+
+def test_a_tenant_whose_pod_is_gone_before_the_xid_is_reported_is_still_capped():
+    scene = Scene(allow=(), others={"reservation-release": ReservationRelease()})
+    for node in scene.cluster.nodes:
+        scene.start_lease(f"on-{node}", make_lease_id(dseq=int(node[4:]), owner="akash1noisy"))
+        scene.put(pod := make_pod(namespace=f"on-{node}", gpus=1, node=node))
+        scene.end_lease(f"on-{node}")
+        scene.card(node=node, pod_uids=(pod.uid,))
+        scene.xid(119, node=node)
+        scene.report(node, probe="hung", probed_at=scene.now)
+    assert len(scene.findings("gpu-fault")) == 3
+    assert refusal(scene, 2) is None
+
+
+def test_cordons_for_maintenance_stay_for_faults_only_within_the_cap():
+    scene = Scene(5)
+    until = scene.now + timedelta(seconds=900)
+    hold = Hold(kind="cordon", reason="maintenance", since=scene.now, until=until)
+    for node in list(scene.cluster.nodes)[:4]:
+        scene.change_node(node, unschedulable=True, hold=hold)
+        scene.maintenance(node, 900)
+        scene.xid(79, node=node)
+    scene.advance(800)
+    assert sum(node.unschedulable for node in scene.cluster.nodes.values()) == 4
+    scene.advance(200)
+    assert sum(node.unschedulable for node in scene.cluster.nodes.values()) == 1
