@@ -42,6 +42,7 @@ def test_what_the_real_kubectl_prints_for_people_is_read_whole(rig):
     rig.kubelet.register_plugin("node1", unhealthy=1)
     unplaced = rig.add_lease("large", cpu=4000, wait=False)
     eventually(lambda: rig.api.list("events", unplaced.namespace))
+    eventually(lambda: "Unschedulable" in str(rig.pods(unplaced)))
     product = rig.product()
 
     def checked(arguments):

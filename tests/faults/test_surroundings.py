@@ -46,10 +46,13 @@ def test_it_goes_on_when_nobody_reads_its_log(scene):
     eventually(lambda: scene.exit_events(101))
 
 
+RAISES = "from akash_ext import hookimpl\n@hookimpl\ndef inventory_gate():\n    raise KeyError"
+
+
 def test_a_finding_opened_before_it_could_lead_is_not_opened_again(scene):
     rig, proxy = scene.rig, scene.rig.start_proxy()
     refusal = proxy.refuse(403, "POST", "/leases")
-    env = install(rig.folder / "site", broken="raise ImportError")
+    env = install(rig.folder / "site", broken=RAISES)
     config = {"plugins": only("broken")}
     product = rig.start_product(config, kubeconfig=proxy.kubeconfig(), env=env, wait=False)
     product.wait_for_finding("plugin-failed")
