@@ -218,10 +218,8 @@ def test_the_controller_avoids_gpu_nodes_and_no_cordon_keeps_it_out(rig):
 
     # The API server gives 300 s to every pod that does not say otherwise.
     tolerations = pods_of(rig, "controller")[0]["spec"]["tolerations"]
-    assert [each["tolerationSeconds"] for each in tolerations if "tolerationSeconds" in each] == [
-        0,
-        0,
-    ]
+    seconds = {each["key"].partition("/")[2]: each.get("tolerationSeconds") for each in tolerations}
+    assert (seconds["not-ready"], seconds["unreachable"]) == (45, 5)
 
 
 def test_two_replicas_are_on_different_nodes_also_after_an_upgrade(rig):

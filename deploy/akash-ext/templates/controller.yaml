@@ -53,9 +53,10 @@ spec:
         # Only the controller removes our cordon or taint, so neither may keep it off a node.
         - {key: akash-ext.io/hold, operator: Exists}
         - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
-        # Kubernetes notices a dead node within 55 s, and by default would wait 5 minutes more.
-        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
-        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
+        # By default a pod stays for 5 minutes. Kubernetes needs up to 55 s to find a node unreachable,
+        # while a kubelet reports NotReady at once, often only for a few seconds.
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 45}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
         {{- with .Values.controller.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
       securityContext:
         runAsNonRoot: true
