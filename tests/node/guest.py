@@ -9,7 +9,7 @@ import subprocess
 from tests.rig import eventually, spawn
 from tests.rig.processes import kill
 
-BOOT_TIMEOUT = 600
+BOOT_TIMEOUT, RESET_TIMEOUT = 600, 90
 # One CPU without high-resolution timers is far faster under emulation than two with them.
 _MACHINE = (
     "-machine q35,hpet=off -accel tcg,thread=single,tb-size=1024 -cpu Nehalem -smp 1 -m 2048 "
@@ -34,6 +34,7 @@ class Guest:
     def __init__(self, folder, kernel, disk, shared, *, tap=None, keep_changes=False):
         self.console = folder / "console.log"
         self._socket = folder / "guest-agent.sock"
+        self._monitor = folder / "monitor.sock"
         make_file_system(shared, folder / "shared.raw", "2G")
         snapshot = "off" if keep_changes else "on"
         options = [
@@ -43,6 +44,7 @@ class Guest:
             ("-device", "nvme,drive=root,serial=root"),
             ("-drive", f"if=virtio,file={folder / 'shared.raw'},format=raw,readonly=on"),
             ("-serial", f"file:{self.console}"),
+            ("-monitor", f"unix:{self._monitor},server=on,wait=off"),
             ("-chardev", f"socket,id=agent,path={self._socket},server=on,wait=off"),
             ("-device", "virtio-serial"),
             ("-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"),
@@ -91,8 +93,15 @@ class Guest:
         """Reset the machine without stopping its programs first. Returns the new boot id."""
         self.run("sync")
         boots = self._boots()
-        self._start("sleep 1; echo b > /proc/sysrq-trigger")
-        eventually(lambda: self._boots() > boots, BOOT_TIMEOUT, interval=0.5)
+
+        def has_booted_after_a_reset():
+            with socket.socket(socket.AF_UNIX) as monitor:
+                monitor.connect(str(self._monitor))
+                monitor.sendall(b"system_reset\n")
+                return eventually(lambda: self._boots() > boots, RESET_TIMEOUT, interval=0.5)
+
+        # An emulated machine now and then hangs in its reset.
+        eventually(has_booted_after_a_reset, BOOT_TIMEOUT)
         self._wait_for_boot()
         return self.boot_id()
 
