@@ -117,6 +117,8 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     diagnosis: Diagnosis | None = None
     diagnosed_by: str | None = None
     """The plugin that gave `diagnosis`, unless that is only a fallback."""
+    is_inferred: bool = False
+    """Only the restart was seen. The kubelet deleted the container before reporting its end."""
 
     @property
     def oom(self) -> Oom:
@@ -125,11 +127,6 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
             return "yes"
         is_sigkill = self.exit_code == 137 and self.reason == "Error"
         return "maybe" if is_sigkill and not (self.oom_ruled_out or self.failed_probe) else "no"
-
-    @property
-    def is_inferred(self) -> bool:
-        """Only the restart was seen. The kubelet deleted the container before reporting its end."""
-        return bool(self.container_id and self.restarted_at) and self.exit_code is None
 
     @property
     def ran_for(self) -> timedelta | None:

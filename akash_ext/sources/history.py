@@ -270,6 +270,9 @@ def _is_before(exit: Exit, time: datetime | None) -> bool:
 def _is_same(old: Exit, new: Exit) -> bool:
     if old.id == new.id:
         return True
+    if new.is_inferred and not old.rejected_pods:
+        # We may have seen it before our restart, while the pod's status still had it.
+        return (old.pod, old.container, _ordinal(old)) == (new.pod, new.container, _ordinal(new))
     if (
         new.message is None
         or new.rejected_pods

@@ -10,7 +10,8 @@ from akash_ext.sources.gpus.kernel_log import parse_line
 from akash_ext.sources.gpus.oom_kills import OomKills, read_oom_kill
 from akash_ext.sources.kubernetes.pod_events import PodEvents, ProbeKill
 from akash_ext.sources.kubernetes.pods import decode_pod
-from akash_ext.testing import make_node
+from akash_ext.testing import Replay, make_node
+from akash_ext_pod_status import PodStatus
 from tests.actions.test_cordon_rules import Yard
 from tests.records.node_recordings import FOLDER, Recording
 
@@ -118,6 +119,22 @@ def test_a_restart_without_a_last_state_is_one_stop_of_unknown_cause():
     replay.advance(1)
     [exit] = replay.play().history
     assert "its liveness probe failed" in exit.diagnosis.cause
+
+
+@pytest.mark.parametrize("was_seen", [False, True])
+def test_a_restart_whose_last_state_went_while_we_were_down_is_one_stop(was_seen):
+    replay = Recording("liveness-kill").play(until=lambda pod: pod.restart_count)
+    restarted = replace(replay.pod, exits=())
+    if was_seen:
+        replay._world.replace_pods([])
+    else:
+        replay = Replay({"pod-status": PodStatus})
+
+    replay.put(restarted)
+
+    [exit] = replay.lease(restarted.namespace).history
+    assert exit.is_inferred != was_seen
+    assert ("did not report how" in exit.diagnosis.cause) != was_seen
 
 
 def test_a_sandbox_that_the_kernel_killed_is_explained():

@@ -110,29 +110,33 @@ def with_inferred_exit(pod: Pod, previous: Pod | None) -> Pod:
     """Adds the exit behind a restart for which the status has no last state.
 
     If a replacement is slow to start, the kubelet's garbage collection may delete the old container
-    before its end is reported. Only the restart count then shows that it ended.
+    before its end is reported. Only the restart count then shows that it ended. Without
+    `previous`, that happened while we were not watching.
     """
-    if pod.exits or not previous or pod.container != previous.container:
+    if pod.exits or (previous and pod.container != previous.container):
         return pod
-    if pod.restart_count <= previous.restart_count:
+    if previous and pod.restart_count <= previous.restart_count:
         inferred = tuple(exit for exit in previous.exits if exit.is_inferred)
         return replace(pod, exits=inferred) if inferred else pod
-    if not (previous.container_id and previous.running_since and pod.running_since):
+    if not (pod.restart_count and pod.container_id and pod.running_since):
+        return pod
+    if previous and not (previous.container_id and previous.running_since):
         return pod
     exit = Exit(
-        id=f"{pod.uid}-{previous.container_id}",
+        id=f"{pod.uid}-restart-{pod.restart_count}",
+        is_inferred=True,
         service=pod.service or pod.container or pod.name,
         pod=pod.name,
         at=pod.running_since,
         container=pod.container,
-        container_id=previous.container_id,
+        container_id=previous.container_id if previous else "",
         sidecar=pod.sidecar,
         node=pod.node,
-        started_at=previous.running_since,
+        started_at=previous.running_since if previous else None,
         restarted_at=pod.running_since,
         restart_count=pod.restart_count,
         limits=pod.container_limits or pod.limits,
-        image=previous.image,
+        image=(previous or pod).image,
     )
     return replace(pod, exits=(exit,))
 
