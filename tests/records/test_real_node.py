@@ -13,6 +13,7 @@ from akash_ext.sources.kubernetes.pods import decode_pod
 from akash_ext.testing import Replay, make_node
 from akash_ext_pod_status import PodStatus
 from tests.actions.test_cordon_rules import Yard
+from tests.plugins.pod_status import statuses
 from tests.records.node_recordings import FOLDER, Recording
 
 
@@ -135,6 +136,17 @@ def test_a_restart_whose_last_state_went_while_we_were_down_is_one_stop(was_seen
     [exit] = replay.lease(restarted.namespace).history
     assert exit.is_inferred != was_seen
     assert ("did not report how" in exit.diagnosis.cause) != was_seen
+
+
+def test_a_running_pod_that_is_rejected_without_its_container_statuses_did_run():
+    replay = statuses.start()
+    replay.put(statuses.pod(statuses.container(statuses.running(1))))
+    for _ in range(2):
+        replay.put(statuses.rejected(created=-900))
+
+    [exit] = replay.lease().history
+    assert (exit.rejected_pods, exit.at) == (0, replay.now)
+    assert "rebooted" in exit.diagnosis.cause
 
 
 def test_a_sandbox_that_the_kernel_killed_is_explained():

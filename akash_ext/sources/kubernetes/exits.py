@@ -141,6 +141,17 @@ def with_inferred_exit(pod: Pod, previous: Pod | None) -> Pod:
     return replace(pod, exits=(exit,))
 
 
+def with_earlier_run(pod: Pod, previous: Pod | None, now: datetime) -> Pod:
+    """Makes the rejection of a pod that was running an exit.
+
+    A kubelet that rejects a pod after a reboot may erase its container statuses, and the pod then
+    looks as if it never ran.
+    """
+    if not (previous and previous.running_since and pod.exits and pod.exits[-1].rejected_pods):
+        return pod
+    return replace(pod, exits=(*pod.exits[:-1], replace(pod.exits[-1], rejected_pods=0, at=now)))
+
+
 def _with_last_run(pod: PodObject, blank: Exit, subject: ContainerStatus) -> Exit:
     """Returns the exit of a whole pod, with the code and times of its main container."""
     if not subject.state.terminated:
