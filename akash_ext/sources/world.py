@@ -23,7 +23,7 @@ from akash_ext.kube.store import Store
 from akash_ext.kube.watch import Contact
 from akash_ext.sources.gpus.agent_report import Agents, Heartbeat
 from akash_ext.sources.history import HISTORY
-from akash_ext.sources.kubernetes.exits import with_earlier_run, with_inferred_exit
+from akash_ext.sources.kubernetes.exits import with_inferred_exit
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.kubernetes.pod_events import PodEvents, with_events, with_oom_kills
 from akash_ext.sources.leases import Author, Leases
@@ -212,7 +212,6 @@ class World:
     def put_pod(self, pod: Pod) -> None:
         with self.lock:
             previous = self.pods.by_uid.get(pod.uid)
-            pod = with_earlier_run(pod, previous, self.clock())
             pod = with_events(with_inferred_exit(pod, previous), self._pod_events.get(pod.uid))
             pod = with_oom_kills(pod, self.agents.reports.get(pod.node or ""), self.clock())
             if pod != previous:

@@ -31,9 +31,11 @@ def test_the_tenant_is_told_of_a_reboot(tenants, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_counts_as_one_stop(release, tenants, kind):
+    """Until the device plugin is up, the kubelet may also reject a replacement pod."""
     tenant = tenants[kind]
-    assert len(until(lambda: release.history(tenant.lease))) == 1
-    assert len(tenant.notes(*STOPS)) == 1, tenant.notes()
+    history = until(lambda: release.history(tenant.lease))
+    assert sum(not row["rejected_pods"] for row in history) == 1
+    assert len(tenant.notes_with(" stopped ", *STOPS)) == 1, tenant.notes()
 
 
 def test_no_gpu_is_blamed_although_the_kubelet_rejected_the_gpu_pod(cluster, release, tenants):

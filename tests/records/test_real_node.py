@@ -138,15 +138,32 @@ def test_a_restart_whose_last_state_went_while_we_were_down_is_one_stop(was_seen
     assert ("did not report how" in exit.diagnosis.cause) != was_seen
 
 
-def test_a_running_pod_that_is_rejected_without_its_container_statuses_did_run():
+@pytest.mark.parametrize("was_seen", [True, False], ids=["seen running", "while we were down"])
+def test_a_running_pod_that_is_rejected_without_its_container_statuses_did_run(was_seen):
     replay = statuses.start()
-    replay.put(statuses.pod(statuses.container(statuses.running(1))))
-    for _ in range(2):
-        replay.put(statuses.rejected(created=-900))
+    if was_seen:
+        replay.put(statuses.pod(statuses.container(statuses.running(-890))))
+    replay.put(statuses.rejected(created=-900, startTime=statuses.at(-899), written=0))
+    # The kubelet then adds a status for the container that it cannot find.
+    lost = statuses.container(statuses.terminated(137, "ContainerStatusUnknown"))
+    replay.put(statuses.pod(lost, phase="Failed", reason="UnexpectedAdmissionError", written=1))
 
     [exit] = replay.lease().history
     assert (exit.rejected_pods, exit.at) == (0, replay.now)
     assert "rebooted" in exit.diagnosis.cause
+
+
+@pytest.mark.parametrize(
+    ("created", "started"),
+    [(-17, -17), (-900, -1), (-1, -900)],
+    ids=["slow kubelet", "long unschedulable", "node's clock behind"],
+)
+def test_a_new_pod_that_is_rejected_never_ran(created, started):
+    replay = statuses.start()
+    replay.put(statuses.rejected(created=created, startTime=statuses.at(started), written=0))
+
+    [exit] = replay.lease().history
+    assert exit.rejected_pods == 1
 
 
 def test_a_sandbox_that_the_kernel_killed_is_explained():

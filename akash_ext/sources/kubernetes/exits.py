@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 from sys import intern
 
@@ -17,6 +17,8 @@ from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObjec
 from akash_ext.text import clip, printable
 
 UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
+# A busy kubelet took up to 17 s to write a pod's status. No node reboots this quickly.
+_STATUS_DELAY = timedelta(seconds=30)
 _REJECTED = re.compile("UnexpectedAdmissionError|NodeAffinity|OutOf")
 # After one of these phrases, the runtime quotes the tenant's command, mount or user. A path that is
 # named like a driver error must not count as one.
@@ -92,12 +94,14 @@ def exits_of(
         for exit in _container_exits(pod, blank, container, stopped_from_outside)
     ]
     if reason and _is_over(pod, reason, subject):
-        never_ran = is_rejected and not any(map(_has_run, containers))
+        again_at = _rejected_again_at(pod) if is_rejected else None
+        never_ran = is_rejected and not again_at and not any(map(_has_run, containers))
         ending = blank if never_ran or not subject else _with_last_run(pod, blank, subject)
         exits.append(
             replace(
                 ending,
                 id=_exit_id(pod),
+                at=again_at or ending.at,
                 reason=intern(reason),
                 message=message,
                 rejected_pods=int(never_ran),
@@ -141,15 +145,18 @@ def with_inferred_exit(pod: Pod, previous: Pod | None) -> Pod:
     return replace(pod, exits=(exit,))
 
 
-def with_earlier_run(pod: Pod, previous: Pod | None, now: datetime) -> Pod:
-    """Makes the rejection of a pod that was running an exit.
+def _rejected_again_at(pod: PodObject) -> datetime | None:
+    """Returns when the kubelet rejected the pod, if it had admitted it before a reboot.
 
-    A kubelet that rejects a pod after a reboot may erase its container statuses, and the pod then
-    looks as if it never ran.
+    A rejection may erase the container statuses, and the pod then looks as if it never ran. But it
+    keeps the time of its first admission, and the API server records when the status was written.
     """
-    if not (previous and previous.running_since and pod.exits and pod.exits[-1].rejected_pods):
-        return pod
-    return replace(pod, exits=(*pod.exits[:-1], replace(pod.exits[-1], rejected_pods=0, at=now)))
+    status = pod.status
+    if status.container_statuses or not status.start_time:
+        return None
+    writes = pod.metadata.managed_fields or ()
+    written_at = max((w.time for w in writes if w.manager == "kubelet" and w.time), default=UNDATED)
+    return written_at if written_at - _last_known_time(pod) > _STATUS_DELAY else None
 
 
 def _with_last_run(pod: PodObject, blank: Exit, subject: ContainerStatus) -> Exit:

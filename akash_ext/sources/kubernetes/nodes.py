@@ -17,7 +17,7 @@ from akash_ext.sources.decoding import (
     parse_quantity,
     parse_resources,
 )
-from akash_ext.sources.kubernetes.shapes import Condition
+from akash_ext.sources.kubernetes.shapes import Condition, FieldManager
 
 # Beyond ten field managers, the API server merges the oldest into this one.
 _FORGOTTEN_MANAGERS = "ancient-changes"
@@ -26,17 +26,12 @@ _FORGOTTEN_MANAGERS = "ancient-changes"
 _OTHER_GPU = re.compile(r"nvidia\.com/(gpu\.|mig-|[A-Z])|amd\.com/[a-z]px_nps")
 
 
-class _Manager(Shape):
-    manager: str = ""
-    fields_v1: Raw = Raw()
-
-
 class _Metadata(Shape):
     name: str
     uid: str = ""
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
-    managed_fields: list[_Manager] = []
+    managed_fields: list[FieldManager] = []
 
 
 class _Taint(Shape):

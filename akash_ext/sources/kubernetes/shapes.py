@@ -15,6 +15,12 @@ class Owner(Shape):
     controller: bool = False
 
 
+class FieldManager(Shape):
+    manager: str = ""
+    time: Time | None = None
+    fields_v1: Raw = Raw()
+
+
 class Metadata(Shape):
     name: str
     namespace: str = ""
@@ -23,6 +29,7 @@ class Metadata(Shape):
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
     owner_references: list[Owner] | None = None
+    managed_fields: list[FieldManager] | None = None
 
 
 class Condition(Shape):

@@ -33,7 +33,16 @@ def container(state, last=None, restarts=0, name="web"):
     return {"name": name, "state": state, "lastState": last or {}, "restartCount": restarts}
 
 
-def pod(*containers, name="web-0", gpus=0, node="node1", deleting=False, created=-900, **status):
+def pod(
+    *containers,
+    name="web-0",
+    gpus=0,
+    node="node1",
+    deleting=False,
+    created=-900,
+    written=None,
+    **status,
+):
     limits = {"memory": "16Gi", "ephemeral-storage": "10Gi", "nvidia.com/gpu": str(gpus)}
     metadata = {
         "name": name,
@@ -43,6 +52,8 @@ def pod(*containers, name="web-0", gpus=0, node="node1", deleting=False, created
         "creationTimestamp": at(created),
         "deletionTimestamp": at(0) if deleting else None,
     }
+    if written is not None:
+        metadata["managedFields"] = [{"manager": "kubelet", "time": at(written)}]
     spec = {"nodeName": node, "containers": [{"name": "web", "resources": {"limits": limits}}]}
     status = {"phase": "Running", "containerStatuses": containers, **status}
     return decode_pod(json.dumps({"metadata": metadata, "spec": spec, "status": status}).encode())
