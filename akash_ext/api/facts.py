@@ -102,6 +102,8 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """The container's own. Where the whole pod ended, the sum over its containers."""
     image: str = ""
     """The container's, as the SDL names it."""
+    is_inferred: bool = False
+    """Only the restart was seen. The kubelet deleted the container before reporting its end."""
     rejected_pods: int = 0
     """If not 0, nothing ran: this is the latest of so many pods that a kubelet rejected."""
     has_probe: bool = False
@@ -117,8 +119,6 @@ class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     diagnosis: Diagnosis | None = None
     diagnosed_by: str | None = None
     """The plugin that gave `diagnosis`, unless that is only a fallback."""
-    is_inferred: bool = False
-    """Only the restart was seen. The kubelet deleted the container before reporting its end."""
 
     @property
     def oom(self) -> Oom:

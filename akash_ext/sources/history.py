@@ -271,7 +271,7 @@ def _is_same(old: Exit, new: Exit) -> bool:
     if old.id == new.id:
         return True
     if new.is_inferred and not old.rejected_pods:
-        # We may have seen it before our restart, while the pod's status still had it.
+        # akash-ext may have recorded this exit earlier, while the pod's status still showed it.
         return (old.pod, old.container, _ordinal(old)) == (new.pod, new.container, _ordinal(new))
     if (
         new.message is None

@@ -17,7 +17,7 @@ from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObjec
 from akash_ext.text import clip, printable
 
 UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
-# A busy kubelet took up to 17 s to write a pod's status. No node reboots this quickly.
+# Longer than a busy kubelet takes to write a pod's status (up to 17 s), and shorter than a reboot.
 _STATUS_DELAY = timedelta(seconds=30)
 _REJECTED = re.compile("UnexpectedAdmissionError|NodeAffinity|OutOf")
 # After one of these phrases, the runtime quotes the tenant's command, mount or user. A path that is
@@ -94,14 +94,14 @@ def exits_of(
         for exit in _container_exits(pod, blank, container, stopped_from_outside)
     ]
     if reason and _is_over(pod, reason, subject):
-        again_at = _rejected_again_at(pod) if is_rejected else None
-        never_ran = is_rejected and not again_at and not any(map(_has_run, containers))
+        readmission_failed_at = _failed_readmission_time(pod) if is_rejected else None
+        never_ran = is_rejected and not (readmission_failed_at or any(map(_has_run, containers)))
         ending = blank if never_ran or not subject else _with_last_run(pod, blank, subject)
         exits.append(
             replace(
                 ending,
                 id=_exit_id(pod),
-                at=again_at or ending.at,
+                at=readmission_failed_at or ending.at,
                 reason=intern(reason),
                 message=message,
                 rejected_pods=int(never_ran),
@@ -114,8 +114,8 @@ def with_inferred_exit(pod: Pod, previous: Pod | None) -> Pod:
     """Adds the exit behind a restart for which the status has no last state.
 
     If a replacement is slow to start, the kubelet's garbage collection may delete the old container
-    before its end is reported. Only the restart count then shows that it ended. Without
-    `previous`, that happened while we were not watching.
+    before its end is reported. Only the restart count then shows that it ended. `previous` is None
+    for a pod that we see for the first time, as when akash-ext starts.
     """
     if pod.exits or (previous and pod.container != previous.container):
         return pod
@@ -145,11 +145,11 @@ def with_inferred_exit(pod: Pod, previous: Pod | None) -> Pod:
     return replace(pod, exits=(exit,))
 
 
-def _rejected_again_at(pod: PodObject) -> datetime | None:
-    """Returns when the kubelet rejected the pod, if it had admitted it before a reboot.
+def _failed_readmission_time(pod: PodObject) -> datetime | None:
+    """Returns the time of the rejection, if the kubelet had admitted this pod earlier.
 
-    A rejection may erase the container statuses, and the pod then looks as if it never ran. But it
-    keeps the time of its first admission, and the API server records when the status was written.
+    A rejection after a reboot may erase the container statuses, so the pod looks as if it never
+    ran. Its `startTime` survives, though, and is then much older than the kubelet's last write.
     """
     status = pod.status
     if status.container_statuses or not status.start_time:
