@@ -1,6 +1,7 @@
 """Clocks, time formats and timers."""
 
 import heapq
+import re
 from collections.abc import Callable, Hashable
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -8,6 +9,7 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 Clock = Callable[[], datetime]
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d)(?::\d\d)?Z")
 _SMALLEST_STEP = timedelta(seconds=2)
 
 
@@ -56,6 +58,11 @@ def micro_time(time: datetime) -> str:
 
 def minute_time(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def with_minute_times(text: str) -> str:
+    """Returns the text with Kubernetes' timestamps written as `minute_time` writes them."""
+    return _TIMESTAMP.sub(r"\1 \2 UTC", text)
 
 
 K = TypeVar("K", bound=Hashable)

@@ -231,6 +231,7 @@ class Daemon:
             self.journal,
             own_findings,
             self._outbox,
+            lambda: self._dry_run or self._permissions.has_checked,
         )
 
     def _bind_listeners(self) -> None:
@@ -323,6 +324,7 @@ class Daemon:
         return Status(
             dry_run=self._dry_run,
             leading=self._leading,
+            identity=self._election.identity,
             other_leader=self._election.other_leader,
             other_owner=self._election.other_owner,
             not_ready=self._not_ready(),

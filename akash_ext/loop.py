@@ -21,7 +21,7 @@ from akash_ext.actions.follow_ups import FollowUps
 from akash_ext.actions.guard import Guard, Performer
 from akash_ext.actions.job import Context
 from akash_ext.actions.planner import Planner
-from akash_ext.alerts.incidents import Incidents
+from akash_ext.alerts.incidents import Actions, Incidents
 from akash_ext.alerts.outbox import Outbox
 from akash_ext.alerts.record import INCIDENT
 from akash_ext.api.facts import unknown_sources
@@ -38,6 +38,8 @@ from akash_ext.hooks.runner import HookRunner
 from akash_ext.hooks.screens import ActionScreen, BidScreen
 from akash_ext.hooks.tracker import TRACKED, Origin, Tracker
 from akash_ext.host_findings import (
+    alerting_failed,
+    alerting_notice,
     failed_plugin_findings,
     maintenance_findings,
     unknown_cordon_findings,
@@ -50,11 +52,13 @@ from akash_ext.reporting.collector import Reporting
 from akash_ext.sources.leases import Author
 from akash_ext.sources.world import World
 from akash_ext.stored import SHAPES, prepare, shift_times
+from akash_ext.text import describe_crash
 
 # Wake every second: a hung plugin or a dead agent produces no event.
 _LONGEST_SLEEP_SECONDS = 1
 _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.05
 _FROZEN_SECONDS = 30
+_BETWEEN_HEARTBEATS = timedelta(minutes=1)
 
 
 class Loop:
@@ -68,8 +72,12 @@ class Loop:
         journal: Journal,
         more_findings: Callable[[], Iterable[Finding]] = tuple,
         outbox: Outbox | None = None,
+        has_checked: Callable[[], bool] = lambda: True,
     ) -> None:
-        """`more_findings` returns the caller's own findings, and is called on each turn."""
+        """`more_findings` returns the caller's own findings, and is called on each turn.
+
+        Until `has_checked`, the caller may not have looked for all of them.
+        """
         self.world, self.store = world, store
         self.last_turn, self.has_turned = time.monotonic(), False
         world.restore_history(store)
@@ -97,7 +105,12 @@ class Loop:
             context, kept, self.tracker, self._executor, in_use, self._planner.finish
         )
         self.incidents = Incidents(kept, self.tracker, outbox, in_use, world.cluster)
-        self.reporting = Reporting(kept, self.incidents, outbox, config.report.digest_at)
+        self.reporting = Reporting(kept, world, self.incidents, outbox, config.report.digest_at)
+        self._outbox, self._mode, self._has_checked = outbox, performer.mode, has_checked
+        self._unchecked = {each.finding.id: each.finding for each in self.tracker.of_hooks(HOST)}
+        """The host's stored findings, until this process has seen whether they still hold."""
+        self._alerting_error: str | None = None
+        self._heartbeat_at: datetime | None = None
         self._absent_nodes = AbsentNodes()
         self._ranked = [plugin.name for plugin in plugins if not plugin.is_default]
         self._more_findings = more_findings
@@ -122,7 +135,8 @@ class Loop:
         self._planner.plan(changed, now)
         self._follow_ups.reconcile(now)
         self._report_host_findings(now)
-        self._follow_incidents(changed, now)
+        if not self.world.cluster.one_pass:
+            self._follow_incidents_safely(changed, now)
         self.world.save_history(self.store)
         # Last, so that all state is staged before any write to the cluster.
         self._executor.start(wait=wait)
@@ -149,7 +163,7 @@ class Loop:
         cluster, now = self.world.cluster, self.world.clock()
         self.world.save_history(self.store)
         self.incidents.hand_over(cluster, now)
-        self.reporting.hand_over(cluster, now)
+        self.reporting.hours.stop(now)
 
     def end_for_clock_step(self, step: timedelta) -> None:
         """Call this before the clock shows the step. Then start a new loop on the same store."""
@@ -200,25 +214,55 @@ class Loop:
         """Returns the ids of findings that stay open although their hook no longer reports them."""
         counted = self.tracker.of_hooks(*hooks_about("cluster"))
         hidden = self._absent_nodes.hidden(counted, self.world.cluster, now)
-        return hidden | self._cordons.doubted_findings()
+        if self._unchecked:
+            self._unchecked = {id: f for id, f in self._unchecked.items() if not self._has_seen(f)}
+        return hidden | self._cordons.doubted_findings() | self._unchecked.keys()
+
+    def _has_seen(self, stored: Finding) -> bool:
+        """Whether it is known by now if a finding of the host's from before the restart holds."""
+        if stored.id in self.tracker.current:
+            return True
+        if not (plugin := stored.details.get("plugin")):
+            return self._has_checked()
+        if stored.details.get("hook") == "screen_bid":
+            return self.bids.has_asked(plugin)
+        return self.hooks.has_evaluated_all(plugin) and not self._outbox.is_trying(plugin)
 
     def _note_change(self, change: Change) -> None:
         self._journal.note_change(change)
         self.incidents.touch([change.finding.id])
 
+    def _follow_incidents_safely(self, changed: set[str], now: datetime) -> None:
+        """An error in alerting must delay no action. It is reported by the shortest way."""
+        try:
+            self._follow_incidents(changed, now)
+            error = next(iter(self.incidents.errors.values()), None)
+        except Exception as caught:
+            error = caught
+        cause = describe_crash(error) if error else None
+        if cause and cause != self._alerting_error:
+            log().error("alerting failed; this is a bug in akash-ext", exc_info=error)
+            self._outbox.post(alerting_notice(alerting_failed(cause), now), store=False)
+        self._alerting_error = cause
+        is_working = not cause and self._mode().leading and self.world.cluster.knows("kubernetes")
+        if is_working and not (self._heartbeat_at and now < self._heartbeat_at):
+            self._heartbeat_at = now + _BETWEEN_HEARTBEATS
+            self._outbox.post_heartbeat()
+
     def _follow_incidents(self, changed: set[str], now: datetime) -> None:
-        cluster = self.world.cluster
-        if cluster.one_pass:
-            return
-        if time.monotonic() - self.last_turn > _FROZEN_SECONDS:
-            self.incidents.skip_time()
-            self.reporting.hours.skip()
+        cluster, reporting = self.world.cluster, self.reporting
         self.incidents.touch(changed)
-        nodes_changed = self.incidents.update(cluster, *self._executor.take_results(), now)
-        self.reporting.note_findings(filter(None, map(self.tracker.tracked.get, changed)), cluster)
-        self.reporting.update(cluster, now, nodes_changed=nodes_changed)
+        results, unblocked = self._executor.take_results()
+        was_frozen = self.has_turned and time.monotonic() - self.last_turn > _FROZEN_SECONDS
+        if was_frozen or not self.has_turned:
+            reporting.note_gap(now, was_frozen=was_frozen, is_leader=self._mode().leading)
+        reporting.activity.note_actions(results)
+        reporting.note_findings(filter(None, map(self.tracker.tracked.get, changed)), cluster)
+        actions = Actions(results, unblocked, self._executor.acting_for)
+        has_changed = self.incidents.update(cluster, actions, self.hooks.expected_gpus, now)
+        reporting.update(cluster, now, has_changed=has_changed)
         if self.world.trusts_clock(now):
-            self.reporting.drop_old(now)
+            reporting.drop_old(now)
 
     def _report_host_findings(self, now: datetime) -> None:
         cluster = self.world.cluster
@@ -227,7 +271,10 @@ class Loop:
             *maintenance_findings(cluster, self.world.control.maintenance),
             *unknown_cordon_findings(cluster),
             *self._more_findings(),
-            *failed_plugin_findings(self.plugin_failures),
+            *failed_plugin_findings(self.bids.failures, hook="screen_bid"),
+            *failed_plugin_findings(self._screen.failures, hook="screen_action"),
+            *failed_plugin_findings(self.hooks.failures),
+            *([alerting_failed(self._alerting_error)] if self._alerting_error else ()),
         )
         update = self.tracker.report(
             Origin(HOST, HOST, ""), findings, unknown_sources(cluster), now
@@ -235,13 +282,17 @@ class Loop:
         self._confirm_ours_at = update.confirm_at
 
 
-def evaluate_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:
+def turn_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Loop:
     """One turn in which every finding opens at once, and nothing is done or stored."""
     world.update(one_pass=True)
     nowhere = Performer(budgets=Budgets(world.clock))
     loop = Loop(config, plugins, world, store, nowhere, Journal(logged=False))
     loop.turn()
-    findings = (tracked.finding for tracked in loop.tracker.opened)
+    return loop
+
+
+def evaluate_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:
+    findings = (each.finding for each in turn_once(config, plugins, world, store).tracker.opened)
     return Report(
         now=world.clock(),
         cluster=world.cluster,

@@ -13,9 +13,11 @@ from akash_ext.hooks.memory import MEMORY, Remembered
 from akash_ext.hooks.results import with_impact
 from akash_ext.hooks.tracker import TRACKED, Tracked
 from akash_ext.kube.store import Store
+from akash_ext.reporting.activity import ACTIVITY, Activity
 from akash_ext.reporting.cards import FAULT, CardFault
 from akash_ext.reporting.digest import DIGEST
 from akash_ext.reporting.hours import HOUR, LATEST, Hour, Latest
+from akash_ext.reporting.reminder import REMINDER
 from akash_ext.sources.history import HISTORY, LeaseHistory
 
 SHAPES = {
@@ -29,10 +31,15 @@ SHAPES = {
     HOUR: Hour,
     LATEST: Latest,
     DIGEST: datetime,
+    REMINDER: datetime,
+    ACTIVITY: Activity,
 }
 """The type of the records under each prefix."""
 # Finding ids, and the causes of incidents, begin with the name of the plugin.
 _MOVED_FROM, _MOVED_TO = "gpu-health|pod-unplaceable|", "pod-status|pod-unplaceable|"
+_INCIDENT_TIMES = (
+    "began_at", "opened_at", "fault_ended_at", "rebooted_at", "spreads_until", "costed_until",
+)  # fmt: skip
 # Two replicas' clocks may differ by this much without anyone having set one back.
 _SKEW = timedelta(minutes=1)
 
@@ -57,11 +64,10 @@ def shift_times(store: Store, step: timedelta) -> None:
         store.put(FOLLOW_UP, key, replace(follow_up, until=until))
     for id, incident in store.read(INCIDENT).items():
         if not incident.closed_at:
-            opened_at = incident.opened_at + step
-            ended_at = incident.fault_ended_at and incident.fault_ended_at + step
-            spreads_until = incident.spreads_until and incident.spreads_until + step
-            times = {"fault_ended_at": ended_at, "spreads_until": spreads_until}
-            store.put(INCIDENT, id, replace(incident, opened_at=opened_at, **times))
+            times = {name: at + step for name in _INCIDENT_TIMES if (at := getattr(incident, name))}
+            store.put(INCIDENT, id, replace(incident, **times))
+    for key, due in store.read(REMINDER).items():
+        store.put(REMINDER, key, due + step)
     for key, latest in store.read(LATEST).items():
         store.put(LATEST, key, replace(latest, at=latest.at + step))
 

@@ -70,6 +70,11 @@ class Executor:
         unblocked, self._unblocked = self._unblocked, []
         return results, unblocked
 
+    @property
+    def acting_for(self) -> set[str]:
+        """The ids of the findings for which an action that alerts mention is under way."""
+        return {id for run in self._running.values() if run.job.words[0] for id in run.findings}
+
     def refusal(self, job: AnyJob, findings: list[str], now: datetime) -> Refusal | None:
         """Returns the guard's refusal of the job, if any, and records it."""
         refusal = self.guard.refusal(job) or self.guard.screened(job, findings)

@@ -25,7 +25,7 @@ from akash_ext.api.findings import (
 )
 from akash_ext.clock import Timers, earliest
 from akash_ext.config import Config
-from akash_ext.hooks.tracker import Progress, Tracked, Tracker
+from akash_ext.hooks.tracker import REMEDY, Progress, Tracked, Tracker
 from akash_ext.kube.permissions import Permission
 
 JOBS: Mapping[type[Request], type[AnyJob]] = {
@@ -36,7 +36,6 @@ JOBS: Mapping[type[Request], type[AnyJob]] = {
     DeleteDeadPods: DeleteDeadPodsJob,
     PluginAction: PluginActionJob,
 }
-_REMEDY = "remedy "
 _REMEDIES_REMEMBERED = 64
 _FAILURES_PER_REMEDY = 5
 _AFTER_FAILURES = timedelta(minutes=5)
@@ -88,7 +87,7 @@ class Planner:
     def _pursue_remedies(self, tracked: Tracked, now: datetime) -> datetime | None:
         finding, tried = tracked.finding, []
         for job in (self._job(finding, remedy) for remedy in finding.remedies):
-            key, running = _REMEDY + job.request_key, self._executor.in_lane(job.lane)
+            key, running = REMEDY + job.request_key, self._executor.in_lane(job.lane)
             if running and finding.id in running.findings:
                 return None
             due = _remedy_due(job, tracked.progress.get(key), now)
@@ -154,7 +153,7 @@ class Planner:
 
     def _prune(self, tracked: Tracked, asked: Iterable[str]) -> None:
         """Drop the progress of past requests. A remedy's is kept, so that it is not tried twice."""
-        remedies = [key for key in tracked.progress if key.startswith(_REMEDY)]
+        remedies = [key for key in tracked.progress if key.startswith(REMEDY)]
         wanted = {*asked, *remedies[-_REMEDIES_REMEMBERED:]}
         if not wanted.issuperset(tracked.progress):
             tracked.progress = {k: p for k, p in tracked.progress.items() if k in wanted}

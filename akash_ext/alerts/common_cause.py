@@ -29,6 +29,9 @@ class RecentFaults:
         self._by_cause[cause] = recent
         return []
 
+    def nodes_with(self, cause: str) -> list[str]:
+        return [node for node, _ in self._by_cause.get(cause, {}).values()]
+
     def remove(self, cause: str, finding_id: str) -> None:
         self._by_cause.get(cause, {}).pop(finding_id, None)
 

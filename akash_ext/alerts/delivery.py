@@ -29,6 +29,8 @@ class Message:
     on_failure: Callable[[], None]
     on_drop: Callable[[str], None]
     """Gets the reason."""
+    is_needed: Callable[[], bool] = lambda: False
+    """While this holds, the message is not dropped for its age."""
     queued_at: float = 0
     failing_since: float | None = None
 
@@ -55,6 +57,10 @@ class DeliveryQueue:
         self._size = 0
         self._posted = threading.Event()
         self._lock = threading.Lock()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._size
 
     def put(self, lane: str, key: Hashable, message: Message) -> None:
         """Add a message, unless the lane already has one with that key."""
@@ -131,6 +137,8 @@ class DeliveryQueue:
         if self._policy.is_superseded and not is_last:
             message.on_drop("a later change replaces it")
         elif self._clock() - message.queued_at >= self._policy.give_up_after:
+            if message.is_needed():
+                return False
             message.on_drop("it has been failing for too long")
         else:
             return False

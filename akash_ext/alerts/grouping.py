@@ -6,7 +6,7 @@ finding on many nodes at once is one incident, with a common cause.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import blake2b
@@ -15,13 +15,20 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from akash_ext.alerts.availability import LEAK, PROVIDER
 from akash_ext.alerts.common_cause import SPREADS_WITHIN, RecentFaults
-from akash_ext.alerts.record import COMMON_FAULT, COMMON_WARNING, Incident, node_cause
+from akash_ext.alerts.record import (
+    COMMON_FAULT,
+    COMMON_WARNING,
+    MAINTENANCE,
+    Incident,
+    harm,
+    node_cause,
+)
 from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import HOST, SEVERITY_RANK, ActionRecord, Cordon, Finding
 from akash_ext.hooks.tracker import Origin, Tracked
 
-MAINTENANCE = "maintenance"
 Subject = tuple[Literal["node", "lease", "source"], str]
 _SECOND_HAND = frozenset({"provider", "inventory"})
 # A storm reaches leases one after another, while a node's cards or our sources fail together.
@@ -44,7 +51,16 @@ def is_maintenance(finding: Finding) -> bool:
 
 
 def takes_gpus(finding: Finding) -> bool:
-    return asks_for_cordon(finding) or finding.impact.gpus_unsellable
+    is_short = finding.impact.gpus_missing and finding.severity != "info"
+    return asks_for_cordon(finding) or finding.impact.gpus_unsellable or is_short
+
+
+def leases_at_risk(findings: Iterable[Finding]) -> set[str]:
+    """Returns the namespaces of the leases that are at risk through no fault of their tenants."""
+    at_risk = (
+        each for each in findings if each.impact.lease_at_risk and side_of(each) == "provider"
+    )
+    return {each.namespace for each in at_risk if each.namespace}
 
 
 def is_node_fault(finding: Finding, cluster: Cluster) -> bool:
@@ -125,6 +141,8 @@ class Group:
     latest_actions: dict[str, ActionRecord] = field(default_factory=dict)
     """The latest result of each action, by the action's name."""
     namespaces: set[str] = field(default_factory=set)
+    awaits_action: bool = False
+    """Its findings may have closed, but the result of an action for them has yet to come."""
     alert_pending_since: datetime | None = None
     """Since when an alert has been waiting to be sent."""
     next_review: datetime | None = None
@@ -139,8 +157,8 @@ class Grouping:
         self._join_alike = join_alike
         self.groups: dict[str, Group] = {}
         self.changed: set[Group] = set()
-        self.merged: list[Group] = []
-        """Groups whose findings all turned out to be consequences of another group."""
+        self.merged: list[tuple[Group, Group]] = []
+        """Groups whose findings all turned out to belong to another, each with that other."""
         self._save = save
         self._group_by_finding: dict[str, Group] = {}
         self._by_cause: dict[str, list[Group]] = defaultdict(list)
@@ -196,6 +214,12 @@ class Grouping:
         """One of the nodes of a common fault is back, so its next fault is a new one."""
         self._unclaim(node, group)
         group.incident = replace(group.incident, recovered=(*group.incident.recovered, node))
+
+    def earlier_node(self, group: Group) -> str | None:
+        """Returns another node that has just had the same fault as the group's node."""
+        causes = filter(None, map(self._common_causes.get, group.members))
+        nodes = (node for cause in causes for node in self._recent.nodes_with(cause))
+        return next((node for node in nodes if node != group.incident.node), None)
 
     def remove(self, finding_id: str) -> None:
         """Take a closed finding out of its group."""
@@ -280,13 +304,13 @@ class Grouping:
 
     def _merge(self, old: Group, group: Group) -> list[Tracked]:
         """Make `old` a part of `group`, and return its findings, which have yet to be moved."""
-        self.merged.append(old)
+        self.merged.append((old, group))
         was, incident = old.incident, group.incident
         group.incident = replace(
             incident,
             earlier_titles=(*was.earlier_titles, *incident.earlier_titles)[-_TITLES_KEPT:],
             actions_done=tuple(dict.fromkeys((*incident.actions_done, *was.actions_done))),
-            gpu_hours=incident.gpu_hours + was.gpu_hours,
+            gpus_expected=was.gpus_expected | incident.gpus_expected,
         )
         group.latest_actions = old.latest_actions | group.latest_actions
         return self.dissolve(old)
@@ -347,6 +371,7 @@ class Grouping:
             nodes=nodes,
             namespace=finding.namespace,
             side=side_of(finding),
+            began_at=_began_at(tracked, cluster),
             opened_at=at,
             boot_id=node.boot_id if node else None,
         )
@@ -401,17 +426,46 @@ class Grouping:
             self._about[subject].add(id)
 
 
-def by_cause(findings: Sequence[Finding], cluster: Cluster, now: datetime) -> list[list[Finding]]:
-    """Group the findings of a single pass. Each group begins with the one nearest its cause."""
+def losses_of(group: Group) -> dict[str, datetime]:
+    """Returns the keys of `GpuAccount.losses` that the incident explains, and since when."""
+    incident = group.incident
+    losses = dict.fromkeys(incident.faulty_nodes, incident.began)
+    for tracked in group.members.values():
+        finding = tracked.finding
+        if finding.node in losses and incident.nodes and not finding.namespace:
+            losses[finding.node] = max(incident.began, finding.impact.since or tracked.first_seen)
+        elif finding.node or finding.namespace:
+            continue
+        elif finding.impact.blocks_bids or ("source", "provider") in subjects(finding):
+            losses[PROVIDER] = incident.began
+        elif finding.impact.gpus_missing:
+            losses[LEAK] = incident.began
+    return losses
+
+
+def by_cause(
+    findings: Sequence[Finding], cluster: Cluster, now: datetime, losses: Mapping[str, int]
+) -> list[list[Finding]]:
+    """Group the findings of a single pass, the worst first. Each group begins with its cause.
+
+    `losses` is as from `GpuAccount.losses`.
+    """
     grouping = Grouping((), lambda tracked: None, join_alike=False)
     for finding in findings:
         origin = Origin(finding.plugin, "", "")
         tracked = Tracked(finding=finding, origin=origin, first_seen=now, peak=finding.severity)
         grouping.place(tracked, cluster)
-    groups: dict[Group | None, list[Finding]] = {}
+    groups: dict[Group, list[Finding]] = {}
     for finding in findings:
-        groups.setdefault(grouping.group_of(finding.id), []).append(finding)
-    return [sorted(group, key=nearness_to_cause) for group in groups.values()]
+        if group := grouping.group_of(finding.id):
+            groups.setdefault(group, []).append(finding)
+
+    def harm_of(group: Group) -> tuple[float, ...]:
+        severity = min((each.severity for each in groups[group]), key=lambda s: -SEVERITY_RANK[s])
+        lost = sum(losses.get(key, 0) for key in losses_of(group))
+        return harm(severity, len(leases_at_risk(groups[group])), lost)
+
+    return [sorted(groups[group], key=nearness_to_cause) for group in sorted(groups, key=harm_of)]
 
 
 def _incident_id(cause: str, opened_at: datetime, at: datetime, number: int) -> str:
@@ -426,3 +480,11 @@ def _is_spreading(group: Group, now: datetime) -> bool:
 
 def _opened_at(tracked: Tracked) -> datetime:
     return tracked.opened_at or tracked.first_seen
+
+
+def _began_at(tracked: Tracked, cluster: Cluster) -> datetime:
+    """A fault's own date is by the node's clock, so it counts only if it is plausible."""
+    since, node = tracked.finding.impact.since, cluster.nodes.get(tracked.finding.node or "")
+    if since and node and node.ready_since and node.ready_since <= since:
+        return min(since, tracked.first_seen)
+    return tracked.first_seen

@@ -1,14 +1,15 @@
 """Everything that goes out to plugins for delivery, with one queue for each destination.
 
 Notices go to each `Destination` and `announce` hook, and are stored until all have them.
-Changes of findings go to each `notify` hook, and are kept only in memory.
+Changes of findings go to each `notify` hook, and are kept only in memory, as are heartbeats.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, filterfalse
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from akash_ext.alerts.delivery import DeliveryQueue, Message, RetryPolicy
 from akash_ext.alerts.grouping import is_maintenance, subjects
 from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import SEVERITY_RANK, Change, Destination, Notice
+from akash_ext.errors import Unavailable
 from akash_ext.hooks.plugin import Plugin, awaited
 from akash_ext.kube.store import Store
 from akash_ext.log import log
@@ -30,6 +32,7 @@ _DESTINATION = RetryPolicy(give_up_after=_DAY, blocks_for=_HOUR)
 # One `announce` hook may serve several services, so one that fails must block nothing.
 _ANNOUNCE = RetryPolicy(give_up_after=_DAY)
 _NOTIFY = RetryPolicy(give_up_after=_HOUR / 4, is_superseded=True)
+_HEARTBEAT = RetryPolicy(give_up_after=0)
 
 
 class Outbox:
@@ -51,7 +54,10 @@ class Outbox:
         self._notice_queues: dict[str, DeliveryQueue] = {}
         """The queues by the name stored in `Notice.reached`: `plugin/destination`, or `plugin`."""
         self._change_queues: list[DeliveryQueue] = []
+        self._heartbeat_queues: list[DeliveryQueue] = []
         for plugin in plugins:
+            if plugin.implements("heartbeat"):
+                self._heartbeat_queues.append(DeliveryQueue(plugin, "heartbeat", _HEARTBEAT, clock))
             if plugin.implements("declare_destinations"):
                 self._destinations |= plugin.destinations
                 for name in plugin.destinations:
@@ -62,6 +68,7 @@ class Outbox:
             if plugin.implements("notify"):
                 self._change_queues.append(DeliveryQueue(plugin, "notify", _NOTIFY, clock))
         self._store = Store({})
+        self._open_incidents: Container[str] = ()
         self._waiting: dict[str, Notice] = {}
         self._stored: set[str] = set()
         self._handled: dict[str, None] = {}
@@ -78,6 +85,14 @@ class Outbox:
                 causes.setdefault(queue.plugin.name, {})[cause] = None
         return {plugin: "; ".join(each) for plugin, each in causes.items()}
 
+    @property
+    def has_recipients(self) -> bool:
+        return bool(self._notice_queues or self._change_queues)
+
+    def is_trying(self, plugin: str) -> bool:
+        """Whether something has yet to be delivered to the plugin."""
+        return not all(queue.is_empty for queue in self._queues if queue.plugin.name == plugin)
+
     def workers(self) -> Iterator[Callable[[threading.Event], None]]:
         return (partial(queue.run, may_send=self._may_send) for queue in self._queues)
 
@@ -86,9 +101,13 @@ class Outbox:
         for queue in self._queues:
             queue.deliver(self._may_send)
 
-    def restore(self, store: Store) -> None:
-        """Take over the notices that an earlier leader left, and store our own there."""
+    def restore(self, store: Store, open_incidents: Container[str] = ()) -> None:
+        """Take over the notices that an earlier leader left, and store our own there.
+
+        No notice is dropped while `open_incidents` has the id of its incident.
+        """
         with self._lock:
+            self._open_incidents = open_incidents
             stored: dict[str, Notice] = store.read(NOTICE)
             self._store, self._stored = store, set()
             for id in (stored.keys() & self._handled.keys()) | self._waiting.keys():
@@ -111,7 +130,8 @@ class Outbox:
                 self._save(notice.id)
             for name in unreached:
                 send = partial(self._send, notice.id, name)
-                message = Message(send, self.store_all, partial(self._give_up, notice.id, name))
+                give_up = partial(self._give_up, notice.id, name)
+                message = Message(send, self.store_all, give_up, partial(self._is_needed, notice))
                 lane = "" if name in self._destinations else notice.id
                 self._notice_queues[name].put(lane, notice.id, message)
 
@@ -122,11 +142,16 @@ class Outbox:
             message = Message(send, lambda: None, partial(_log_drop, plugin.name, id))
             queue.put(id, next(self._change_numbers), message)
 
+    def post_heartbeat(self) -> None:
+        for queue in self._heartbeat_queues:
+            send = partial(queue.plugin.call, "heartbeat")
+            queue.put("", "heartbeat", Message(send, lambda: None, lambda cause: None))
+
     def store_all(self) -> None:
         """Store the waiting notices. Of too many, the oldest of the least severe are dropped."""
         with self._lock:
             ranked = sorted(self._waiting.values(), key=_severity_rank)
-            for notice in ranked[:-_MOST_STORED]:
+            for notice in filterfalse(self._is_needed, ranked[:-_MOST_STORED]):
                 _log_drop("", notice.title, "too many are waiting")
                 del self._waiting[notice.id]
                 self._save(notice.id)
@@ -135,7 +160,10 @@ class Outbox:
 
     @property
     def _queues(self) -> list[DeliveryQueue]:
-        return [*self._notice_queues.values(), *self._change_queues]
+        return [*self._notice_queues.values(), *self._change_queues, *self._heartbeat_queues]
+
+    def _is_needed(self, notice: Notice) -> bool:
+        return not notice.tenants_fault and notice.id.partition("/")[0] in self._open_incidents
 
     def _unreached(self, notice: Notice) -> list[str]:
         return [
@@ -149,6 +177,10 @@ class Outbox:
     def _send(self, id: str, name: str) -> None:
         if (notice := self._waiting.get(id)) is None:
             return
+        if id in self._stored:
+            # What the admin has been told must survive a crash. But an outage must be told too.
+            with suppress(Unavailable):
+                self._store.flush()
         if destination := self._destinations.get(name):
             awaited(destination.send(replace(notice, reached=())))
         else:

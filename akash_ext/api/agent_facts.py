@@ -1,10 +1,11 @@
 """The facts that come from a node's kernel and GPU driver. `facts.Node.agent` holds them."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+_Time = Annotated[datetime, Meta(tz=True)]
 OomScope = Literal["limit", "node"]
 
 
@@ -16,7 +17,7 @@ class OomKill(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     container_id: str
     scope: OomScope = "limit"
     """Whose memory ran out: the pod's own, or the node's."""
-    at: datetime | None = None
+    at: _Time | None = None
     """When the latest kill happened, to within a minute."""
     whole_container: bool = False
     """The kernel killed all of the container's processes, as it does by default on cgroup v2."""
@@ -67,8 +68,8 @@ class GpuEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     versions: tuple[str, ...] = ()
     """For a mismatch: the program's version, then the kernel module's, where logged."""
     count: int = 1
-    first_at: datetime | None = None
-    last_at: datetime | None = None
+    first_at: _Time | None = None
+    last_at: _Time | None = None
 
 
 class GpuCard(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -111,7 +112,7 @@ class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The kills in the 30 containers that were hit last."""
     probe: Literal["off", "ok", "failed", "hung"] = "off"
     """How the latest NVML or `nvidia-smi` run went as a whole."""
-    probed_at: datetime | None = None
+    probed_at: _Time | None = None
     """When that run began."""
     lost_records: int = 0
     """Kernel log records overwritten before they were read."""

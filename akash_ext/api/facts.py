@@ -583,12 +583,12 @@ class LeaseTimeout(Struct, frozen=True, kw_only=True):
 
     seconds: float | None = None
     assumed: bool = False
-    """The value is the default of the provider's chart, which the admin may have changed."""
+    """The setting could not be read, so this is a default that the admin may have changed."""
 
     def __str__(self) -> str:
         """As in "it closes the lease after about 2 hours"."""
         if self.seconds is None:
-            return "after 8 minutes to 24 hours, depending on its settings"
+            return "after about 8 minutes, unless its default was changed"
         units = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
         size, unit = next((each for each in units if self.seconds >= 1.5 * each[0]), units[-1])
         caveat = ", unless its default was changed" if self.assumed else ""
@@ -685,8 +685,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
     provider_error: str | None = None
     """The last error in the provider's log before its container last ended."""
     provider_namespace: str = "akash-services"
+    provider_name: str = "akash-provider"
     inventory_name: str = "operator-inventory"
-    """The name of the inventory operator's Deployment. Both names are as configured."""
+    """The name of the inventory operator's Deployment. All three names are as configured."""
     tenant_public_url: str = ""
     """Where tenants reach the status endpoint, if `http.tenant_public_url` is set."""
     provider_stopped: bool = False
@@ -710,6 +711,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """The open findings of earlier hooks; for the two screens, of all but `pod_status`."""
     sources: Mapping[str, Source] = {}
     """By name, the plugins' polls included."""
+    dismissed: Mapping[str, datetime] = {}
+    """When `akash-ext dismiss` was last run, by `code` or `code node`. See `dismissed_at`."""
     one_pass: bool = False
     """True in `check`, where no action and no later call follows."""
     paste: Paste | None = None
@@ -742,6 +745,11 @@ class Cluster(Struct, frozen=True, kw_only=True):
     def pods_waiting_for(self, node: Node) -> list[Pod]:
         """Those of `pending_pods` that would fit the node once it is uncordoned."""
         return [pod for pod in self.pending_pods if node.would_fit(pod)]
+
+    def dismissed_at(self, code: str, node: str | None = None) -> datetime | None:
+        """When the admin last dismissed the code, for that node or for all."""
+        times = map(self.dismissed.get, (code, f"{code} {node}"))
+        return max(filter(None, times), default=None)
 
     def knows_part_of(self, source: str | None) -> bool:
         """Whether saved files hold only an excerpt of it, such as one node of several."""

@@ -172,7 +172,14 @@ class Impact(Struct, frozen=True, kw_only=True, omit_defaults=True):
     only_miscounted: bool = False
     """With `gpus_unsellable`: the GPUs work, and those that Kubernetes has free can be rented."""
     gpus_missing: bool = False
-    """The finding explains why fewer GPUs are offered or counted than the node has."""
+    """The finding explains why fewer GPUs are offered or counted than the node has.
+
+    Without a node: why GPUs that closed orders had reserved are not offered again.
+    """
+    blocks_bids: bool = False
+    """The provider places no bid for the node's GPUs or, without a node, for any."""
+    lease_at_risk: bool = False
+    """A service of the finding's lease is down or on a failed GPU. Such findings come first."""
     gpu_fault: bool | None = None
     """A GPU or its driver has failed, which may explain tenants' crashes on the node.
 
@@ -213,6 +220,8 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     code: str
     severity: Severity
     message: str
+    title: str = ""
+    """A short sentence without names, for headings. By default, the message's first sentence."""
     advice: str = ""
     node: str | None = None
     namespace: str | None = None
@@ -228,6 +237,8 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     The plugin's own polls may go by their bare names.
     """
     confirm_after: timedelta = timedelta(0)
+    alert_after: timedelta = timedelta(0)
+    """Its grace time, from when it was first seen. If it closes sooner, no alert is sent."""
     for_tenant: Diagnosis | None = None
     """The only part that a tenant may be shown."""
     requests: tuple[Request, ...] = ()
@@ -296,7 +307,17 @@ class Metric(Struct, frozen=True):
     """From `gpu_health`, `node` is added."""
 
 
-Result = Finding | Remember | Wake | Explain | Metric
+class ExpectedGpus(Struct, frozen=True):
+    """How many GPUs the node is meant to rent out, in place of `Node.expected_gpus`.
+
+    Those that it lacks count as unavailable. Give it on every call.
+    """
+
+    node: str
+    count: Annotated[int, Meta(ge=0, le=100_000)]
+
+
+Result = Finding | Remember | Wake | Explain | Metric | ExpectedGpus
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -315,17 +336,22 @@ class Change(Struct, frozen=True, kw_only=True):
 
 
 class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A message for the admin: an alert about an incident, or the daily report."""
+    """A message for the admin: an alert about an incident, or the daily reminder or report."""
 
     id: str
     at: datetime
     title: str
     lines: tuple[str, ...]
-    """The first says what was done. Names in them come from outside, and are not escaped."""
+    """The problem, what was done, and the next step. Names in them are not escaped."""
     severity: Severity | None = None
-    """The highest that the incident has reached; `None` for the daily report."""
+    """The highest that the incident's alerts have had; `None` for the daily report."""
+    is_urgent: bool = False
+    """A person is needed now."""
     is_end: bool = False
+    is_resolved: bool = False
+    """With `is_end`: the fault was observed to be gone."""
     tenants_fault: bool = False
+    """It is about a lease, and the cause is not known to be on the provider's side."""
     reached: tuple[str, ...] = ()
     """The names that this plugin has yielded for it before."""
 
@@ -339,11 +365,14 @@ class Destination(Struct, frozen=True, kw_only=True):
     """Runs off the loop, may be `async`, and raises if the alert was not delivered."""
     min_severity: Severity = "info"
     tenant_faults: bool = True
-    """Whether it also gets incidents that are a tenant's own fault."""
+    """Whether it also gets notices with `tenants_fault`."""
+    only_urgent: bool = False
 
     def takes(self, notice: Notice) -> bool:
         """Whether the destination wants the notice. The daily report passes any `min_severity`."""
         if notice.tenants_fault and not self.tenant_faults:
             return False
+        if self.only_urgent:
+            return notice.is_urgent
         severity = notice.severity or self.min_severity
         return SEVERITY_RANK[severity] >= SEVERITY_RANK[self.min_severity]

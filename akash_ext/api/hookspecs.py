@@ -1,8 +1,8 @@
 """Every hook, in calling order.
 
 An implementation takes any of its hook's parameters, by name and without defaults. All but
-`notify` and `announce` are pure: they do no I/O and keep no state, and the host acts on what
-they give.
+`notify`, `announce` and `heartbeat` are pure: they do no I/O and keep no state, and the host acts
+on what they give.
 `memory` is what the plugin has remembered about the subject; its cluster hooks share one.
 `readings` has the latest result of each of its polls by name, unless that read has failed. One
 that is read per node is that node's in `gpu_health`, and elsewhere a table by node.
@@ -45,7 +45,8 @@ LOOP_HOOKS: Mapping[str, Subject] = {
 }
 """What one turn of the loop calls, in order. Each sees the open findings of those before it."""
 DECLARATIONS = ("declare_actions", "declare_sources", "declare_destinations")
-HOOKS = (*DECLARATIONS, *LOOP_HOOKS, "screen_action", "screen_bid", "notify", "announce")
+SENDING_HOOKS = ("notify", "announce", "heartbeat")
+HOOKS = (*DECLARATIONS, *LOOP_HOOKS, "screen_action", "screen_bid", *SENDING_HOOKS)
 
 
 def hooks_about(*subjects: Subject) -> list[str]:
@@ -151,4 +152,10 @@ def announce(notice: Notice) -> Iterable[str] | None:
 
     With several destinations, yield a name for each that is reached, and raise if any is not.
     """
+    raise NotImplementedError
+
+
+@hookspec
+def heartbeat() -> None:
+    """Called off the loop every minute, while this replica is the leader and is working."""
     raise NotImplementedError

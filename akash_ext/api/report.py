@@ -21,8 +21,10 @@ def time_or_null(time: datetime | None) -> str | None:
     return format_time(time) if time else None
 
 
-def worst_first(finding: Finding) -> tuple[int, str]:
-    return -SEVERITY_RANK[finding.severity], finding.id
+def worst_first(finding: Finding) -> tuple[int, bool, bool, str]:
+    impact = finding.impact
+    takes_gpus = impact.gpus_unsellable or impact.gpus_missing or impact.blocks_bids
+    return -SEVERITY_RANK[finding.severity], not impact.lease_at_risk, not takes_gpus, finding.id
 
 
 def source_row(source: Source) -> Row:

@@ -12,6 +12,7 @@ from akash_ext.text import printable
 BAD_INPUT, UNKNOWN = 2, 3
 _MODULES = {
     "run": "run",
+    "status": "status",
     "check": "check",
     "bundle": "check",
     "demo": "demo",
@@ -24,6 +25,7 @@ _MODULES = {
     "pause": "control",
     "resume": "control",
     "clear-fault": "control",
+    "dismiss": "control",
     "cleanup": "cleanup",
 }
 

@@ -89,11 +89,11 @@ def _json_pieces(report: Report) -> Iterator[str]:
 
 
 def _sections(report: Report) -> Iterator[Iterable[str]]:
+    yield from incidents.sections(report)
+    yield unknown_sources(report.cluster.sources)
     yield capacity(report.cluster)
     yield pods_in_trouble(report)
     yield orders(report)
-    yield from incidents.sections(report)
-    yield unknown_sources(report.cluster.sources)
     yield unread(report)
     yield summary(report)
 

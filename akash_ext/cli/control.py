@@ -1,4 +1,4 @@
-"""`pause`, `resume` and `clear-fault`, which write the control ConfigMap."""
+"""`pause`, `resume`, `clear-fault` and `dismiss`, which write the control ConfigMap."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -7,15 +7,18 @@ from datetime import datetime, timedelta
 import click
 from msgspec.structs import replace
 
-from akash_ext.api.helpers import format_time
+from akash_ext.alerts.record import INCIDENT, Incident, Record
+from akash_ext.api.helpers import listed, sentences
 from akash_ext.cli.common import config_option, set_up_logging
-from akash_ext.clock import system_time
+from akash_ext.clock import minute_time, system_time
 from akash_ext.config import Config
 from akash_ext.errors import InputError
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.control import Control, Pause, change_control
 from akash_ext.kube.election import running_leader
+from akash_ext.kube.store import Store
+from akash_ext.reporting.standing import NO_AGENT, NO_ALERTS
 from akash_ext.sources.kubernetes.readers import list_nodes
 from akash_ext.text import clip, printable, suggestion
 
@@ -34,7 +37,7 @@ def pause(config: Config, reason: str) -> None:
     with our_configmaps(config) as configmaps:
         state = change_control(configmaps, paused).paused
         assert state
-        click.echo(f"Paused since {format_time(state.since)}. To continue: akash-ext resume")
+        click.echo(f"Paused since {minute_time(state.since)}. To continue: akash-ext resume")
         warn_if_not_running(configmaps)
         if cordoned := [node.name or "" for node in list_nodes(configmaps.kube) if node.held]:
             click.echo(
@@ -66,9 +69,50 @@ def clear_fault(config: Config, node: str) -> None:
             return replace(control, cleared=still_there | {node: now})
 
         is_paused = change_control(configmaps, cleared).paused is not None
-    click.echo(f"The faults of {node} up to {format_time(now)} are cleared.")
+    click.echo(f"The faults of {node} up to {minute_time(now)} are cleared.")
     if is_paused:
         click.echo("akash-ext is paused, so a cordon stays until: akash-ext resume")
+
+
+@click.command()
+@config_option
+@click.option("--undo", is_flag=True, help="Take an earlier dismissal back.")
+@click.argument("code")
+@click.argument("node", required=False)
+def dismiss(config: Config, undo: bool, code: str, node: str | None) -> None:
+    """Accept a problem that you will not fix, on NODE or everywhere.
+
+    CODE is as `akash-ext status` shows it. The problem causes no more alerts or reminders, unless
+    it gets a new finding or comes back. What akash-ext does about it goes on.
+    """
+    key = sentences(code, node)
+    with our_configmaps(config) as configmaps:
+        if node and not undo:
+            node_names(configmaps.kube, among_them=node)
+        if not undo and code not in (NO_AGENT, NO_ALERTS):
+            _require_open(configmaps, code, node)
+        now = cluster_time(configmaps.kube)
+
+        def changed(control: Control) -> Control:
+            others = {name: at for name, at in control.dismissed.items() if name != key}
+            if undo and others == control.dismissed:
+                known = listed(list(others), 20) or "nothing"
+                raise InputError(f"{key} is not dismissed; you have dismissed {known}")
+            return replace(control, dismissed=others if undo else others | {key: now})
+
+        change_control(configmaps, changed)
+    done = f"Dismissed. To take that back: akash-ext dismiss --undo {key}"
+    click.echo(printable(f"{key} counts again." if undo else done))
+
+
+def _require_open(configmaps: ConfigMaps, code: str, node: str | None) -> None:
+    store = Store({INCIDENT: Incident}, configmaps)
+    store.load()
+    incidents = [each for each in Record(store).incidents if not each.closed_at]
+    if not any(each.code == code and node in (None, each.node) for each in incidents):
+        known = [sentences(each.code, each.node) for each in incidents]
+        choices = listed([*dict.fromkeys(known), NO_AGENT, NO_ALERTS], 20)
+        raise InputError(f"{sentences(code, node)} is not open; you can dismiss {choices}")
 
 
 def node_names(kube: Kube, among_them: str) -> list[str]:

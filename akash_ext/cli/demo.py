@@ -101,7 +101,10 @@ _KeyedEntry = tuple[tuple[datetime, int], Entry]
 
 def _alert(notice: Notice) -> _KeyedEntry:
     """Returns the alert's entry, without the lines that repeat the finding."""
-    text = " ".join((f"{notice.title}.", *notice.lines[: 1 + notice.is_end]))
+    shown = (
+        notice.lines[:2] if notice.is_end else (e for e in notice.lines if e.startswith("Done:"))
+    )
+    text = " ".join((f"{notice.title}.", *shown))
     return (notice.at, 3), Entry(notice.at - START, "alert", text)
 
 

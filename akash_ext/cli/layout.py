@@ -1,5 +1,6 @@
 """Plain-text layout for a terminal or a pipe. Untrusted text goes through `printable`."""
 
+import re
 import shutil
 import sys
 import textwrap
@@ -11,6 +12,7 @@ import click
 from akash_ext.text import printable
 
 _WIDTH_PIPED, _NARROWEST, _WIDEST = 80, 40, 100
+_COMMAND = re.compile(r"`[^`]{1,300}`")
 
 
 def heading(text: str, colour: str | None = None) -> str:
@@ -20,14 +22,17 @@ def heading(text: str, colour: str | None = None) -> str:
 def paragraph(text: str, first: str = "") -> list[str]:
     """Wraps text with a hanging indent after `first`. Names and commands are never split."""
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_PIPED
-    return textwrap.wrap(
-        printable(text),
+    # A command between backticks stays on one line, so that it can be copied.
+    glued = _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), printable(text))
+    lines = textwrap.wrap(
+        glued,
         width=min(max(columns, _NARROWEST), _WIDEST),
         initial_indent=first,
         subsequent_indent=" " * len(first),
         break_long_words=False,
         break_on_hyphens=False,
     )
+    return [line.replace("\0", " ") for line in lines]
 
 
 def table(rows: Iterable[Sequence[str]], indent: str = "  ") -> list[str]:

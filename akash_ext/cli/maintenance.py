@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from akash_ext.actions.budgets import Deferred
 from akash_ext.actions.cordon.patch import HoldChange, change_hold
 from akash_ext.actions.cordon.rules import has_our_cordon, new_hold
-from akash_ext.alerts.availability import GpuAvailability
-from akash_ext.alerts.summary import availability_line
+from akash_ext.alerts.availability import GpuAccount
 from akash_ext.api.facts import Node
 from akash_ext.cli.common import config_option, parse_duration, set_up_logging
 from akash_ext.cli.control import cluster_time, node_names, our_configmaps, warn_if_not_running
@@ -150,13 +149,13 @@ def _read(kube: Kube, name: str) -> Node:
 
 def _availability_line(config: Config, name: str) -> str:
     set_up_logging(logging.WARNING)
-    world, availability = World(config, system_time, SOURCES), GpuAvailability()
+    world, account = World(config, system_time, SOURCES), GpuAccount()
     read_live(config, world)
     world.take_changes()
-    availability.update(world.cluster)
-    if not world.cluster.knows("kubernetes") or name not in availability.by_node:
+    account.update(world.cluster, world.clock())
+    if not world.cluster.knows("kubernetes") or name not in account.by_node:
         return f"The state of {name} is unknown. Run: akash-ext check"
-    line = availability_line(name, availability.by_node[name])
+    line = account.describe([name], name)
     if world.cluster.nodes[name].held:
         return f"{line} akash-ext removes its own cordon if the fault is over."
     return line

@@ -137,9 +137,10 @@ def _check_form(hook: str, implementations: list[pluggy.HookImpl]) -> None:
         )
     for function in plain:
         yields_async = inspect.isasyncgenfunction(function)
-        if hook == "notify" and (yields_async or inspect.isgeneratorfunction(function)):
-            raise TypeError("notify has a yield, so its body would never run")
-        may_wait = hook in ("notify", "announce")
+        yields = yields_async or inspect.isgeneratorfunction(function)
+        if yields and hook in ("notify", "heartbeat"):
+            raise TypeError(f"{hook} has a yield, so its body would never run")
+        may_wait = hook in hookspecs.SENDING_HOOKS
         if yields_async or (inspect.iscoroutinefunction(function) and not may_wait):
             raise TypeError(f"{hook} is async; do I/O in a Poll, an Action or notify")
 

@@ -33,6 +33,7 @@ class PluginQueue:
     slow: set[str] = field(default_factory=set)
     """Hooks whose last batch was slow. The loop does not wait for them again."""
     hung: str | None = None
+    expected_gpus: dict[Origin, dict[str, int]] = field(default_factory=dict)
     _failures: dict[Origin, str] = field(default_factory=dict)
     _metrics: dict[Origin, list[Metric]] = field(default_factory=dict)
 
@@ -61,6 +62,10 @@ class PluginQueue:
             self._metrics[answer.origin] = answer.metrics
         else:
             self._metrics.pop(answer.origin, None)
+        if answer.expected_gpus:
+            self.expected_gpus[answer.origin] = answer.expected_gpus
+        else:
+            self.expected_gpus.pop(answer.origin, None)
 
     def fail(self, origin: Origin, cause: str) -> None:
         # One bug can fail a call for each of thousands of leases.

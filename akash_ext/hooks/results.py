@@ -16,6 +16,7 @@ from akash_ext.api.facts import Cluster, Source
 from akash_ext.api.findings import (
     ACTS_ON,
     Cordon,
+    ExpectedGpus,
     Explain,
     Finding,
     Impact,
@@ -53,6 +54,7 @@ class Answer:
     wake_at: datetime | None = None
     explained: dict[str, Explain] = field(default_factory=dict)
     metrics: list[Metric] = field(default_factory=list)
+    expected_gpus: dict[str, int] = field(default_factory=dict)
 
 
 def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster: Cluster) -> Answer:
@@ -78,6 +80,9 @@ def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster:
             answer.explained[explained.subject] = explained
         elif isinstance(result, Metric):
             answer.metrics.append(_checked_metric(result, origin))
+        elif isinstance(result, ExpectedGpus):
+            expected = _checked(result, ExpectedGpus, 4096)
+            answer.expected_gpus[expected.node] = expected.count
         elif isinstance(result, Wake):
             if not isinstance(result.at, datetime) or result.at.tzinfo is None:
                 raise TypeError("Wake needs a datetime with a time zone")
@@ -149,7 +154,12 @@ def _checked_finding(given: Finding, plugin: Plugin, sources: Collection[str]) -
         for wait in (getattr(request, key, timedelta(0)) for key in ("settle", "min_interval")):
             if wait != _bounded(wait):
                 raise ValueError(f"{finding.code} asks for {name} with a wait of {wait}")
-    return replace(finding, plugin=plugin.name, confirm_after=_bounded(finding.confirm_after))
+    return replace(
+        finding,
+        plugin=plugin.name,
+        confirm_after=_bounded(finding.confirm_after),
+        alert_after=_bounded(finding.alert_after),
+    )
 
 
 def with_impact(finding: Finding, hook: str) -> Finding:

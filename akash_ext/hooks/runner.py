@@ -68,6 +68,12 @@ class HookRunner:
         return {name: given for name, queue in self._queues.items() if (given := queue.metrics)}
 
     @property
+    def expected_gpus(self) -> dict[str, int]:
+        """The plugins' `ExpectedGpus`, by node."""
+        given = (each for queue in self._queues.values() for each in queue.expected_gpus.values())
+        return {node: count for each in given for node, count in each.items()}
+
+    @property
     def next_due(self) -> datetime | None:
         node = self._next_node_at if self._nodes_behind else None
         cluster = (self._next_cluster_at[hook] for hook in self._cluster_behind)
@@ -81,6 +87,11 @@ class HookRunner:
             self._world.cluster.sources[name].is_unknown() for name in ("kubernetes", "agents")
         )
         return not blind and queue.is_up_to_date(hooks_about("node", "cluster"))
+
+    def has_evaluated_all(self, plugin: str) -> bool:
+        """Whether the plugin has answered every call that is due, or is off."""
+        queue = self._queues.get(plugin)
+        return queue is None or (self.has_evaluated_nodes(plugin) and queue.is_up_to_date(_ORDER))
 
     def mark_all_due(self) -> None:
         self._next_node_at = _LONG_AGO

@@ -44,6 +44,11 @@ class BidScreen:
         self._calls: dict[str, TimedCalls[str | None]] = {}
         self._turn = threading.Lock()
 
+    def has_asked(self, plugin: str) -> bool:
+        """Whether the plugin has answered since the start, or has no screen."""
+        calls = self._calls.get(plugin)
+        return calls.done.is_set() if calls else all(plugin != p.name for p in self._plugins)
+
     def refusal(self, order: Order) -> str | None:
         """Returns a reason not to bid, or `None`, and records the answer. Safe on any thread."""
         if self._world.control.paused:

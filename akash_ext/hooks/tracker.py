@@ -24,6 +24,10 @@ from akash_ext.kube.store import Store
 
 TRACKED = "incident"
 """The prefix in the store. Origin, Progress and Tracked are part of stored format 1."""
+REMEDY = "remedy "
+"""The prefix of a remedy's key in `Tracked.progress`."""
+ASKED_BY_PLUGIN = "it needs a person"
+"""The `Tracked.escalation` of a finding that has `escalate`."""
 
 
 class Origin(Struct, frozen=True):
@@ -185,6 +189,14 @@ class Tracker:
             self.save(tracked)
             self._notify("escalated", tracked, now, reason, needs_person=True)
 
+    def de_escalate(self, tracked: Tracked) -> None:
+        """The reason for which a person was called has passed."""
+        reason = ASKED_BY_PLUGIN if tracked.finding.escalate else None
+        if tracked.escalation not in (None, reason):
+            tracked.escalation = reason
+            self._changed.add(tracked.finding.id)
+            self.save(tracked)
+
     def save(self, tracked: Tracked) -> None:
         # The next call repeats the requests. Store only those that must be undone when the finding
         # closes.
@@ -218,7 +230,9 @@ class Tracker:
         elif tracked.peak != was and not calls_for_help:
             self._notify("escalated", tracked, now, f"it has become {tracked.peak}")
         if calls_for_help:
-            self.escalate(tracked, "it needs a person", now)
+            self.escalate(tracked, ASKED_BY_PLUGIN, now)
+        elif tracked.escalation == ASKED_BY_PLUGIN:
+            self.de_escalate(tracked)
         self._editions[tracked.origin.hook] += 1
         self.save(tracked)
 

@@ -1,4 +1,4 @@
-"""The control ConfigMap, written by `pause`, `resume`, `clear-fault` and `maintenance`."""
+"""The control ConfigMap: set by `pause`, `resume`, `clear-fault`, `maintenance` and `dismiss`."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -26,6 +26,8 @@ class Control(Struct, frozen=True, kw_only=True):
     """When `clear-fault` was last run, by node."""
     maintenance: dict[str, Maintenance] = {}
     """By node. Expired entries may still be listed."""
+    dismissed: dict[str, datetime] = {}
+    """As `Cluster.dismissed`."""
 
     def maintenance_until(self, node: str | None, now: datetime) -> datetime | None:
         work = self.maintenance.get(node or "")

@@ -38,6 +38,7 @@ class PermissionCheck:
         self, kube: "Kube", needed: Iterable[Permission], on_change: Callable[[], None]
     ) -> None:
         self.missing: tuple[str, ...] = ()
+        self.has_checked = False
         self._kube = kube
         self._unconfirmed = list(dict.fromkeys(needed))
         self._on_change = on_change
@@ -48,7 +49,7 @@ class PermissionCheck:
 
     def _ask(self) -> float | None:
         self._unconfirmed = [r for r in self._unconfirmed if not _is_granted(self._kube, r)]
-        self.missing = tuple(map(str, self._unconfirmed))
+        self.missing, self.has_checked = tuple(map(str, self._unconfirmed)), True
         self._on_change()
         return _RECHECK_SECONDS if self.missing else None
 

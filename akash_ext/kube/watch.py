@@ -186,6 +186,10 @@ class Contact:
         return time.monotonic() - self._answered_at
 
     @property
+    def has_answered(self) -> bool:
+        return bool(self._kube.answered_at)
+
+    @property
     def _answered_at(self) -> float:
         return self._kube.answered_at or self._created_at
 

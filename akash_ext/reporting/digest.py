@@ -45,13 +45,13 @@ class Digest:
 
 
 def _notice(period: Period, due: datetime) -> Notice:
-    incidents = period.incidents
+    incidents = sorted(period.incidents, key=lambda each: each.harm)
     lines = [f"{counted(len(incidents), 'incident')} since {minute_time(period.since)}."]
-    for incident in incidents[-_INCIDENTS_NAMED:]:
+    for incident in incidents[:_INCIDENTS_NAMED]:
         state = "" if incident.closed_at else ", STILL OPEN"
-        lines.append(f"{notices.title(incident)}: {notices.cost(incident, period.until)}{state}.")
+        lines.append(f"{incident.label}: {notices.cost(incident, period.until)}{state}.")
     if len(incidents) > _INCIDENTS_NAMED:
-        lines.append("`akash-ext report` has the earlier ones.")
+        lines.append("`akash-ext report` has the others.")
     return Notice(
         id=f"{DIGEST}/{due:%Y-%m-%dT%H:%M}",
         at=period.until,

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext.alerts.availability import NodeGpus
+from akash_ext.alerts.availability import Gpus, combined
 from akash_ext.alerts.record import KEEP_INCIDENTS
 from akash_ext.api.facts import Bidding, Cluster
 from akash_ext.kube.store import Store
@@ -18,31 +18,6 @@ ONE_HOUR = timedelta(hours=1)
 STORED_EVERY = timedelta(minutes=15)
 # A change is stored at once, up to `_BURST` in a row, and then one every `_PACE`.
 _BURST, _PACE = 20, timedelta(minutes=5)
-
-
-class Gpus(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Counts of GPUs; in an `Hour`, GPU-seconds."""
-
-    leased: float = 0
-    for_rent: float = field(default=0, name="on_sale")
-    unavailable: Mapping[str, float] = field(default_factory=dict, name="off_sale")
-    """Unavailable GPUs by cause: the code of the node's incident, or else the obstacle."""
-    unknown: float = 0
-
-    @property
-    def total(self) -> float:
-        return self.leased + self.for_rent + sum(self.unavailable.values()) + self.unknown
-
-    def plus(self, other: "Gpus", times: float = 1) -> "Gpus":
-        return Gpus(
-            leased=self.leased + other.leased * times,
-            for_rent=self.for_rent + other.for_rent * times,
-            unavailable={
-                cause: self.unavailable.get(cause, 0) + other.unavailable.get(cause, 0) * times
-                for cause in {**self.unavailable, **other.unavailable}
-            },
-            unknown=self.unknown + other.unknown * times,
-        )
 
 
 class Orders(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -78,25 +53,12 @@ class Latest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     gpus: Gpus | None = None
     """`None` while the cluster cannot be read."""
     has_log: bool = False
-
-
-def count_gpus(
-    availability: Mapping[str, NodeGpus], causes: Mapping[str, str], cluster: Cluster
-) -> Gpus:
-    """`causes` has the code of each node's incident."""
-    off: Counter[str] = Counter()
-    for name, gpus in availability.items():
-        if gpus.unavailable:
-            off[causes.get(name, gpus.why)] += gpus.unavailable
-    for_rent = sum(gpus.for_rent for gpus in availability.values())
-    off["other-workloads"] = sum(gpus.foreign for gpus in availability.values())
-    off["closed-orders"] = leaked = min(for_rent, cluster.dropped.gpu if cluster.dropped else 0)
-    return Gpus(
-        leased=sum(gpus.leased for gpus in availability.values()),
-        for_rent=for_rent - leaked,
-        unavailable=dict(+off),
-        unknown=sum(gpus.unknown for gpus in availability.values()),
-    )
+    has_recipients: bool = True
+    """Whether any plugin takes alerts."""
+    has_stopped: bool = False
+    """akash-ext stopped at that time. Otherwise it may have run for `STORED_EVERY` longer."""
+    first_at: datetime | None = None
+    """When the first record was made."""
 
 
 class Hours:
@@ -123,11 +85,23 @@ class Hours:
         """Count the time since the last call as not observed."""
         self._is_unbroken = False
 
-    def note(self, gpus: Gpus | None, cluster: Cluster, now: datetime) -> None:
+    @property
+    def first_at(self) -> datetime | None:
+        """When the first record was made. Release 0.1 did not store that."""
+        if not (latest := self.latest):
+            return None
+        return latest.first_at or min(self._hours.copy(), default=latest.at)
+
+    def note(
+        self, gpus: Gpus | None, cluster: Cluster, now: datetime, *, has_recipients: bool = True
+    ) -> None:
+        first_at, has_log = min(self.first_at or now, now), cluster.knows("provider-log")
         if self._is_unbroken:
             self.carry_on(now)
-        has_log = cluster.knows("provider-log")
-        self._is_unbroken, self.latest = True, Latest(at=now, gpus=gpus, has_log=has_log)
+        self._is_unbroken = True
+        self.latest = Latest(
+            at=now, gpus=gpus, has_log=has_log, has_recipients=has_recipients, first_at=first_at
+        )
         self._count_orders(cluster.bidding, now)
         saved = self._saved
         self._has_changed |= not saved or (saved.gpus, saved.has_log) != (gpus, has_log)
@@ -145,7 +119,7 @@ class Hours:
             passed = min(until - start, ONE_HOUR).total_seconds()
             seconds = max(0, min(seconds, passed - hour.seconds))
             if latest.gpus is not None:
-                gpus = hour.gpus.plus(latest.gpus, seconds)
+                gpus = combined((hour.gpus, latest.gpus.times(seconds)))
                 hour = replace(hour, seconds=hour.seconds + seconds, gpus=gpus)
             self._put(start, replace(hour, log_seconds=hour.log_seconds + seconds * latest.has_log))
         self.latest = replace(latest, at=until)
@@ -154,6 +128,12 @@ class Hours:
         for start in [start for start in self._hours if now - start > KEEP_INCIDENTS]:
             del self._hours[start]
             self._store.put(HOUR, _key(start), None)
+
+    def stop(self, now: datetime) -> None:
+        if self._is_unbroken:
+            self.carry_on(now)
+        self.latest = self.latest and replace(self.latest, has_stopped=True)
+        self.save()
 
     def save(self) -> None:
         if not self.latest:

@@ -1,25 +1,42 @@
 """What happened in a period and what it cost, as JSON and as text, for `report` and the digest."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import reduce
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from akash_ext.alerts.availability import OBSTACLES, Gpus, combined
+from akash_ext.alerts.notices import gpu_hours
 from akash_ext.alerts.record import Incident, Record
 from akash_ext.api.helpers import format_duration
 from akash_ext.api.report import FORMAT, Row, time_or_null
+from akash_ext.reporting.activity import Activity, Gap
 from akash_ext.reporting.cards import CardFault, FailedCards
-from akash_ext.reporting.hours import Gpus, Hours, Orders, start_of_hour
+from akash_ext.reporting.hours import Hours, Orders, start_of_hour
+from akash_ext.sources.history import LeaseHistory
 
 
-@dataclass(frozen=True, kw_only=True)
-class Period:
+class LeaseExits(Struct, frozen=True, kw_only=True):
+    """One lease's exits in the period, as far as its history still has them."""
+
+    lease: str
+    by_side: Mapping[str, int]
+    latest_cause: str | None
+
+
+class Period(Struct, frozen=True, kw_only=True):
     since: datetime
     until: datetime
     incidents: list[Incident]
     """The incidents that were open at any time in the period, the oldest first."""
     counted_since: datetime
-    """The sums are of whole hours, so they may begin before `since`."""
+    """The sums begin at the full hour before `since`, or with the first record if that is later."""
+    counted_until: datetime | None
+    """When the sums were last brought up to date; `None` if there is no record."""
+    gaps: list[Gap]
     gpu_hours: Gpus
     """`unknown` includes the unseen hours, for as many GPUs as were last seen."""
     unseen_hours: float
@@ -27,6 +44,7 @@ class Period:
     hours_without_log: float
     cards: list[list[CardFault]]
     """Every recorded card with its faults, whether or not they are in the period."""
+    exits: list[LeaseExits] = []
 
     def as_dict(self) -> Row:
         gpus, orders = self.gpu_hours, self.orders
@@ -38,8 +56,9 @@ class Period:
             "gpu_hours": {
                 "since": time_or_null(self.counted_since),
                 "leased": round(gpus.leased, 4),
+                "reserved": round(gpus.reserved, 4),
                 "on_sale": round(gpus.for_rent, 4),
-                "off_sale": round(sum(gpus.unavailable.values()), 4),
+                "off_sale": round(gpus.lost, 4),
                 "off_sale_by_cause": [
                     {"cause": cause, "gpu_hours": round(hours, 4)}
                     for cause, hours in gpus.unavailable.items()
@@ -55,34 +74,67 @@ class Period:
                 "unseen_hours": round(self.hours_without_log, 4),
             },
             "cards": list(map(card_row, self.cards)),
+            "gaps": [
+                {
+                    "since": time_or_null(gap.since),
+                    "until": time_or_null(gap.until),
+                    "cause": gap.cause,
+                }
+                for gap in self.gaps
+            ],
+            "tenant_exits": list(map(asdict, self.exits)),
         }
 
 
 def period_of(
-    record: Record, cards: FailedCards, hours: Hours, since: datetime, until: datetime
+    record: Record,
+    cards: FailedCards,
+    hours: Hours,
+    activity: Activity,
+    since: datetime,
+    until: datetime,
 ) -> Period:
-    counted = list(hours.since(start := start_of_hour(since)).values())
+    counted, latest = list(hours.since(start_of_hour(since)).values()), hours.latest
+    start = min(max(start_of_hour(since), hours.first_at or until), until)
     span = (until - start).total_seconds()
     unseen = max(0, span - sum(hour.seconds for hour in counted))
-    seconds = reduce(Gpus.plus, (hour.gpus for hour in counted), Gpus())
     last_seen = next((hour for hour in reversed(counted) if hour.seconds), None)
     fleet = round(last_seen.gpus.total / last_seen.seconds) if last_seen else 0
-    if hours.latest and hours.latest.gpus:
-        fleet = round(hours.latest.gpus.total)
-    incidents = (
-        each for each in record.incidents if not (each.alerted and each.alerted.as_leftover)
-    )
+    if latest and latest.gpus:
+        fleet = round(latest.gpus.total)
+    seconds = combined((*(hour.gpus for hour in counted), Gpus(unknown=fleet * unseen)))
+    incidents = [
+        each
+        if each.closed_at
+        else each.unobserved_from(latest.at if latest else until).costed(until)
+        for each in record.incidents
+        if (each.closed_at or until) >= since and not (each.alerted and each.alerted.as_leftover)
+    ]
     return Period(
         since=since,
         until=until,
-        incidents=[each for each in incidents if (each.closed_at or until) >= since],
+        incidents=incidents,
         counted_since=start,
-        gpu_hours=Gpus().plus(seconds.plus(Gpus(unknown=fleet), unseen), 1 / 3600),
+        counted_until=latest.at if latest else None,
+        gaps=[gap for gap in activity.gaps if gap.until > start],
+        gpu_hours=seconds.times(1 / 3600),
         unseen_hours=unseen / 3600,
         orders=reduce(Orders.plus, (hour.orders for hour in counted), Orders()),
         hours_without_log=max(0, span - sum(hour.log_seconds for hour in counted)) / 3600,
         cards=cards.by_card,
     )
+
+
+def exits_since(histories: Mapping[str, LeaseHistory], since: datetime) -> list[LeaseExits]:
+    """Returns the leases that had exits, those with the most on the provider's side first."""
+    found = []
+    for namespace, history in histories.items():
+        said = [exit.diagnosis for exit in history.exits if exit.at >= since]
+        if sides := Counter[str](each.side if each else "unknown" for each in said):
+            name, cause = str(history.id or namespace), said[-1].cause if said[-1] else None
+            found.append(LeaseExits(lease=name, by_side=sides, latest_cause=cause))
+    sides_first = ("provider", "unknown", "tenant")
+    return sorted(found, key=lambda each: [-each.by_side.get(side, 0) for side in sides_first])
 
 
 def card_row(faults: list[CardFault]) -> Row:
@@ -111,12 +163,15 @@ def _incident_row(incident: Incident, now: datetime) -> Row:
         "node": incident.node,
         "nodes": list(incident.nodes),
         "severity": incident.severity,
+        "began_at": time_or_null(incident.began),
         "opened_at": time_or_null(incident.opened_at),
         "closed_at": time_or_null(incident.closed_at),
-        "seconds": round(((incident.closed_at or now) - incident.opened_at).total_seconds()),
+        "seconds": round(((incident.closed_at or now) - incident.began).total_seconds()),
+        "unobserved_seconds": round(incident.unobserved_seconds),
         "message": incident.message,
         "done": incident.done,
         "ended_by": incident.ended_by or None,
+        "resolved": incident.resolved if incident.closed_at else None,
         "consequences": list(incident.consequences),
         "leases": list(incident.leases),
         "leases_hit": incident.leases_hit,
@@ -126,19 +181,19 @@ def _incident_row(incident: Incident, now: datetime) -> Row:
 
 # A shorter gap is only the time between two turns, or a restart.
 _NOTABLE_HOURS = 1 / 60
+_GAPS_NAMED = 5
 
 
 def gpu_lines(period: Period) -> Iterator[str]:
     gpus = period.gpu_hours
-    off = sorted(gpus.unavailable.items(), key=lambda item: -item[1])
-    yield (
-        f"GPU-hours: {_figure(gpus.leased)} leased, {_figure(gpus.for_rent)} for rent, "
-        f"{_figure(sum(gpus.unavailable.values()))} unavailable, {_figure(gpus.unknown)} unknown."
-    )
-    if off:
-        yield f"Unavailable: {', '.join(f'{_figure(hours)} {cause}' for cause, hours in off)}."
+    states = (f"{_figure(hours)} {state}" for state, hours in gpus.by_state.items())
+    yield f"GPU-hours: {', '.join(states)}."
+    for cause, hours in sorted(gpus.unavailable.items(), key=lambda item: -item[1]):
+        why = f"while {OBSTACLES[cause].text}" if cause in OBSTACLES else f"through {cause}"
+        yield f"Unavailable: {_figure(hours)} {why}."
     if period.unseen_hours >= _NOTABLE_HOURS:
-        yield f"akash-ext did not see {_span(period.unseen_hours)} of this time."
+        yield f"akash-ext did not observe {_span(period.unseen_hours)} of this time."
+    yield from map(str, period.gaps[-_GAPS_NAMED:])
 
 
 def order_lines(period: Period) -> Iterator[str]:
@@ -155,7 +210,7 @@ def order_lines(period: Period) -> Iterator[str]:
 
 
 def _figure(hours: float) -> str:
-    return "under 0.1" if 0 < hours < 0.05 else f"{hours:,.1f}".removesuffix(".0")
+    return gpu_hours(hours).removesuffix(".0")
 
 
 def _span(hours: float) -> str:

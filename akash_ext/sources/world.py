@@ -69,6 +69,7 @@ class World:
         """Set while Kubernetes is being followed."""
         self.cluster = Cluster(
             provider_namespace=config.provider.namespace,
+            provider_name=config.provider.name,
             inventory_name=config.provider.inventory_name,
             tenant_public_url=config.http.tenant_public_url.rstrip("/"),
         )
@@ -147,6 +148,7 @@ class World:
             worked_on = control.maintenance.items() ^ self.control.maintenance.items()
             changes.nodes.update(node for node, _ in (*cleared, *worked_on))
             self.control = control
+            self.update(dismissed=control.dismissed)
 
     def put_node(self, node: Node) -> None:
         if node != self._bare_nodes.get(node.name or ""):

@@ -5,6 +5,7 @@ It has no authentication, so it belongs on a trusted network.
 
 import asyncio
 import re
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -30,13 +31,21 @@ from akash_ext.web.page.routes import page_routes
 _FIGURES = ("cpu", "gpu", "memory", "storage_ephemeral")
 MAX_BODY_BYTES = 64 * 2**10
 _BODY_SECONDS = 2
+_LONGEST_PERIOD = 400 * 86_400
 _OWNER = re.compile(r"[a-z0-9]{1,90}")
 # The provider drops a refused order's reservation once the price script has exited.
 _UNTIL_DROPPED_SECONDS = 0.05
 
 
 def operator_listener(backend: Backend) -> Listener:
-    parts = (page_routes, _health_routes, metrics_routes, _status_routes, bid_routes)
+    parts = (
+        page_routes,
+        _health_routes,
+        metrics_routes,
+        _period_routes,
+        _status_routes,
+        bid_routes,
+    )
     app = Starlette(routes=[route for part in parts for route in part(backend)])
     address = backend.config.http.operator_listen
     return Listener("http.operator_listen", address, HostCheck(app, backend.config))
@@ -73,6 +82,19 @@ def _tracked_row(tracked: Tracked) -> Row:
     opened_at = time_or_null(tracked.opened_at)
     row = finding_row(tracked.finding)
     return row | {"opened_at": opened_at, "escalation": tracked.escalation}
+
+
+def _period_routes(backend: Backend) -> list[Route]:
+    """For `akash-ext report`, since the stored sums lag behind the leader's. It is not public."""
+
+    def period(request: Request) -> Response:
+        reporting, status, now = backend.reporting(), backend.status(), backend.world.clock()
+        if not reporting or not status.leading or status.identity != request.path_params["leader"]:
+            return PlainTextResponse("this replica is not that leader\n", 404)
+        since = now - timedelta(seconds=min(request.path_params["seconds"], _LONGEST_PERIOD))
+        return Response(msgspec.json.encode(reporting.period(since, now)))
+
+    return [Route("/period/{leader}/{seconds:int}", period)]
 
 
 def _status_routes(backend: Backend) -> list[Route]:

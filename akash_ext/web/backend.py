@@ -27,6 +27,8 @@ class Status:
 
     dry_run: bool
     leading: bool
+    identity: str
+    """The replica's name in the leader election."""
     other_leader: str | None
     other_owner: str | None = None
     """The owner of the stored state, if this process only observes."""

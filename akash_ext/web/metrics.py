@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from akash_ext.alerts.availability import OBSTACLES, Gpus
 from akash_ext.api.facts import Cluster, Resources
 from akash_ext.api.findings import ActionRecord, Change, Finding
 from akash_ext.api.findings import Metric as PluginMetric
@@ -99,6 +100,14 @@ class Gauges(Collector):
         # Omit stale values, which a graph would show as steady.
         yield from _kubernetes(cluster if cluster.knows("kubernetes") else None)
         yield from _provider(cluster)
+        reporting = self._backend.reporting()
+        yield _gpus(reporting.gpus if reporting else None)
+        waiting = reporting.standing().needing_a_person if reporting else []
+        by_need: Values = {
+            (need,): sum(each.attention == need for each in waiting)
+            for need in ("person", "urgent")
+        }
+        yield _gauge("incidents_waiting", "Incidents that wait for a person.", ["need"], by_need)
 
     def _host(self, status: Status) -> Iterator[Metric]:
         world = self._backend.world
@@ -132,6 +141,17 @@ class Gauges(Collector):
         labels = ["plugin", "code", "severity", "scope", "node"]
         yield _gauge("findings_open", "Findings that are open.", labels, opened)
         yield _gauge("findings_escalated", "Open findings that need a person.", labels, escalated)
+
+
+def _gpus(gpus: Gpus | None) -> Metric:
+    values: dict[tuple[str, ...], float] = {}
+    if gpus:
+        values = {(state.replace(" ", "-"), ""): count for state, count in gpus.by_state.items()}
+        del values["unavailable", ""]
+        values |= {("unavailable", cause): gpus.unavailable.get(cause, 0) for cause in OBSTACLES}
+    return _gauge(
+        "gpus", "The GPUs by state, and by cause if unavailable.", ["state", "cause"], values
+    )
 
 
 def _kubernetes(cluster: Cluster | None) -> Iterator[Metric]:

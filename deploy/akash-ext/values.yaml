@@ -19,7 +19,8 @@ config:
 pluginFiles: {}
 
 notify:
-  # A Secret whose key `urls` holds apprise URLs, one a line.
+  # A Secret whose key `urls` holds apprise URLs, one a line. It may also have the keys
+  # `urgent_urls` and `heartbeat_url`.
   secretName: ""
 
 tenant:

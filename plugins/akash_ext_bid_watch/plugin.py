@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
 
 from akash_ext import (
     Bidding,
     Cluster,
     Finding,
+    Impact,
     Memory,
     Metric,
     Order,
@@ -65,7 +67,8 @@ _MAY_BE_MEANT = {
     ),
 }
 _ON_PURPOSE = re.compile(r"whitelist|rate is too low|not above zero|zero bid", re.IGNORECASE)
-_KEY = "failing"
+_KEY, _UNCLOSED = "failing", "bid-not-closed"
+_MOST_UNCLOSED = 20
 _SOURCES = ("provider-log",)
 
 
@@ -105,10 +108,12 @@ def _finding(bidding: Bidding, reason: str, severity: Severity) -> Finding:
     count = f"0 bids on {counted(total, 'order')}" if total else "Still no bid"
     return Finding(
         code="bids-failing",
+        title="The provider places no bids",
         severity=severity,
         message=f"{count}: {why}.{quote}",
         advice=f"{fix} This ends with the next bid that is placed.",
         details={"reason": reason, "orders": total, "declined": dict(bidding.since_bid)},
+        impact=Impact(blocks_bids=severity == "critical"),
         sources=_SOURCES,
     )
 
@@ -120,12 +125,13 @@ _HARMLESS = re.compile(
 
 
 def closings(
-    bidding: Bidding, cluster: Cluster, recent: timedelta, now: datetime
+    bidding: Bidding, cluster: Cluster, memory: Memory, recent: timedelta, now: datetime
 ) -> Iterator[Result]:
     """Reports the leases that the provider gave up on, and the bids that it could not close."""
     for order in _recent(bidding.given_up, recent, now):
         yield Finding(
             code="lease-given-up",
+            title="The provider has closed a lease that stayed down",
             severity="warning",
             key=order.id,
             message=f"The provider closes the lease {_name(order)}, because a service of it "
@@ -134,8 +140,7 @@ def closings(
             details={"lease": order.id, "expires": True} | _down_node(order, cluster),
             sources=("provider-log",),
         )
-    if unclosed := _recent(bidding.unclosed, recent, now):
-        yield _unclosed(unclosed)
+    yield from _unclosed(_recent(bidding.unclosed, recent, now), cluster, memory)
     ends = (o.ended_at + recent for o in (*bidding.given_up, *bidding.unclosed) if o.ended_at)
     yield from (Wake(at) for at in ends if at > now)
 
@@ -148,19 +153,36 @@ def _down_node(order: Order, cluster: Cluster) -> dict[str, str]:
     return {}
 
 
-def _unclosed(orders: list[Order]) -> Finding:
-    stuck = [order for order in orders if not _HARMLESS.search(order.detail or "")]
+def _unclosed(logged: list[Order], cluster: Cluster, memory: Memory) -> Iterator[Result]:
+    """Reports a bid that may still be open until it is seen to be closed, or is dismissed."""
+    known = msgspec.convert(memory.get(_UNCLOSED, []), list[Order])
+    orders = list({order.id: order for order in (*known, *logged)}.values())
+    if dismissed_at := cluster.dismissed_at(_UNCLOSED):
+        orders = [order for order in orders if order.ended_at and order.ended_at > dismissed_at]
+    stuck = [order for order in orders if not _HARMLESS.search(order.detail or "")][
+        -_MOST_UNCLOSED:
+    ]
+    yield Remember(_UNCLOSED, msgspec.to_builtins(stuck) or None)
+    if not orders:
+        return
     latest = (stuck or orders)[-1]
-    return Finding(
+    owner, dseq, gseq, oseq = (latest.id or "///").split("/")[:4]
+    close = (
+        f"kubectl -n {cluster.provider_namespace} exec {cluster.provider_name}-0 -- "
+        f"provider-services tx market bid close --owner {owner} --dseq {dseq} --gseq {gseq} "
+        f"--oseq {oseq}"
+    )
+    yield Finding(
         code="bid-not-closed",
+        title="The provider could not close a bid",
         severity="warning" if stuck else "info",
         message=f'The provider could not close its bid on {_name(latest)}: "{latest.detail}"',
         advice="Its deposit may stay locked, and the tenant can still accept it. Fix the cause, "
-        "then close it with provider-services tx market bid close."
+        f"then run `{close}` and `akash-ext dismiss {_UNCLOSED}`."
         if stuck
         else "Nothing: the chain had closed it already, and no capacity is reserved for it.",
-        details={"orders": [order.id for order in stuck or orders], "expires": True},
-        sources=("provider-log",),
+        details={"orders": [order.id for order in stuck or orders], "expires": not stuck},
+        sources=_SOURCES,
     )
 
 
@@ -197,7 +219,7 @@ class BidWatch(Struct, frozen=True, kw_only=True):
         yield from failing_bids(
             bidding, memory, self.failed_bids, self.orders_without_a_bid, pasted
         )
-        yield from closings(bidding, cluster, recent, now)
+        yield from closings(bidding, cluster, memory, recent, now)
         if cluster.knows("provider-log"):
             yield Metric("orders_seen", bidding.seen)
             yield Metric("orders_bid", bidding.bid)

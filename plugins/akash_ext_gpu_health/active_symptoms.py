@@ -12,7 +12,7 @@ from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.symptoms import (
     ABSENT,
     CONDITION,
-    PROBED,
+    UNREACHABLE,
     Symptom,
     condition_symptoms,
     report_symptoms,
@@ -48,6 +48,8 @@ def active_symptoms(
         for key, symptom in symptoms.items()
         if symptom.count > record.cleared.get(key, 0)
     }
+    if report and report.probe != "off":
+        record.boot.probe_failure = "" if report.probe == "ok" else report.probe
     if report:
         record_resets(record.boot, report, symptoms)
         _record_recoveries(record.boot, report, symptoms)
@@ -80,9 +82,9 @@ def _lacks_evidence_about(symptom: Symptom, report: AgentReport | None) -> bool:
         return symptom.kind != CONDITION
     if symptom.kind == ABSENT:
         # The agent forgets an absent card after a week, or with its stored memory.
-        return symptom.is_severe and all(card.pci != symptom.device for card in report.cards)
+        return all(card.pci != symptom.device for card in report.cards)
     # A probe that hangs or fails says nothing about the card, so it shows no recovery.
-    return symptom.kind in PROBED and symptom.is_fault and report.probe != "ok"
+    return symptom.kind not in (UNREACHABLE, CONDITION) and report.probe != "ok"
 
 
 def _logged(

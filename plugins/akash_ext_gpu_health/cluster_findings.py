@@ -26,6 +26,7 @@ def _withdrawn_gpus(node: Node) -> Iterator[Finding]:
     if 0 < (allocatable := node.allocatable.gpu) < (capacity := node.capacity.gpu):
         yield Finding(
             code="gpus-withdrawn",
+            title="The device plugin has withdrawn GPUs",
             severity="warning",
             message=f"only {allocatable} of the {capacity} GPUs on {node.name} are allocatable",
             advice="Read the device plugin's log. It also withdraws a healthy card after some "
@@ -54,6 +55,7 @@ def missing_agents(cluster: Cluster) -> Iterator[Finding]:
     is_installed = any(node.agent for node in cluster.nodes.values())
     yield Finding(
         code="agent-missing",
+        title="GPU nodes have no agent",
         severity="warning" if is_installed else "info",
         message=f"No agent has reported from {len(missing)} of {len(with_gpus)} GPU nodes: "
         f"{names}. A card that fails there is noticed only once pods are rejected.",
@@ -72,6 +74,7 @@ def common_cause(cluster: Cluster) -> Iterator[Finding]:
     if nodes := sorted(each.node or "" for each in storms if each.details.get("common_cause")):
         yield Finding(
             code="storms-common-cause",
+            title="Many nodes reject GPU pods",
             severity="critical",
             message="Many nodes began to reject GPU pods at once, so the cause is likely no card "
             f"but something that they share. Not yet seen to work again: {listed(nodes)}.",

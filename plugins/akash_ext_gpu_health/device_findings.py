@@ -17,6 +17,7 @@ BUG_REPORT = (
 _NOTICE_LIFETIME = timedelta(hours=24)
 # A boot's first probe comes before the fabric manager is up, and the next one 5 minutes later.
 _FABRIC_STARTS = timedelta(minutes=10)
+_PROBES_DECIDE = timedelta(minutes=25)
 _SYMPTOMS_SHOWN = 4
 
 
@@ -38,8 +39,12 @@ def _fault(state: NodeState, device: Device) -> Finding:
         details["pods_on_card"] = list(device.episode.pods)
     history = sentences(recurrence(state.record, device), _affected_leases(device))
     only_conditions = all(symptom.kind == CONDITION for symptom in device.symptoms)
+    # A workload can provoke these, and a good probe ends them.
+    may_pass = state.report and state.report.probe == "ok" and not severe
+    may_pass = may_pass and device.symptoms[0].fault_class == "confirm"
     return Finding(
         code="gpu-fault",
+        title="A GPU has failed" if severe else "A GPU may have failed",
         severity="critical" if severe else "warning",
         message=f"{message}. {history}" if history else message,
         advice=_advice(state, device),
@@ -50,6 +55,7 @@ def _fault(state: NodeState, device: Device) -> Finding:
         details=details,
         impact=Impact(gpu_fault=True, since=device.began, pods_on_card=tuple(device.episode.pods)),
         sources=("kubernetes",) if only_conditions else AGENT_SOURCES,
+        alert_after=_PROBES_DECIDE if may_pass else timedelta(0),
         for_tenant=PROVIDER_FAULT if severe else POSSIBLE_FAULT,
         requests=state.containment(message, device.episode.owners) if severe else (),
     )
@@ -106,12 +112,14 @@ def _notice(state: NodeState, device: Device) -> Iterator[Result]:
     if symptoms:
         yield Finding(
             code="gpu-notice",
+            title="The GPU driver has reported a problem",
             severity="warning" if symptoms[0].fault_class == "warn" else "info",
             message=_message(state, device, symptoms),
             advice=symptoms[0].advice,
             node=state.node.name,
             key=device.pci or None,
             details=_details(state, device, symptoms),
+            impact=Impact(expires=any(symptom.logged for symptom in symptoms)),
             sources=AGENT_SOURCES,
             confirm_after=_FABRIC_STARTS if may_pass else timedelta(0),
         )

@@ -94,6 +94,8 @@ class Storm(Struct, omit_defaults=True):
     """The GPU pods that were already on the node then. Their running shows no recovery."""
     common: bool = False
     """Whether many nodes were rejecting pods at the time."""
+    is_untested: bool = False
+    """No GPU pod has come to the node for so long that it is no longer kept away from them."""
 
 
 class ThisBoot(Struct, omit_defaults=True):
@@ -114,6 +116,8 @@ class ThisBoot(Struct, omit_defaults=True):
     """The owners of the latest GPU pods, by UID. A pod may be gone before its Xid is reported."""
     rejections: dict[str, datetime] = {}
     storm: Storm | None = None
+    probe_failure: str = ""
+    """How the last probe that ran has failed. Only a good one ends that."""
     released: bool = False
     """Whether the cordon for `replace-hardware` has been given up."""
 

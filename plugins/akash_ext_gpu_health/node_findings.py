@@ -18,7 +18,7 @@ from akash_ext_gpu_health.memory import Replacement, Storm
 from akash_ext_gpu_health.node_state import AGENT_SOURCES, NodeState
 from akash_ext_gpu_health.recurrence import within
 from akash_ext_gpu_health.storms import (
-    FORGOTTEN_AFTER,
+    UNTESTED_AFTER,
     rejections_that_count,
     says_gpu_query_failed,
 )
@@ -29,7 +29,7 @@ _UNSELLABLE_FOR = timedelta(minutes=2)
 
 def node_findings(state: NodeState) -> Iterator[Result]:
     if storm := state.record.boot.storm:
-        yield from _storm(state, storm)
+        yield from [_untested_storm(state, storm)] if storm.is_untested else _storm(state, storm)
     keeps_cordon = _should_keep_cordon(state)
     for device, replacement in state.record.replacements.items():
         yield _replacement(state, device, replacement, keeps_cordon)
@@ -43,14 +43,15 @@ def _storm(state: NodeState, storm: Storm) -> Iterator[Result]:
     common, seen_at = storm.common and not on_a_card, storm.seen_at or state.now
     # The bid screen must accept orders again soon, or no pod would ever test the node.
     unsellable = state.node.held or state.now < seen_at + _UNSELLABLE_FOR
-    deadlines = (seen_at + _UNSELLABLE_FOR, seen_at + FORGOTTEN_AFTER)
+    deadlines = (seen_at + _UNSELLABLE_FOR, seen_at + UNTESTED_AFTER)
     yield from (Wake(at) for at in deadlines if at > state.now)
     yield Finding(
         code="pod-storm",
+        title="A node rejects every new GPU pod",
         severity="info" if common else "critical",
         message=message,
         advice=sentences(
-            "Look for Xid lines in the node's kernel log.",
+            "On the node, run `dmesg | grep Xid`.",
             BUG_REPORT,
             f"It is over once a GPU pod starts there, after a reboot, or {state.clear_command}.",
             state.lease_advice,
@@ -66,6 +67,20 @@ def _storm(state: NodeState, storm: Storm) -> Iterator[Result]:
         impact=Impact(gpu_fault=True, only_symptom=True, since=storm.since),
         for_tenant=PROVIDER_FAULT,
         requests=state.containment(message, sorted(owners), storm=True),
+    )
+
+
+def _untested_storm(state: NodeState, storm: Storm) -> Finding:
+    return Finding(
+        code="pod-storm",
+        title="A node has rejected GPU pods, and has started none since",
+        severity="warning",
+        message=f"{state.node.name} rejected GPU pods from {format_time(storm.since)} on, and no "
+        "GPU pod has started there since.",
+        advice=f"Run `nvidia-smi` on the node. If all its cards answer, run {state.clear_command}.",
+        node=state.node.name,
+        key=format_time(storm.since),
+        details={"since": format_time(storm.since)},
     )
 
 
@@ -96,6 +111,7 @@ def _replacement(
         part = "Reboots do not fix it: replace the card, and check its riser and power cables."
     return Finding(
         code="replace-hardware",
+        title="A GPU keeps failing, and should be replaced",
         severity="critical",
         message=message,
         advice=sentences(
@@ -127,6 +143,7 @@ def _outlook(state: NodeState, keeps_cordon: bool) -> str:
     return "Meanwhile the node stays for rent, so that no lease is lost."
 
 
+_NEXT_PROBE = timedelta(minutes=6)
 _ESSENTIAL_READERS = ("kernel log", "boot id")
 _AFTER_FAILED_QUERY = (
     "These are too few or too old to count as a storm, but a card may be lost. Run nvidia-smi on "
@@ -147,17 +164,19 @@ def node_warnings(state: NodeState) -> Iterator[Result]:
         yield _impairment(state, state.report)
     if state.is_broken:
         return
-    if state.report and state.report.probe in ("failed", "hung"):
-        yield _failed_probe(state, state.report)
+    if failure := state.record.boot.probe_failure:
+        yield _failed_probe(state, failure)
     yield from _rejections(state)
 
 
 def _silence(state: NodeState, report: AgentReport) -> Finding:
     return Finding(
         code="agent-silent",
+        title="An agent has stopped reporting",
         severity="warning",
         message=f"the agent on {state.node.name} is silent, so the state of its GPUs is unknown",
-        advice="Check the node and the agent's pod. Its last report applies until a reboot.",
+        advice=f"Run `kubectl get pods -A --field-selector spec.nodeName={state.node.name}`, and "
+        "read the log of the agent's pod. Its last report applies until a reboot.",
         node=state.node.name,
         details={"problems": list(report.problems)},
         sources=AGENT_SOURCES,
@@ -170,6 +189,7 @@ def _impairment(state: NodeState, report: AgentReport) -> Finding:
     causes = "; ".join((*report.problems, *overrun))
     return Finding(
         code="agent-impaired",
+        title="An agent may miss GPU faults",
         severity="warning" if blind or overrun else "info",
         message=f"the agent on {state.node.name} may miss faults: {causes}",
         advice="Give the agent the access that it lacks. If records were lost, run nvidia-smi on "
@@ -180,15 +200,19 @@ def _impairment(state: NodeState, report: AgentReport) -> Finding:
     )
 
 
-def _failed_probe(state: NodeState, report: AgentReport) -> Finding:
-    outcome = "hangs" if report.probe == "hung" else "fails"
+def _failed_probe(state: NodeState, failure: str) -> Finding:
+    outcome = "hangs" if failure == "hung" else "fails"
+    if state.report and state.report.probe == "off":
+        outcome = "failed, and can no longer be run"
     return Finding(
         code="gpu-probe-failed",
+        title="The GPU driver does not answer",
         severity="warning",
         message=f"the query of the GPUs on {state.node.name} {outcome}",
-        advice="Run nvidia-smi on the node and read its kernel log.",
+        advice="On the node, run `nvidia-smi` and `dmesg | grep NVRM`.",
         node=state.node.name,
-        details={"probe": report.probe},
+        details={"probe": failure},
+        alert_after=_NEXT_PROBE,
         sources=AGENT_SOURCES,
     )
 
@@ -206,11 +230,15 @@ def _rejections(state: NodeState) -> Iterator[Result]:
     cause = (failed_query or [rejected[0][0]])[0].message or "no cause given"
     yield Finding(
         code="pods-rejected",
+        title="A node has rejected pods",
         severity="warning",
         message=f"the kubelet on {state.node.name} has rejected pods: {cause}",
         advice=_AFTER_FAILED_QUERY if failed_query else _AFTER_OTHER_REJECTION,
         node=state.node.name,
         details={"gpu_query_failed": bool(failed_query)},
+        impact=Impact(expires=True),
+        # Other rejections are harmless, unless they go on.
+        alert_after=timedelta(0) if failed_query else 2 * window,
         # Wait in case this becomes a storm, which has its own finding.
         confirm_after=timedelta(seconds=10),
     )

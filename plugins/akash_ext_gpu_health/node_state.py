@@ -50,7 +50,8 @@ class NodeState:
     @property
     def is_broken(self) -> bool:
         """Whether a fault of this boot calls for a cordon."""
-        return bool(self.record.boot.storm) or any(device.is_severe for device in self.devices)
+        storm = self.record.boot.storm
+        return bool(storm and not storm.is_untested) or any(d.is_severe for d in self.devices)
 
     @property
     def lacks_probes(self) -> bool:

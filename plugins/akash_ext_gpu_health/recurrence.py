@@ -42,7 +42,7 @@ def count_faults(
     if storm := record.boot.storm:
         storm.explained |= bool(severe)
         fault = CountedFault(fault_id(storm), now, "")
-        if storm.explained or storm.common:
+        if storm.explained or storm.common or storm.is_untested:
             record.faults = [each for each in record.faults if each.id != fault.id]
         else:
             owners[fault] = ()

@@ -8,8 +8,8 @@ from akash_ext import Cluster, Node, Pod
 from akash_ext_gpu_health.memory import NodeMemory, Storm
 from akash_ext_gpu_health.settings import Settings
 
-# A storm ends after this long without a new rejection, unless we have cordoned or tainted the node.
-FORGOTTEN_AFTER = timedelta(days=1)
+# After this long without a new rejection, a node that is open to pods is left open.
+UNTESTED_AFTER = timedelta(days=1)
 _MANY_NODES = 3
 # The kubelet's message may include pod and container names, which a tenant chooses. So match only
 # what no such name can contain (a space or a capital letter), and ignore quoted text.
@@ -64,9 +64,11 @@ def update_storm(
     if is_new or not storm.seen_at:
         storm.last_at, storm.last_pod = newest or (storm.since, "")
         storm.seen_at, storm.bound = now, sorted(pod.uid for pod in gpu_pods)
-        storm.common = _many_reject(cluster, horizon)
-    untried = not node.held and now >= storm.seen_at + FORGOTTEN_AFTER
-    if untried or any(_came_after(pod, storm) for pod in gpu_pods):
+        storm.common, storm.is_untested = _many_reject(cluster, horizon), False
+    if not node.held and now >= storm.seen_at + UNTESTED_AFTER:
+        storm.is_untested = True
+        record.forget_fault(fault_id(storm))
+    if any(_came_after(pod, storm) for pod in gpu_pods):
         _end_storm(record, storm)
 
 

@@ -22,7 +22,7 @@ from akash_ext_gpu_health.meanings import (
 from akash_ext_gpu_health.settings import split_condition
 
 ABSENT, CONDITION, FABRIC, BIND_FAILED = "absent", "condition", "fabric", "bind-failed"
-PROBED = ("probe", "recovery", "remap-failed")
+UNREACHABLE = "unreachable"
 _OFF_THE_BUS_XID = 79
 _UNREACHABLE = Meaning("reboot", "the card does not answer on the PCI bus")
 _GONE = Meaning(
@@ -174,7 +174,7 @@ def _card_symptoms(card: GpuCard) -> Iterator[Symptom]:
         yield _symptom(ABSENT, card.pci, _GONE, lost=True)
         return
     if card.presence == "unreachable":
-        yield _symptom("unreachable", card.pci, _UNREACHABLE, lost=True)
+        yield _symptom(UNREACHABLE, card.pci, _UNREACHABLE, lost=True)
     if error := CARD_ERRORS.get(card.probe_error):
         lost = card.probe_error in (LOST, UNKNOWN)
         yield _symptom("probe", card.pci, error, code=card.probe_error, lost=lost)

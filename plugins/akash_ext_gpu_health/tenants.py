@@ -6,7 +6,17 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from akash_ext import Diagnosis, Finding, Pod, PublishEvent, Result, Wake, format_time, sentences
+from akash_ext import (
+    Diagnosis,
+    Finding,
+    Impact,
+    Pod,
+    PublishEvent,
+    Result,
+    Wake,
+    format_time,
+    sentences,
+)
 from akash_ext_gpu_health.memory import WarnedService
 from akash_ext_gpu_health.node_state import AGENT_SOURCES, NodeState
 
@@ -118,12 +128,14 @@ def _finding(state: NodeState, namespace: str, notes: dict[str, Diagnosis]) -> F
     services = sorted(state.record.warned[namespace].items())
     return Finding(
         code="lease-on-faulty-node",
+        title="A lease is affected by a failed GPU",
         severity="info",
         message=f"the lease {state.lease_name(namespace)} {where}",
         advice="See the node's own finding.",
         node=state.node.name,
         namespace=namespace,
         details={"on_card": diagnosis is _ON_THE_CARD},
+        impact=Impact(lease_at_risk=diagnosis is not _ON_THE_NODE),
         sources=AGENT_SOURCES if needs_agent else ("kubernetes",),
         for_tenant=diagnosis,
         requests=tuple(_event(state, name, each.pod, notes.get(name)) for name, each in services),

@@ -62,6 +62,7 @@ def _stale(
     effect = "The difference goes unsold." if counted < actual else "It may sell what is not there."
     finding = Finding(
         code="gpu-count-stale",
+        title="The inventory operator's count is out of date",
         severity="warning",
         node=compared.name,
         message=f"The inventory operator counts {format_resource(resource, counted)} "
@@ -131,12 +132,14 @@ def check_offer(compared: NodeComparison, context: CheckContext) -> Iterator[Res
         text, oversells_gpus = difference
         yield Finding(
             code="offer-stale",
+            title="The provider's offer is out of date",
             severity="warning",
             node=compared.name,
             message=f"The provider is behind its inventory operator on {compared.title}: {text}.",
-            advice="A refresh sends it a new snapshot. If that does not help, look in the "
-            f"provider's log for errors on its connection to {context.cluster.inventory_name}.",
+            advice=f"{context.restart_advice} If that does not help, look in the provider's log "
+            f"for errors on its connection to {context.cluster.inventory_name}.",
             details={"gpus_unsellable": oversells_gpus},
+            impact=Impact(gpus_missing=not compared.offered and bool(compared.allocatable.gpu)),
             sources=("provider", "inventory"),
             confirm_after=context.confirm,
             remedies=_REFRESHES,
@@ -160,6 +163,7 @@ def check_anything_offered(context: CheckContext) -> Iterator[Result]:
         cause = "It has had no snapshot from its inventory operator yet."
     yield Finding(
         code="nothing-offered",
+        title="The provider offers no nodes",
         severity="info" if closed else "warning",
         message=f"/status lists no nodes, so the provider bids on nothing. {cause}",
         advice=advice,

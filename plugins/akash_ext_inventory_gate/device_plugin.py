@@ -1,10 +1,9 @@
 """How many GPUs a node should have, and whether its device plugin advertises them."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import NamedTuple
 
-from akash_ext import Finding, Impact, Node, Remember, Result, format_resource
+from akash_ext import ExpectedGpus, Finding, Impact, Node, Remember, Result, format_resource
 from akash_ext_inventory_gate import hardware
 from akash_ext_inventory_gate.context import CheckContext, NodeComparison
 
@@ -61,6 +60,7 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
     on_its_way = not has and (plugin or {"nfd", "config"} & reported.keys())
     yield Finding(
         code="gpus-not-allocatable",
+        title="Kubernetes has fewer GPUs than expected",
         severity="info" if booting else "warning",
         node=compared.name,
         message=f"{compared.title} should have at least {format_resource('gpu', should_have)}, "
@@ -84,6 +84,7 @@ def check_resource_names(compared: NodeComparison, context: CheckContext) -> Ite
     if node and (names := sorted(name for name, count in node.other_gpus.items() if count)):
         yield Finding(
             code="gpus-not-counted",
+            title="Akash does not count some GPUs",
             severity="info",
             node=compared.name,
             message=f"{compared.title} has GPUs as {', '.join(names)}, which Akash does not count.",
@@ -108,14 +109,12 @@ def shortage_cause(node: Node) -> Cause:
         text = f"The device plugin {pod.namespace}/{pod.name} runs, but offers no healthy GPU."
     else:
         text = f"The device plugin {pod.namespace}/{pod.name} is down or restarting."
+    log = f"kubectl -n {pod.namespace} logs {pod.name}" if pod else "kubectl get daemonsets -A"
     advice = (
-        "If this lasts, read the device plugin's log and check the driver on the node. "
+        f"If this lasts, run `{log}`, and `nvidia-smi` on the node. "
         "Restarting the inventory operator does not help."
     )
     return Cause("device-plugin-down", text, advice)
-
-
-_KEEP_COUNT = timedelta(days=7)
 
 
 def evidence(node: Node, context: CheckContext) -> dict[str, int]:
@@ -132,14 +131,17 @@ def lacks_all_gpus(node: Node, context: CheckContext) -> bool:
 
 
 def remember_gpus(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
-    """Remembers the highest GPU count for a while, since a fault shrinks labels and capacity."""
-    if node := compared.node:
-        count = hardware.advertised(node)
-        # Prefer physical cards: slices and replicas change whenever sharing is reconfigured.
-        cards = min(count, hardware.physical_cards(node) or hardware.labelled_cards(node) or count)
-        if cards and count >= _remembered(node, context):
-            kept = {"count": cards, "era": _machine_id(node)}
-            yield Remember(f"gpus/{node.name}", kept, _KEEP_COUNT)
+    """Remembers the highest GPU count until `clear-fault`: a fault shrinks labels and capacity."""
+    if not (node := compared.node):
+        return
+    count, known = hardware.advertised(node), _remembered(node, context)
+    # Prefer physical cards: slices and replicas change whenever sharing is reconfigured.
+    cards = min(count, hardware.physical_cards(node) or hardware.labelled_cards(node) or count)
+    if kept := cards if count >= known else known:
+        yield Remember(f"gpus/{node.name}", {"count": kept, "era": _machine_id(node)})
+    expected = 0 if compared.excluded else max(evidence(node, context).values(), default=0)
+    if expected != node.expected_gpus or compared.title in context.configured_gpus:
+        yield ExpectedGpus(compared.title, expected)
 
 
 def check_configured_names(context: CheckContext) -> Iterator[Result]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from akash_ext import Finding, Node, RestartInventory, Result
+from akash_ext import Finding, Impact, Node, RestartInventory, Result
 from akash_ext_inventory_gate.context import CheckContext, NodeComparison
 from akash_ext_inventory_gate.hardware import discovery_pod
 
@@ -46,13 +46,15 @@ def _missing(compared: NodeComparison, node: Node, context: CheckContext) -> Fin
         advice = "Wait for the operator to discover it."
     elif stuck:
         message += f" Its discovery pod {stuck.namespace}/{stuck.name} is not running."
-        advice = f"See why with kubectl describe pod. {advice}"
+        advice = f"See why: kubectl -n {stuck.namespace} describe pod {stuck.name}. {advice}"
     return Finding(
         code="node-missing",
+        title="The inventory operator has missed a node",
         severity="info" if early else "warning",
         node=compared.name,
         message=message,
         advice=advice,
+        impact=Impact(gpus_missing=bool(node.expected_gpus)),
         sources=compared.sources(compared.listed_by),
         confirm_after=context.confirm + context.grace if early else context.confirm,
         remedies=() if early else (RestartInventory(),),
@@ -62,6 +64,7 @@ def _missing(compared: NodeComparison, node: Node, context: CheckContext) -> Fin
 def _left_out(compared: NodeComparison, context: CheckContext) -> Finding:
     return Finding(
         code="node-left-out",
+        title="The inventory operator leaves a node out",
         severity="info",
         node=compared.name,
         message=f"The inventory operator neither lists nor labels {compared.title}, "
@@ -77,6 +80,7 @@ def _lingering(compared: NodeComparison, context: CheckContext) -> Finding:
     state = "gone" if compared.node is None else "cordoned" if compared.node.ready else "not Ready"
     return Finding(
         code="node-lingering",
+        title="The provider offers a node that takes no pods",
         severity="warning",
         node=compared.name,
         message=f"{compared.title} is {state}, but the inventory operator still lists it.",

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from akash_ext import (
     Finding,
+    Impact,
     InventoryNode,
     Node,
     Remember,
@@ -58,11 +59,13 @@ def _without_info(
         return
     yield Finding(
         code="gpu-info-missing",
+        title="GPUs have no model, and get no bids",
         severity="warning",
         node=compared.name,
         message=f"The inventory operator counts {gpus} on {compared.title} but has no model for "
         "them, so the provider does not bid on them.",
         advice=f"{context.restart_advice} If that does not help, its registry lacks the model.",
+        impact=Impact(gpus_missing=True),
         sources=compared.sources("inventory"),
         confirm_after=context.confirm,
         remedies=(RestartInventory(),),
@@ -89,10 +92,12 @@ def _model_unknown(
 ) -> Finding:
     return Finding(
         code="gpu-model-unknown",
+        title="A GPU model is not recognised",
         severity="warning",
         node=compared.name,
         message=f"The inventory operator {seen}. The provider does not bid on unrecognised cards.",
         advice=f"A restart is useless. {REGISTRY_ADVICE}",
+        impact=Impact(gpus_missing=after_restart),
         sources=compared.sources("inventory"),
         confirm_after=timedelta(0) if after_restart else context.confirm,
         escalate=after_restart,
@@ -116,6 +121,7 @@ def _missing_labels(compared: NodeComparison, node: Node, context: CheckContext)
 def _without_labels(compared: NodeComparison, missing: str, context: CheckContext) -> Finding:
     return Finding(
         code="labels-missing",
+        title="A node lacks labels that leases need",
         severity="warning",
         node=compared.name,
         message=f"{compared.title} lacks {missing}, which a lease's pod needs to be placed there.",

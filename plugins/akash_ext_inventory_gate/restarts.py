@@ -180,6 +180,7 @@ def _explains(damage: list[Finding], finding: Finding) -> bool:
 def _lost(compared: NodeComparison, had: int, has: int, context: CheckContext) -> Finding:
     return Finding(
         code="labels-lost",
+        title="A node has lost its GPU model labels",
         severity="critical",
         node=compared.name,
         message=f"{compared.title} had model labels for {had} cards before the inventory operator "

@@ -41,6 +41,7 @@ def _free_by_source(context: CheckContext) -> dict[str, dict[str, int]]:
 def _negative(name: str, size: int, source: str, context: CheckContext) -> Finding:
     return Finding(
         code="storage-negative",
+        title="A storage class is overdrawn",
         severity="warning",
         key=name,
         message=f"Storage class {name} has {format_amount('storage', size)} available, "
@@ -56,6 +57,7 @@ def _negative(name: str, size: int, source: str, context: CheckContext) -> Findi
 def _unlabelled(name: str, context: CheckContext) -> Finding:
     return Finding(
         code="storage-missing",
+        title="A storage class is not offered",
         severity="warning",
         key=name,
         message=f"Storage class {name} is not offered: it lacks the label akash.network=true.",
@@ -70,6 +72,7 @@ def _missing(name: str, source: str, context: CheckContext) -> Finding:
     where = "/status" if source == "provider" else "the operator's inventory"
     return Finding(
         code="storage-missing",
+        title="A storage class is not offered",
         severity="warning",
         key=name,
         message=f"Storage class {name} is labelled for Akash, but is not in {where}.",

@@ -29,11 +29,6 @@ from akash_ext_inventory_gate.context import (
 from akash_ext_inventory_gate.counts import is_stale
 from akash_ext_inventory_gate.device_plugin import Cause, shortage_cause
 
-DEAD_PODS_ADVICE = (
-    "The action delete-dead-pods saves the history of tenants' ended pods and then deletes "
-    "them. Delete other ended pods yourself. Restarting the inventory operator frees only what "
-    "rejected pods hold, and only from v0.6.7."
-)
 FOREIGN_ADVICE = (
     "Do not mix other GPU workloads with leases: they can take a GPU between a bid and its lease. "
     "Move the workload, or exclude its node in the inventory operator's config."
@@ -43,7 +38,7 @@ _PODS_IN_DETAILS = 20
 
 
 def check_dead_pods(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
-    if not (node := compared.for_rent) or not node.dead:
+    if not (node := compared.for_rent) or not (node.dead or node.dead_pods):
         return
     allocated = compared.counted.allocated if compared.counted else node.requested + node.dead
     # What running pods use is not for rent anyway, however many pods have ended.
@@ -55,21 +50,35 @@ def check_dead_pods(compared: NodeComparison, context: CheckContext) -> Iterator
         is_significant(resource, size, getattr(compared.allocatable, resource), _NOTABLE_SHARE)
         for resource, size in blocked.items()
     )
-    if notable or (blocked and node.dead_pods):
+    if notable or node.dead_pods:
         amounts = ", ".join(format_resource(resource, size) for resource, size in blocked.items())
         # From v0.6.7 the inventory operator forgets rejected pods whenever it relists a node's
         # pods.
         keep = "keep" if compared.counted or not node.rejections else "may keep"
+        message = f"Pods that have ended {keep} {amounts} on {compared.title} from being sold."
+        if not blocked:
+            message = f"Pods that have ended are left on {compared.title}. They take up nothing."
         yield Finding(
             code="dead-pods-counted",
+            title="Pods that have ended still take up capacity"
+            if blocked
+            else "Ended pods are left",
             severity="warning" if notable else "info",
             node=compared.name,
-            message=f"Pods that have ended {keep} {amounts} on {compared.title} from being sold.",
-            advice=DEAD_PODS_ADVICE,
+            message=message,
+            advice=_dead_pods_advice(compared.title),
+            impact=Impact(gpus_missing="gpu" in blocked),
             details=blocked,
             confirm_after=context.confirm,
             remedies=removal_of_dead_pods(node, context),
         )
+
+
+def _dead_pods_advice(node: str) -> str:
+    return (
+        "Add delete-dead-pods to actions.allow, which keeps the tenants' exit history. Or run "
+        f"`kubectl delete pods -A --field-selector status.phase=Failed,spec.nodeName={node}`."
+    )
 
 
 def removal_of_dead_pods(node: Node, context: CheckContext) -> tuple[Remedy, ...]:
@@ -89,6 +98,7 @@ def check_foreign_workloads(compared: NodeComparison, context: CheckContext) -> 
         gpus, names = sum(pod.requests.gpu for pod in pods), _names(pods)
         yield Finding(
             code="foreign-gpu-workload",
+            title="A workload outside Akash uses GPUs",
             severity="warning",
             node=compared.name,
             message=f"A workload that is not Akash's holds {format_resource('gpu', gpus)} on "
@@ -111,6 +121,7 @@ def check_allocated(compared: NodeComparison, context: CheckContext) -> Iterator
             continue
         yield Finding(
             code="usage-miscounted",
+            title="The inventory operator miscounts what is in use",
             severity="warning" if resource == "gpu" else "info",
             node=compared.name,
             key=resource,
@@ -150,7 +161,7 @@ def _duplicate_names_note(node: Node) -> str:
 
 
 _NOUNS = {"gpu": "GPUs", "cpu": "CPUs", "memory": "memory", "storage": "ephemeral storage"}
-_DEAD_PODS = Cause("dead-pods", "Pods that have ended are still counted.", DEAD_PODS_ADVICE)
+_DEAD_PODS = "dead-pods"
 _SHRUNK = Cause(
     "node-shrunk",
     "The pods on the node ask for more than it now has.",
@@ -179,6 +190,7 @@ def check_clamped(compared: NodeComparison, context: CheckContext) -> Iterator[R
         cause = _cause(compared, resource, allocatable, context)
         yield Finding(
             code="count-clamped",
+            title="More is counted in use than a node has",
             severity="warning",
             node=compared.name,
             key=resource,
@@ -208,10 +220,11 @@ def _impossible(
     else:
         reading = f"{format_resource(resource, signed)} available, wrapped to {printed}"
     remedies: tuple[Remedy, ...] = ()
-    if cause is _DEAD_PODS and compared.node:
+    if cause.name == _DEAD_PODS and compared.node:
         remedies = removal_of_dead_pods(compared.node, context)
     return Finding(
         code="count-impossible",
+        title="The provider offers an impossible amount",
         severity="critical",
         node=compared.name,
         key=resource if compared.name else f"{compared.title}/{resource}",
@@ -219,6 +232,8 @@ def _impossible(
         advice=cause.advice,
         details=_details(resource, signed, cause),
         sources=("provider",),
+        # A device plugin that restarts causes this too. By then a stale count has its remedy.
+        alert_after=2 * context.confirm,
         remedies=remedies,
     )
 
@@ -251,7 +266,8 @@ def _cause(
     if resource == "gpu" and not actual and hardware.registered(node):
         return shortage_cause(node)
     if dead:
-        return _DEAD_PODS
+        text = "Pods that have ended are still counted."
+        return Cause(_DEAD_PODS, text, _dead_pods_advice(compared.title))
     if resource == "gpu" and actual < hardware.registered(node):
         return shortage_cause(node)
     if not context.has_all_pods:

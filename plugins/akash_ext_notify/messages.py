@@ -31,7 +31,7 @@ def message_for(notice: Notice) -> Message:
     return Message(
         title=f"akash-ext {inert(notice.title, _TITLE)}",
         body="\n".join(inert(line, limit) for line in notice.lines),
-        type="success" if notice.is_end else _TYPES[notice.severity],
+        type="success" if notice.is_resolved else _TYPES[notice.severity],
     )
 
 

@@ -7,6 +7,7 @@ from akash_ext import (
     Cluster,
     Diagnosis,
     Finding,
+    Impact,
     Node,
     Pod,
     PublishEvent,
@@ -21,6 +22,7 @@ _NOT_YOURS = Diagnosis(
     side="provider",
     next_step="Nothing in your deployment needs to change. Wait, or deploy with another provider.",
 )
+_A_REBOOT = timedelta(minutes=5)
 _OVER = "The machine is up again, or your service no longer depends on it."
 
 
@@ -34,11 +36,13 @@ def node_down(node: Node, cluster: Cluster, delay: timedelta) -> Iterator[Findin
     for namespace, services in by_lease.items():
         yield Finding(
             code="lease-on-down-node",
+            title="A lease is on a node that is down",
             severity="info",
             node=node.name,
             namespace=namespace,
             message=f"The lease {lease_name(namespace, cluster)} runs on a node that is down.",
             advice="See the node's own finding.",
+            impact=Impact(lease_at_risk=True),
             confirm_after=delay,
             for_tenant=_NOT_YOURS,
             requests=tuple(_event(node, pod, since) for pod in services.values()),
@@ -60,13 +64,14 @@ def _node_finding(
     names = listed([lease_name(each, cluster) for each in leases])
     hit = f"{counted(len(leases), 'lease')}: {names}" if leases else "no lease"
     gpus = counted(node.expected_gpus, "GPU") if node.expected_gpus else "no GPUs"
-    advice = "Check its power and network, then its kubelet."
+    advice = f"Check its power and network. Then run `kubectl describe node {node.name}`."
     if leases:
         advice += f" The provider closes a lease that stays down {cluster.lease_timeout}."
     # A node that is cordoned and empty has been taken down on purpose.
     severity: Severity = "critical" if leases else "info" if node.unschedulable else "warning"
     return Finding(
         code="node-down",
+        title="A node is down",
         severity=severity,
         node=node.name,
         message=f"{node.name} is not Ready{since}. It has {gpus} and {hit}.",
@@ -76,6 +81,7 @@ def _node_finding(
             "leases": [str(cluster.leases[each] or each) for each in leases],
         },
         confirm_after=delay,
+        alert_after=timedelta(0) if leases else _A_REBOOT,
     )
 
 

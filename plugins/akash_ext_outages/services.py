@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from akash_ext import Cluster, Finding, Memory, Pod, Remember, Result, Wake
+from akash_ext import Cluster, Finding, Impact, Memory, Pod, Remember, Result, Wake
 
 # A pod in a crash loop is up for moments, which must not count as a recovery.
 _SHORT_RUN, _STEADY = timedelta(minutes=5), timedelta(minutes=1)
@@ -65,7 +65,9 @@ def _failing(
     return Finding(
         code=service.code,
         severity="critical",
+        title=f"{service.name} is down",
         message=message,
+        impact=Impact(blocks_bids=True),
         advice=f"{service.loss} {_next_step(pod)}",
         details=_details(pod),
         confirm_after=timedelta(0) if looping else delay,
@@ -74,10 +76,15 @@ def _failing(
 
 def _gone(service: _Service, cluster: Cluster, delay: timedelta) -> Finding:
     stopped = service is _PROVIDER and cluster.provider_stopped
-    step = "Scale it up once it is fixed." if stopped else "See its namespace's Events for why."
+    kubectl = f"kubectl -n {cluster.provider_namespace}"
+    step = f"See why: {kubectl} get events"
+    if stopped:
+        step = f"Once it is fixed: {kubectl} scale statefulset {cluster.provider_name} --replicas=1"
     return Finding(
         code=service.code,
         severity="critical",
+        title=f"{service.name} is down",
+        impact=Impact(blocks_bids=True),
         message=f"{service.name} {'is scaled to 0' if stopped else 'has no pod'}.",
         advice=f"{service.loss} {step}",
         confirm_after=delay,
@@ -110,7 +117,7 @@ def _last_exit(pod: Pod) -> str:
 def _next_step(pod: Pod) -> str:
     kubectl = f"kubectl -n {pod.namespace}"
     if pod.last_exit and pod.last_exit.oom == "yes":
-        return "It ran out of memory: raise its limit."
+        return "It ran out of memory: raise resources.limits.memory in its chart's values."
     if pod.exits:
         return f"Read its log: {kubectl} logs {pod.name} -c {pod.container} --previous"
     return f"See why: {kubectl} describe pod {pod.name}"

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from akash_ext import (
     Cluster,
     Diagnosis,
+    Exit,
     Explain,
     Finding,
+    Impact,
     Lease,
     OomKill,
     Pod,
@@ -22,12 +24,20 @@ from akash_ext import (
 from akash_ext_pod_status import notes
 from akash_ext_pod_status.container_causes import is_not_shown, sidecar_trouble, why_killed
 from akash_ext_pod_status.events import EventPlan
+from akash_ext_pod_status.gpu_faults import LIKELY_REASON
+from akash_ext_pod_status.placement import POD_STARTS
 from akash_ext_pod_status.waiting_causes import node_fault
 from akash_ext_pod_status.wording import is_dated
 
 _ADVICE = {
+    "tenant": "Nothing for you to do. The tenant is told the cause, and how to fix it.",
+    "provider": "The cause is on your side. Run `kubectl describe node {node}`.",
+    "unknown": "The cause may be on either side. The tenant is told what to try.",
+}
+# Saved output may be a tenant's own.
+_ADVICE_FOR_A_PASTE = {
     "tenant": "The tenant can fix this: {step}",
-    "provider": "The cause is on the provider's side. Look at {place} and its other findings.",
+    "provider": "The cause is on the provider's side. To see more: kubectl describe node {node}",
     "unknown": "The cause may be on either side. For the tenant: {step}",
 }
 # Most containers exit moments after their process, and that exit is then reported instead.
@@ -37,7 +47,7 @@ _LIVES_ON = timedelta(seconds=5)
 def findings_about(
     plan: EventPlan, lease: Lease, cluster: Cluster, recent: timedelta
 ) -> Iterator[Finding]:
-    exited, blocked = _exited(plan, lease.namespace, recent), _blocked(plan)
+    exited, blocked = _exited(plan, lease, cluster, recent), _blocked(plan, lease, cluster)
     troubled = bool(plan.service.overdue(plan.now) or (exited and exited.severity != "info"))
     # The finding about exits lasts longer, so it carries the summary when there are both.
     carrier, name = exited or blocked, plan.service.name
@@ -46,15 +56,10 @@ def findings_about(
         details = {"lease": lease.id and str(lease.id), "service": name, **finding.details}
         # A new key closes the warning, so that the next failure is alerted again.
         key = f"{name}/past" if finding.severity == "info" else name
-        if cluster.paste and details["side"] == "provider" and not cluster.nodes:
-            look = f"kubectl describe node {details['node'] or ''}".strip()
-            finding = replace(
-                finding, advice=f"{finding.advice.rstrip('.')}. To see more, check: {look}"
-            )
         yield replace(finding, namespace=lease.namespace, key=key, details=details, requests=events)
 
 
-def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | None:
+def _exited(plan: EventPlan, lease: Lease, cluster: Cluster, recent: timedelta) -> Finding | None:
     service, now = plan.service, plan.now
     if not service.failures:
         return None
@@ -62,11 +67,13 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
     looping = service.is_looping(now)
     tally = notes.tally(service)
     may_be_recent = now < exit.at + recent or not is_dated(exit.at)
-    advice = advice_for(diagnosis, exit.node)
+    may_be_recent &= not _has_outlived_its_cause(exit, diagnosis, cluster)
+    advice = advice_for(diagnosis, exit.node, lease, cluster)
     if is_not_shown(exit):
-        advice = f"Check the output of: kubectl -n {namespace} describe pod {exit.pod}"
+        advice = f"Check the output of: kubectl -n {lease.namespace} describe pod {exit.pod}"
     return Finding(
         code="service-exited",
+        title="A tenant's service has stopped",
         severity="warning" if looping or service.is_down or may_be_recent else "info",
         message=sentences(
             f"{tally}: {notes.outcome(exit)}."
@@ -87,11 +94,24 @@ def _exited(plan: EventPlan, namespace: str, recent: timedelta) -> Finding | Non
             "crash_loop": looping,
             "side": diagnosis.side,
         },
+        impact=Impact(lease_at_risk=looping or service.is_down),
         for_tenant=diagnosis,
     )
 
 
-def _blocked(plan: EventPlan) -> Finding | None:
+def _has_outlived_its_cause(exit: Exit, diagnosis: Diagnosis, cluster: Cluster) -> bool:
+    """Whether the exit came with a reboot or a GPU fault of its node, and that is over."""
+    node = cluster.nodes.get(exit.node or "")
+    if diagnosis.side != "provider" or cluster.paste or not node or not node.ready:
+        return False
+    if any(each.impact.gpu_fault and each.node == node.name for each in cluster.findings):
+        return False
+    started_at = exit.started_at or exit.at
+    has_rebooted = node.ready_since is not None and node.ready_since > started_at
+    return has_rebooted or bool(exit.rejected_pods) or diagnosis.cause.endswith(LIKELY_REASON)
+
+
+def _blocked(plan: EventPlan, lease: Lease, cluster: Cluster) -> Finding | None:
     service, blockage = plan.service, plan.published.blockage
     waiting = service.overdue(plan.now) or next(iter(service.waiting), None)
     if waiting and not (blockage and blockage.over_at):
@@ -99,9 +119,12 @@ def _blocked(plan: EventPlan) -> Finding | None:
         fault = node_fault(pod)
         return Finding(
             code="service-cannot-start",
+            title="A tenant's service cannot start",
             severity="warning",
+            impact=Impact(lease_at_risk=True),
+            alert_after=POD_STARTS,
             message=f"{notes.cannot_start(service.name, waiting)} {diagnosis.cause}",
-            advice=fault.admin_advice if fault else advice_for(diagnosis, pod.node),
+            advice=fault.admin_advice if fault else advice_for(diagnosis, pod.node, lease, cluster),
             details={"pod": pod.name, "node": pod.node, "side": diagnosis.side},
             confirm_after=timedelta(0) if blockage else waiting.patience,
             for_tenant=diagnosis,
@@ -117,11 +140,17 @@ def _blocked(plan: EventPlan) -> Finding | None:
     )
 
 
-def advice_for(diagnosis: Diagnosis, node: str | None) -> str:
-    return _ADVICE[diagnosis.side].format(step=diagnosis.next_step, place=node or "the cluster")
+def advice_for(diagnosis: Diagnosis, node: str | None, lease: Lease, cluster: Cluster) -> str:
+    advice = (_ADVICE_FOR_A_PASTE if cluster.paste else _ADVICE)[diagnosis.side]
+    advice = advice if node else advice.replace("node {node}", "nodes")
+    id = None if cluster.paste else lease.id
+    history = f"`akash-ext lease {id.dseq}` shows more." if id else ""
+    return sentences(advice.format(step=diagnosis.next_step, node=node), history)
 
 
-def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator[Result]:
+def killed_processes(
+    lease: Lease, cluster: Cluster, recent: timedelta, now: datetime
+) -> Iterator[Result]:
     latest = {}
     for pod in lease.pods:
         if (kill := pod.oom_kill) and not pod.deleting:
@@ -143,11 +172,13 @@ def killed_processes(lease: Lease, recent: timedelta, now: datetime) -> Iterator
         yield Wake(at + recent)
         yield Finding(
             code="process-killed",
+            title="A tenant's process was killed for lack of memory",
             severity="warning",
             namespace=lease.namespace,
             key=service,
             message=f"{what} {diagnosis.cause}",
-            advice=advice_for(diagnosis, pod.node),
+            advice=advice_for(diagnosis, pod.node, lease, cluster),
+            impact=Impact(expires=True),
             details={
                 "lease": lease.id and str(lease.id),
                 "service": service,

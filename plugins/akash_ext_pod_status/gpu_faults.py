@@ -11,6 +11,7 @@ _LOGGED_LATE = timedelta(seconds=6)
 # For a fault that does not say when it began: how old an exit may be when it is first diagnosed,
 # and when its diagnosis is corrected.
 _UNDATED_EXPLAINS, _UNDATED_CORRECTS = timedelta(hours=1), timedelta(minutes=1)
+LIKELY_REASON = "That is the likely reason for this failure."
 _HAS_RUN = (None, "Error", "Completed")
 _DID_NOT_START = ("StartError", "ContainerCannotRun")
 _GPU_FAULT = Diagnosis(
@@ -87,6 +88,4 @@ def _may_have_had_the_card(fault: Finding, exit: Exit, lease: Lease, cluster: Cl
 def _blame(fault: Finding) -> Diagnosis:
     offered = fault.for_tenant
     diagnosis = offered if offered and offered.side != "tenant" else _GPU_FAULT
-    return replace(
-        diagnosis, cause=f"{diagnosis.cause} That is the likely reason for this failure."
-    )
+    return replace(diagnosis, cause=f"{diagnosis.cause} {LIKELY_REASON}")

@@ -10,6 +10,7 @@ from akash_ext import (
     Cluster,
     Diagnosis,
     Finding,
+    Impact,
     LeaseTimeout,
     Node,
     Pod,
@@ -27,6 +28,8 @@ _Cause = Literal[
 
 # A pod waits a moment whenever its predecessor is still shutting down.
 _PASSING = timedelta(seconds=5)
+POD_STARTS = timedelta(seconds=45)
+"""A rolling update or a restarting device plugin delays a pod for less than this."""
 _NODES_SHOWN = 3
 _ORDER = ("gpu", "cpu", "memory", "storage")
 _UNITS = {"gpu": "GPU", "cpu": "CPU"}
@@ -75,6 +78,7 @@ def _finding(pod: Pod, reason: _Reason, timeout: LeaseTimeout) -> Finding:
     scheduler = f"; the scheduler says: {pod.message}" if pod.message else ""
     return Finding(
         code="pod-unplaceable",
+        title="No node has room for a tenant's pod",
         severity="warning",
         message=f"{pod.service or pod.name}{wanted} cannot be placed: {reason.text}"
         + (scheduler if reason.cause == "other" else ""),
@@ -83,7 +87,9 @@ def _finding(pod: Pod, reason: _Reason, timeout: LeaseTimeout) -> Finding:
         key=pod.service,
         details={"cause": reason.cause, "requests": pod.requests.as_dict()}
         | ({"because_of": reason.because_of} if reason.because_of else {}),
+        impact=Impact(lease_at_risk=True),
         confirm_after=_PASSING,
+        alert_after=POD_STARTS,
         for_tenant=Diagnosis(
             cause=f"The provider cannot place this pod{wanted}: {reason.text}.",
             side="unknown" if reason.cause == "other" else "provider",

@@ -48,7 +48,7 @@ class PodStatus(Struct, frozen=True, kw_only=True):
         recent = timedelta(seconds=self.recent_seconds)
         patience = timedelta(seconds=self.unschedulable_seconds)
         if not lease.ended_at:
-            yield from killed_processes(lease, recent, now)
+            yield from killed_processes(lease, cluster, recent, now)
         for service in services_of(lease, cluster, patience, now):
             yield from service.explanations(lease, cluster, now)
             if lease.ended_at:

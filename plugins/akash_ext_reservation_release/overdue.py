@@ -46,6 +46,7 @@ def _finding(order: Order) -> Finding:
     why = "it was won, but has no workload" if won else "it has not become a lease"
     return Finding(
         code="reservation-held",
+        title="An order holds its reservation for too long",
         severity="warning",
         key=order.id,
         message=f"Order {order.id} still holds {holds} after the bid and manifest timeouts: {why}.",

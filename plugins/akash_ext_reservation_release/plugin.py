@@ -54,6 +54,8 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
             tightens=self.tighten_on_spam,
         )
         yield Metric("refusals", cluster.refusals)
+        if self.screen_gpus:
+            yield from screen.withheld_gpus(cluster)
         if self._has_rules:
             yield from screen.unused_screen(cluster, memory)
 

@@ -185,7 +185,7 @@ def release(cluster: Cluster, memory: Memory, now: datetime) -> Iterator[Result]
             due = max(due, _next_paced(made, now))
         refreshing = leak is not None and due <= now
         requests = (attempts.next_refresh(method, made),) if refreshing else ()
-        yield from _report(attempts, requests, now)
+        yield from _report(attempts, requests, cluster, now)
         if due > now:
             yield Wake(due)
 
@@ -201,9 +201,9 @@ def _diagnose(cluster: Cluster, status: ProviderStatus, gap: Gap) -> Iterator[Re
     if cluster.knows_part_of("reservations"):
         return
     if gap.leak and not cluster.knows_part_of("provider"):
-        yield leak_seen_once(gap.leak)
+        yield leak_seen_once(gap.leak, cluster)
     elif cluster.inventory is None and (gpus := unexplained_gpus(cluster, status)):
-        yield leak_suspected(gpus)
+        yield leak_suspected(gpus, cluster)
 
 
 def _current_leak(
@@ -234,13 +234,16 @@ def _attempts_now(
 
 
 def _report(
-    attempts: RefreshAttempts, requests: tuple[RefreshInventory, ...], now: datetime
+    attempts: RefreshAttempts,
+    requests: tuple[RefreshInventory, ...],
+    cluster: Cluster,
+    now: datetime,
 ) -> Iterator[Result]:
     overdue_at = attempts.since + _TOO_LONG
     if attempts.residue is not None:
-        yield unreleasable_leak(attempts.size, requests)
+        yield unreleasable_leak(attempts.size, requests, cluster)
         return
-    yield leak_finding(attempts.size, requests, overdue=overdue_at <= now)
+    yield leak_finding(attempts.size, requests, cluster, overdue=overdue_at <= now)
     if overdue_at > now:
         yield Wake(overdue_at)
 

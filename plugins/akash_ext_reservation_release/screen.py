@@ -7,6 +7,7 @@ from datetime import timedelta
 from akash_ext import (
     Cluster,
     Finding,
+    Impact,
     Inventory,
     Memory,
     Order,
@@ -43,6 +44,23 @@ def on_faulty_gpus(order: Order, cluster: Cluster) -> str | None:
     return (
         f"only a faulty or miscounted node could give these GPUs: {', '.join(sorted(unreliable))}"
     )
+
+
+def withheld_gpus(cluster: Cluster) -> Iterator[Finding]:
+    """Reports the nodes that are offered, and for whose GPUs `on_faulty_gpus` refuses all bids."""
+    if not cluster.bids or cluster.status is None:
+        return
+    offering = {node.name for node in cluster.status.nodes if node.available.gpu}
+    for name in sorted(cluster.withheld_nodes & offering):
+        yield Finding(
+            code="gpus-screened",
+            severity="info",
+            node=name,
+            message=f"The bid screen refuses orders that need the GPUs of {name}.",
+            advice="Nothing. It ends with the node's fault.",
+            impact=Impact(blocks_bids=True),
+            sources=("provider",),
+        )
 
 
 def _unreliable_nodes(cluster: Cluster, status: ProviderStatus) -> dict[str, int]:

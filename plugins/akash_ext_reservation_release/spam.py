@@ -16,6 +16,7 @@ from akash_ext_reservation_release.amounts import format_resources, total, unlea
 
 _KEY = "spam"
 _MIN_ORDERS = 3
+_SCREEN_COPES = timedelta(hours=1)
 # The time windows for starved orders, for repeated large orders, and for abandoned large bids.
 _STARVING, _HAMMERING, _ABANDONING = (timedelta(seconds=s) for s in (30, 60, 1200))
 # A large order is also a share of the whole cluster: asking for the last free GPU is not spam.
@@ -159,9 +160,11 @@ def _finding(spam: Spam, cluster: Cluster, share: float, tightens: bool) -> Find
         advice = "Nothing stops it until the price script asks: scripts/install-bid-screen."
     return Finding(
         code="order-spam",
+        title="Large orders are not taken up, and block others",
         severity="warning",
         message=message,
         advice=advice,
         details={"owner": spam.owner, "amounts": spam.most.as_dict(), "refused": refused},
         sources=("kubernetes", "inventory"),
+        alert_after=_SCREEN_COPES if tightens and cluster.bids else timedelta(0),
     )

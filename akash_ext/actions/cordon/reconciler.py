@@ -153,6 +153,10 @@ class CordonReconciler:
             self._executor.record_refusal(forbidden, ids, decided.why, now)
         if decided.escalation:
             self._escalate(tracked, decided.escalation, now)
+        elif node.held and node.unschedulable:
+            for each in tracked:
+                if not each.finding.remedies:
+                    self._tracker.de_escalate(each)
         if change is None:
             return situation.is_known
         job = self._job(node, watch, change)

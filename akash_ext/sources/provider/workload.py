@@ -1,14 +1,15 @@
-"""Reads the provider's StatefulSet: whether it is scaled to 0, and its lease timeout."""
+"""Reads the provider's StatefulSet: whether it is scaled to 0, and a few of its settings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
 from msgspec import Raw, Struct, field
 
 from akash_ext.api.facts import LeaseTimeout
 from akash_ext.config import Config
-from akash_ext.kube.api import STATEFUL_SETS
+from akash_ext.kube.api import CONFIG_MAPS, STATEFUL_SETS, tolerate
+from akash_ext.kube.permissions import Permission
 from akash_ext.sources.decoding import Shape, decode_shape
 from akash_ext.sources.kubernetes.shapes import Metadata
 from akash_ext.sources.reader import TableReader
@@ -16,6 +17,7 @@ from akash_ext.sources.reader import TableReader
 _RETRIES, _PERIOD, _JITTER = (
     f"AKASH_MONITOR_{name}" for name in ("MAX_RETRIES", "RETRY_PERIOD", "RETRY_PERIOD_JITTER")
 )
+_SETTINGS = (_RETRIES, _PERIOD, _JITTER)
 _DEFAULTS = {_PERIOD: "4s", _JITTER: "15s"}
 _CHART_DEFAULTS = (
     ((18, 0, 2), timedelta(hours=24)),
@@ -29,7 +31,11 @@ _DURATION_PART = re.compile(r"(\d{1,5}(?:\.\d+)?)(ms|s|m|h)", re.ASCII)
 
 class ProviderWorkload(Struct, frozen=True, kw_only=True):
     replicas: int
-    lease_timeout: LeaseTimeout
+    chart: str
+    settings: Mapping[str, str]
+    """Those of `_SETTINGS` that the StatefulSet's own `env` has."""
+    config_maps: tuple[str, ...]
+    """The names in its `envFrom`."""
 
 
 class _Variable(Shape):
@@ -38,8 +44,21 @@ class _Variable(Shape):
     """Left undecoded, as it may be a secret."""
 
 
+class _Reference(Shape):
+    name: str = ""
+
+
+class _EnvSource(Shape):
+    config_map_ref: _Reference = field(default_factory=_Reference)
+
+
 class _Container(Shape):
     env: list[_Variable] = []
+    env_from: list[_EnvSource] = []
+
+
+class _ConfigMap(Shape):
+    data: dict[str, Raw] = {}
 
 
 class _PodSpec(Shape):
@@ -62,16 +81,25 @@ class _StatefulSet(Shape):
 
 def decode_provider_workload(data: bytes | Raw) -> tuple[str, ProviderWorkload]:
     workload = decode_shape(data, _StatefulSet, "StatefulSet")
-    settings = {
-        variable.name: decode_shape(variable.value, str, "StatefulSet")
-        for container in workload.spec.template.spec.containers
-        for variable in container.env
-        if variable.name in (_RETRIES, _PERIOD, _JITTER)
-    }
-    chart = (workload.metadata.labels or {}).get("helm.sh/chart", "")
-    timeout = _configured_timeout(_DEFAULTS | settings) if settings else _chart_timeout(chart)
-    found = ProviderWorkload(replicas=workload.spec.replicas, lease_timeout=timeout)
+    containers = workload.spec.template.spec.containers
+    found = ProviderWorkload(
+        replicas=workload.spec.replicas,
+        chart=(workload.metadata.labels or {}).get("helm.sh/chart", ""),
+        settings=_settings({v.name: v.value for each in containers for v in each.env}),
+        config_maps=tuple(s.config_map_ref.name for each in containers for s in each.env_from),
+    )
     return workload.metadata.name, found
+
+
+def _settings(variables: Mapping[str, Raw]) -> dict[str, str]:
+    wanted = variables.keys() & _SETTINGS
+    return {name: decode_shape(variables[name], str, "provider setting") for name in wanted}
+
+
+def lease_timeout(settings: Mapping[str, str], chart: str) -> LeaseTimeout:
+    if settings.keys() & {_RETRIES, _PERIOD, _JITTER}:
+        return _configured_timeout({**_DEFAULTS, **settings})
+    return _chart_timeout(chart)
 
 
 def _configured_timeout(settings: dict[str, str]) -> LeaseTimeout:
@@ -87,7 +115,7 @@ def _configured_timeout(settings: dict[str, str]) -> LeaseTimeout:
 
 
 def _chart_timeout(label: str) -> LeaseTimeout:
-    """Returns the chart's default. Some charts keep the settings in a ConfigMap we may not read."""
+    """Returns the default of the chart that the label names."""
     if not (chart := _CHART.match(label)):
         return LeaseTimeout()
     version = tuple(map(int, chart.groups()))
@@ -111,9 +139,25 @@ class WorkloadReader(TableReader[ProviderWorkload]):
     def scope(cls, config: Config) -> tuple[str, str]:
         return config.provider.namespace, config.provider.name
 
+    @classmethod
+    def permissions(cls, config: Config) -> Iterator[Permission]:
+        yield from super().permissions(config)
+        yield Permission("get", CONFIG_MAPS, config.provider.namespace, _main_config_map(config))
+
     def publish(self, table: Mapping[str, ProviderWorkload]) -> None:
         workload = next(iter(table.values()), None)
-        self.world.update(
-            provider_stopped=bool(workload and workload.replicas == 0),
-            lease_timeout=workload.lease_timeout if workload else LeaseTimeout(),
-        )
+        self.world.update(provider_stopped=bool(workload and workload.replicas == 0))
+        settings = {**self._from_config_map(workload), **workload.settings} if workload else {}
+        self.world.update(lease_timeout=lease_timeout(settings, workload.chart if workload else ""))
+
+    def _from_config_map(self, workload: ProviderWorkload) -> dict[str, str]:
+        """It needs no watch: new values take a restart, which changes the StatefulSet's status."""
+        if (name := _main_config_map(self.config)) in workload.config_maps:
+            with tolerate(403, 404):
+                reply = self.kube.read(CONFIG_MAPS.path(self.config.provider.namespace, name))
+                return _settings(decode_shape(reply, _ConfigMap, "ConfigMap").data)
+        return {}
+
+
+def _main_config_map(config: Config) -> str:
+    return f"{config.provider.name}-main"

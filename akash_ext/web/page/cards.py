@@ -1,12 +1,12 @@
 """The page's cards and rows: one for each open incident, troubled lease and node."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Generic, TypeVar
 
-from akash_ext.alerts import notices
+from akash_ext.alerts.availability import Gpus
 from akash_ext.alerts.incidents import Incidents
 from akash_ext.alerts.record import Incident, OpenIncident
 from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent
@@ -35,52 +35,29 @@ def truncate(items: Sequence[T], limit: int) -> Truncated[T]:
     return Truncated(items[:limit], len(items))
 
 
-def worst(severities: Iterable[Severity]) -> Severity:
-    return max(severities, key=SEVERITY_RANK.__getitem__, default="info")
-
-
 @dataclass(frozen=True)
 class IncidentCard:
     open: OpenIncident
     node: Node | None
-    gpus_unavailable: int
 
     @property
     def incident(self) -> Incident:
         return self.open.incident
 
     @property
-    def is_expected(self) -> bool:
-        return bool(self.node and self.node.maintenance_until)
-
-    @property
     def severity(self) -> Severity:
-        """The current severity. `Incident.severity` is the highest that was ever reached."""
-        if self.is_expected:
-            return "info"
-        least: Severity = (
-            "warning" if self.open.waiting_for or self.incident.needs_person else "info"
-        )
-        return worst([least, *(finding.severity for finding in self.open.findings)])
+        return self.incident.level or self.incident.severity
 
     @property
-    def title(self) -> str:
-        node, missing = self.node, self.gpus_unavailable
-        if self.open.waiting_for and missing and node and node.ready:
-            some = f"{missing} of " if missing < node.expected_gpus else ""
-            return (
-                f"{node.name} is back; waiting for {some}its {counted(node.expected_gpus, 'GPU')}"
-            )
-        return notices.title(self.incident)
+    def tag(self) -> str:
+        if self.node and self.node.maintenance_until:
+            return "maintenance"
+        return "dismissed" if self.incident.is_dismissed else self.severity
 
     @property
     def lead(self) -> Finding | None:
         """The finding that caused the incident, or `None` once that finding has closed."""
         return next((f for f in self.open.findings[:1] if f.code == self.incident.code), None)
-
-    @property
-    def next_step(self) -> str:
-        return notices.next_step(self.open)
 
     @property
     def consequences(self) -> Truncated[Truncated[Finding]]:
@@ -92,24 +69,12 @@ class IncidentCard:
 
 
 def incident_cards(incidents: Incidents, cluster: Cluster) -> list[IncidentCard]:
-    """Returns the open incidents, except those that tenants caused.
-
-    The most severe come first, and provider-wide ones before those of a node.
-    """
-    cards = []
-    for open in incidents.open:
-        if open.incident.is_worth_storing or not open.incident.namespace:
-            name = open.incident.node or ""
-            gpus = incidents.availability.get(name)
-            cards.append(
-                IncidentCard(open, cluster.nodes.get(name), gpus.unavailable if gpus else 0)
-            )
-    return sorted(cards, key=_urgency)
-
-
-def _urgency(card: IncidentCard) -> tuple[object, ...]:
-    incident = card.incident
-    return -SEVERITY_RANK[card.severity], bool(card.node), incident.opened_at, incident.cause
+    """Returns the open incidents, the worst first. Tenants' own are among the troubled leases."""
+    return [
+        IncidentCard(open, cluster.nodes.get(open.incident.node or ""))
+        for open in incidents.open
+        if open.incident.is_worth_storing or not open.incident.namespace
+    ]
 
 
 @dataclass(frozen=True)
@@ -139,6 +104,7 @@ class NodeCard:
 
     name: str
     node: Node
+    account: Gpus
     offered: OfferedNode | None
     no_offer: str
     """The text to show if `offered` is `None`."""
@@ -152,7 +118,7 @@ class NodeCard:
     def states(self) -> Iterator[str]:
         node = self.node
         if not node.ready:
-            yield "not ready"
+            yield "not Ready"
         if node.hold and node.held:
             yield f"{node.hold.kind}ed by akash-ext"
         elif node.unschedulable:
@@ -167,7 +133,7 @@ class NodeCard:
         offered = self.offered.available if self.offered else None
         amounts = (self.node.capacity, self.node.allocatable, self.node.used, offered)
         cards = self.node.agent and (self.node.agent.cards or self.node.agent.events)
-        return bool(cards or any(each.gpu for each in amounts if each))
+        return bool(cards or self.account.total or any(each.gpu for each in amounts if each))
 
     @property
     def bars(self) -> Iterator[tuple[str, Bar, Bar]]:
@@ -205,12 +171,15 @@ class NodeCard:
     def _bars(self, resource: str) -> tuple[Bar, Bar]:
         total = (self.node.allocatable or NOTHING).as_dict()[resource]
         free = (self.node.free or NOTHING).as_dict()[resource]
+        expected = int(self.account.total) if resource == "gpu" else 0
         if not self.offered:
-            return _free(resource, free, total, total), Bar(self.no_offer)
+            return _free(resource, free, total, total, expected), Bar(self.no_offer)
         size = self.offered.allocatable
         theirs = total if size is None else size.as_dict()[resource]
         available, scale = self.offered.signed_available(resource), max(total, theirs)
-        return _free(resource, free, total, scale), _offer(resource, available, theirs, scale)
+        return _free(resource, free, total, scale, expected), _offer(
+            resource, available, theirs, scale
+        )
 
     def _card_state(self, card: GpuCard) -> tuple[str, str]:
         """Returns a GPU's CSS class and label: from a plugin's finding, else from the agent's
@@ -232,7 +201,10 @@ class NodeCard:
 
 
 def node_cards(
-    cluster: Cluster, incidents: Iterable[IncidentCard], failed_cards: list[list[CardFault]]
+    cluster: Cluster,
+    accounts: Mapping[str, Gpus],
+    incidents: Iterable[IncidentCard],
+    failed_cards: list[list[CardFault]],
 ) -> list[NodeCard]:
     """Returns the nodes' cards, troubled nodes first. `incidents` must be sorted worst first."""
     by_node: dict[str | None, list[Finding]] = {}
@@ -250,6 +222,7 @@ def node_cards(
         NodeCard(
             name,
             node,
+            accounts.get(name, Gpus()),
             offered.get(name),
             no_offer,
             by_node.get(name, []),
@@ -258,14 +231,17 @@ def node_cards(
         )
         for name, node in cluster.nodes.items()
     ]
-    return sorted(cards, key=_trouble_first)
+    ranks = {name: rank for rank, name in enumerate(severities)}
+    return sorted(
+        cards, key=lambda c: (ranks.get(c.name, len(ranks)), -c.account.lost, c.node.takes_pods)
+    )
 
 
-def _trouble_first(card: NodeCard) -> tuple[int, bool, str]:
-    return -SEVERITY_RANK[card.severity] if card.severity else 1, card.node.takes_pods, card.name
-
-
-def _free(resource: str, amount: int, total: int, scale: int) -> Bar:
+def _free(resource: str, amount: int, total: int, scale: int, expected: int) -> Bar:
+    if amount >= 0 and total < expected:
+        return Bar(
+            f"{total} of {expected} expected", wrong=f"Kubernetes has {total}, not {expected}."
+        )
     if amount >= 0:
         return _bar(resource, amount, total, scale)
     held, has = (format_amount(resource, each) for each in (total - amount, total))
@@ -288,5 +264,5 @@ def _offer(resource: str, amount: int | None, total: int, scale: int) -> Bar:
 
 
 def _bar(resource: str, amount: int, total: int, scale: int) -> Bar:
-    text = f"{format_amount(resource, amount)} of {format_amount(resource, total)}"
+    text = f"{format_amount(resource, amount)} free of {format_amount(resource, total)}"
     return Bar(text, round(100 * amount / scale, 1) if scale > 0 else 0)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from itertools import islice
 from typing import Any
 
@@ -11,6 +11,7 @@ from markupsafe import Markup
 from akash_ext.api.facts import NOTHING, LeaseId
 from akash_ext.api.findings import Finding
 from akash_ext.api.helpers import format_amount, format_duration
+from akash_ext.clock import with_minute_times
 from akash_ext.text import clip, printable
 
 MAX_TEXT_BYTES = 1000
@@ -35,10 +36,6 @@ def prose(text: str) -> Markup:
     return Markup().join(code.format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
-def utc(time: datetime) -> str:
-    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-
-
 def span(seconds: float) -> str:
     return format_duration(timedelta(seconds=seconds))
 
@@ -53,7 +50,7 @@ class LeaseNames:
     def __call__(self, text: str) -> str:
         if id := self._by_full_id.get(text):
             return id.brief
-        return _WORD.sub(self._name, text[: MAX_TEXT_BYTES + 1])
+        return with_minute_times(_WORD.sub(self._name, text[: MAX_TEXT_BYTES + 1]))
 
     def _name(self, word: re.Match[str]) -> str:
         return f"lease {self.ids[word[0]].brief}" if word[0] in self.ids else word[0]
@@ -66,7 +63,7 @@ def evidence(finding: Finding, names: LeaseNames) -> Iterator[tuple[str, str]]:
     """
     unit = finding.impact.resource
     for key, value in islice(finding.details.items(), _MAX_DETAILS):
-        if value is not None:
+        if value not in (None, []):
             text = _format_value(value, key if key in _RESOURCES else unit, names, _MAX_DEPTH)
             yield key.replace("_", " "), text or "none"
 

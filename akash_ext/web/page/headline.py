@@ -1,13 +1,12 @@
 """The page's headline. It is green only for recently read and evaluated data (safety rule 11)."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from akash_ext.api.findings import HOST, Severity
-from akash_ext.api.helpers import counted
+from akash_ext.api.helpers import listed
 from akash_ext.hooks.tracker import Tracked
-from akash_ext.sources.world import World
+from akash_ext.reporting.standing import Item, Standing
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.page.formatting import span
 
@@ -34,7 +33,7 @@ class Visibility:
 
     status: Status
     silence: float | None
-    """Seconds since Kubernetes last answered."""
+    """Seconds since Kubernetes last answered; `None` if it never has."""
     caveats: list[Caveat]
     """The most severe first."""
 
@@ -56,46 +55,31 @@ def visibility_of(backend: Backend) -> Visibility:
     contact = backend.world.contact
     silence = contact.silence() if contact else None
     status = backend.status()
-    return Visibility(status, silence, list(_caveats(backend, status, silence or 0)))
+    caveats = list(_caveats(backend, status, silence or 0))
+    return Visibility(status, silence if contact and contact.has_answered else None, caveats)
 
 
-def headline(
-    visibility: Visibility, world: World, severities: Sequence[Severity], troubled_leases: int
-) -> tuple[str, str]:
-    """Returns the headline's CSS class and text. `severities` are those of the open incidents."""
-    counts = Counter(severities)
-    parts = [caveat.title for caveat in visibility.caveats[:1]]
-    parts += [f"{counts['critical']} critical"] if counts["critical"] else []
-    parts += [counted(counts["warning"], "warning")] if counts["warning"] else []
-    if parts:
-        critical = counts["critical"] or any(
-            caveat.tone == "critical" for caveat in visibility.caveats
-        )
-        return "critical" if critical else "warning", ", ".join(parts)
-    nodes = world.cluster.nodes.values()
-    if suspected := sum(not each.finding.namespace for each in visibility.unconfirmed):
-        return "warning", f"{counted(suspected, 'finding')} to be confirmed"
-    if in_maintenance := sum(bool(node.maintenance_until) for node in nodes):
-        return "info", f"{counted(in_maintenance, 'node')} under maintenance"
-    if down := sum(not node.ready for node in nodes):
-        return "warning", f"{counted(down, 'node')} not ready"
-    if troubled_leases or visibility.unconfirmed:
-        return "info", "No fault on the nodes or in the inventory"
-    return "ok", "All is well"
+def headline(visibility: Visibility, standing: Standing | None) -> tuple[str, str]:
+    """Returns the headline's CSS class and text."""
+    caveats = [Item(each.title, each.text, each.tone) for each in visibility.caveats]
+    if standing is None:
+        return caveats[0].severity, caveats[0].text
+    of_leases = (each for each in visibility.status.tracked if each.finding.namespace)
+    others = [each.finding for each in (*visibility.unconfirmed, *of_leases)]
+    return standing.headline(caveats, others)
 
 
-def notices(status: Status, world: World) -> Iterator[str]:
-    """Yields the reasons why this replica takes no actions."""
-    if pause := world.control.paused:
-        why = f" ({pause.reason})" if pause.reason else ""
-        since = f"{pause.since:%Y-%m-%d %H:%M %Z}"
-        yield f"Paused since {since}{why}. Nothing is done until `akash-ext resume`."
+def notices(status: Status, standing: Standing | None) -> Iterator[str]:
+    """Yields why this replica takes no actions, and what is switched off or not monitored."""
     if status.dry_run:
         yield "This is a dry run. Nothing is written to the cluster."
     elif owner := status.other_owner:
         yield f"This process only observes, because the stored state belongs to {owner}."
     elif leader := status.other_leader:
         yield f"This replica is on standby. The actions are on the page of the leader, {leader}."
+    if standing:
+        for item in (*standing.left_by_a_person, *standing.unmonitored):
+            yield f"{item.text} {item.step}"
 
 
 def _caveats(backend: Backend, status: Status, silence: float) -> Iterator[Caveat]:
@@ -127,7 +111,7 @@ def _caveats(backend: Backend, status: Status, silence: float) -> Iterator[Cavea
         yield Caveat("The provider's offer cannot be read", unknown.pop("provider"), "critical")
     if unknown:
         text = "; ".join(f"{name}: {why}" for name, why in unknown.items())
-        yield Caveat("Not everything can be seen", text)
+        yield Caveat(f"Cannot read {listed(list(unknown), 3)}", text)
     if incidents and status.not_ready and status.not_ready not in causes:
         yield Caveat("akash-ext is not ready", status.not_ready)
     if not any(plugin.enabled for plugin in status.plugins):

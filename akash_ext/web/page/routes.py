@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
@@ -12,8 +13,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from akash_ext.alerts.notices import cost, title
+from akash_ext.alerts.notices import cost, gpu_hours
 from akash_ext.api.helpers import counted, format_amount, listed
+from akash_ext.clock import minute_time
+from akash_ext.reporting.standing import Standing
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.page import formatting
 from akash_ext.web.page.headline import Visibility, notices, visibility_of
@@ -21,6 +24,7 @@ from akash_ext.web.page.leases import deployment
 from akash_ext.web.page.overview import overview
 
 _MAX_DSEQ_LENGTH = 40
+_LEASE_ID = re.compile(r"(?:akash1\w+/)?([0-9]+)(?:/[0-9]+){0,2}(?:/akash1\w+)?/?")
 
 
 def page_routes(backend: Backend) -> list[Route]:
@@ -39,6 +43,10 @@ def page_routes(backend: Backend) -> list[Route]:
         "Cache-Control": "no-store",
     }
 
+    def standing() -> Standing | None:
+        reporting = backend.reporting()
+        return reporting.standing() if reporting else None
+
     def render(template: str, visibility: Visibility, root: str, view: dict[str, Any]) -> str:
         """Renders a page. Links are relative to `root`, since a proxy may add a path prefix."""
         return environment.get_template(template).render(
@@ -48,7 +56,7 @@ def page_routes(backend: Backend) -> list[Route]:
             now=world.clock(),
             cluster=world.cluster,
             role=_role(visibility.status),
-            notices=list(notices(visibility.status, world)),
+            notices=list(notices(visibility.status, standing())),
             names=formatting.LeaseNames(world.lease_ids()),
             keep_days=backend.config.history.keep_days,
         )
@@ -59,11 +67,12 @@ def page_routes(backend: Backend) -> list[Route]:
         if dseq:
             return lease_page(dseq, "./")
         visibility = visibility_of(backend)
-        html = render("overview.html", visibility, "./", overview(backend, visibility))
+        html = render("overview.html", visibility, "./", overview(backend, visibility, standing()))
         return HTMLResponse(html, headers=headers)
 
     def lease(request: Request) -> Response:
-        return lease_page(_as_typed(request.path_params["dseq"]), "../")
+        typed = request.path_params["dseq"]
+        return lease_page(_as_typed(typed), "../" * (1 + typed.count("/")))
 
     def lease_page(dseq: str, root: str) -> Response:
         visibility = visibility_of(backend)
@@ -71,11 +80,13 @@ def page_routes(backend: Backend) -> list[Route]:
         status = 200 if view["cards"] else 503 if visibility.outdated else 404
         return HTMLResponse(render("lease.html", visibility, root, view), status, headers)
 
-    return [Route("/", front), Route("/leases/{dseq}", lease)]
+    return [Route("/", front), Route("/leases/{dseq:path}", lease)]
 
 
-def _as_typed(dseq: str) -> str:
-    return dseq.strip()[:_MAX_DSEQ_LENGTH]
+def _as_typed(text: str) -> str:
+    """Returns the dseq of a whole or partial lease id, and any other text as it is."""
+    match = _LEASE_ID.fullmatch(text := text.strip())
+    return (match[1] if match else text)[:_MAX_DSEQ_LENGTH]
 
 
 def _role(status: Status) -> str:
@@ -85,7 +96,7 @@ def _role(status: Status) -> str:
         return "leading"
     if status.other_owner:
         return "observing"
-    return "standing by" if status.other_leader else "not leading"
+    return "standby" if status.other_leader else "not leading"
 
 
 def _environment() -> jinja2.Environment:
@@ -102,11 +113,11 @@ def _environment() -> jinja2.Environment:
         formatting.evidence,
         formatting.prose,
         formatting.span,
-        formatting.utc,
+        minute_time,
         counted,
         listed,
         cost,
-        title,
+        gpu_hours,
     )
     environment.filters |= {each.__name__: each for each in filters}
     environment.globals |= {"version": version("akash-ext"), "amount": format_amount}

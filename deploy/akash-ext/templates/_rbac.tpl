@@ -49,6 +49,7 @@ subjects:
 
 {{- define "akash-ext.providerRules" }}
 - {apiGroups: [apps], resources: [statefulsets], resourceNames: [{{ quote .providerName }}], verbs: [list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .providerName }}-main], verbs: [get]}
 {{- if .followLog }}
 - {apiGroups: [""], resources: [pods/log], resourceNames: [{{ .providerName }}-0], verbs: [get]}
 {{- end }}

@@ -75,6 +75,12 @@ spec:
             - name: AKASH_EXT_NOTIFY_URLS
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: urls}
+            - name: AKASH_EXT_NOTIFY_URGENT_URLS
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: urgent_urls, optional: true}
+            - name: AKASH_EXT_NOTIFY_HEARTBEAT_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: heartbeat_url, optional: true}
             {{- end }}
           envFrom: {{- toYaml (.Values.controller.envFrom | default list) | nindent 12 }}
           ports:

@@ -50,6 +50,7 @@ function markStale() {
   keepingPlace(() => {
     document.body.className = "outdated";
     document.getElementById("stale").hidden = false;
+    document.getElementById("ages").textContent = "";
     Object.assign(document.querySelector("h1"), { className: "critical", textContent: SILENT });
   });
   document.title = SILENT;
@@ -85,3 +86,6 @@ document.addEventListener("visibilitychange", () => {
   refresh();
 });
 next = setTimeout(refresh, REFRESH_MS);
+setInterval(() => {
+  document.querySelector("#stale span").textContent = Math.round((Date.now() - answeredAt) / 1000);
+}, 1000);
