@@ -42,7 +42,7 @@ def assess(group: Group, cluster: Cluster, now: datetime) -> Severity | None:
         attention=need,
         is_dismissed=is_dismissed,
     )
-    return worst([*floor, *(each.peak for each in lasting)]) if is_due else None
+    return level if is_due else None
 
 
 def deadlines(group: Group, now: datetime) -> Iterator[datetime]:

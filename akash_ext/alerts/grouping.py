@@ -135,6 +135,8 @@ class Group:
     """Each member's `nearness_to_cause`."""
     claims: set[Subject] = field(default_factory=set)
     """Findings about these subjects are consequences of this incident."""
+    is_only_short: bool = False
+    """Its node only lacks some GPUs. That may last, and is the cause of nothing else there."""
     lead: Finding | None = None
     """The finding nearest to the cause that the incident has had."""
     last_member: Tracked | None = None
@@ -203,7 +205,10 @@ class Grouping:
             group = earlier
         else:
             group = self._claimant(tracked) or earlier or self._alike(tracked, cluster)
+        is_first = not group.members or group.members.keys() == {finding.id}
         self._move(tracked, group)
+        if is_node_fault(finding, cluster) and group is self.of_node(finding.node or ""):
+            self._note_node_fault(finding, group, cluster, is_first=is_first)
         if left:
             self._take_along(finding.node, left, group)
         for subject in explained_sources(finding, cluster):
@@ -242,6 +247,16 @@ class Grouping:
         for id in group.members:
             del self._group_by_finding[id]
         return list(group.members.values())
+
+    def _note_node_fault(
+        self, finding: Finding, group: Group, cluster: Cluster, *, is_first: bool
+    ) -> None:
+        without_shortage = replace(finding, impact=replace(finding.impact, gpus_missing=False))
+        if not is_node_fault(without_shortage, cluster):
+            group.is_only_short |= is_first and not group.incident.fault_ended_at
+        else:
+            group.is_only_short = False
+        self._gather(("node", finding.node or ""), group)
 
     def _leave_common(self, finding: Finding, cause: str | None) -> Group | None:
         """Take a node out of a common fault if it gets another fault, or goes into maintenance.
@@ -301,6 +316,7 @@ class Grouping:
             for tracked in self._merge(own, group):
                 self._move(tracked, group)
         self._claim(("node", node), group)
+        self._gather(("node", node), group)
 
     def _merge(self, old: Group, group: Group) -> list[Tracked]:
         """Make `old` a part of `group`, and return its findings, which have yet to be moved."""
@@ -318,7 +334,8 @@ class Grouping:
     def _claimant(self, tracked: Tracked) -> Group | None:
         claimants = filter(None, map(self._claimed.get, self._subjects.get(tracked.finding.id, ())))
         late_enough = _opened_at(tracked) + _BEFORE_ITS_CAUSE
-        return next((each for each in claimants if each.incident.opened_at <= late_enough), None)
+        causes = (each for each in claimants if not each.is_only_short)
+        return next((each for each in causes if each.incident.opened_at <= late_enough), None)
 
     def _alike(self, tracked: Tracked, cluster: Cluster) -> Group:
         finding = tracked.finding
@@ -382,7 +399,8 @@ class Grouping:
         self._by_cause[incident.cause].append(group)
         self.changed.add(group)
         for node in incident.faulty_nodes:
-            self._claim(("node", node), group)
+            if self._claimed.setdefault(("node", node), group) is group:
+                group.claims.add(("node", node))
         return group
 
     def _claim(self, subject: Subject, group: Group) -> None:
@@ -390,6 +408,10 @@ class Grouping:
             return
         self._claimed[subject] = group
         group.claims.add(subject)
+        self._gather(subject, group)
+
+    def _gather(self, subject: Subject, group: Group) -> None:
+        """Move the findings about a subject that the group has claimed into it."""
         for id in list(self._about.get(subject, ())):
             home = self._group_by_finding.get(id)
             if home and not home.claims and self._claimant(home.members[id]) is group:

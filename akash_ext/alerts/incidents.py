@@ -72,7 +72,8 @@ class Incidents:
     @property
     def open(self) -> list[OpenIncident]:
         """The open incidents, the worst first."""
-        return sorted(self._open.copy().values(), key=lambda each: each.incident.harm)
+        shown = (each for each in self._open.copy().values() if not each.incident.is_aftermath)
+        return sorted(shown, key=lambda each: each.incident.harm)
 
     @property
     def next_due(self) -> datetime | None:
@@ -274,7 +275,7 @@ class Incidents:
         if alerted and alerted.as_leftover:
             self.record.remove(incident.id)
         else:
-            codes = dict.fromkeys(each.finding.code for each in left if each.peak != "info")
+            codes = dict.fromkeys(e.finding.code for e in left if e.finding.severity != "info")
             if alerted or incident.maintained or incident.earlier_titles:
                 notice = notices.closing(incident, list(codes), now)
                 self._unposted.append((notice, incident.is_worth_storing))
@@ -284,9 +285,10 @@ class Incidents:
         was_named = incident.maintained or (alerted and alerted.severity != "info")
         for tracked in left:
             home = self._grouping.place(tracked, cluster)
-            is_urgent = tracked.peak == "critical" or tracked.escalation
+            severity = tracked.finding.severity
+            is_urgent = severity == "critical" or tracked.escalation
             if was_named and not (home.incident.alerted or home.claims or is_urgent):
-                self._note_alerted(home, AlertState(severity=tracked.peak, as_leftover=True))
+                self._note_alerted(home, AlertState(severity=severity, as_leftover=True))
 
     def _post(self) -> None:
         """Post last. The outbox writes the store before it sends, so the incident is in it."""

@@ -127,8 +127,10 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def harm(self) -> tuple[object, ...]:
         """A sort key, the worst first: leases at risk, then GPUs lost, then severity."""
         if self.closed_at:
-            return *harm(self.severity, self.most_at_risk, round(self.gpu_hours, 1)), self.began
-        return *harm(self.level or self.severity, self.leases_at_risk, self.gpus_lost), self.began
+            worst = harm(self.severity, self.most_at_risk, round(self.gpu_hours, 1))
+        else:
+            worst = harm(self.level or self.severity, self.leases_at_risk, self.gpus_lost)
+        return *worst, self.began, self.cause
 
     def costed(self, until: datetime) -> "Incident":
         """Returns the incident with its cost up to a time until which nothing has changed."""
@@ -164,6 +166,11 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def tenants_fault(self) -> bool:
         """Whether it is about leases, and not known to be on the provider's side."""
         return self.side == "tenant" or (self.side == "unknown" and bool(self.namespace))
+
+    @property
+    def is_aftermath(self) -> bool:
+        """Whether it is only a harmless remainder of an incident that has closed."""
+        return bool(self.alerted and self.alerted.as_leftover and self.level == "info")
 
     @property
     def is_worth_storing(self) -> bool:

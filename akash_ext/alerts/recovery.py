@@ -87,9 +87,12 @@ def why_overdue(group: Group, account: GpuAccount, cluster: Cluster, now: dateti
         return f"{stuck[0]} has not been seen to work again"
     rebooted_at = None if due or incident.code == MAINTENANCE else incident.rebooted_at
     if rebooted_at and now >= rebooted_at + BACK_FOR_RENT and incident.severity != "info":
-        lasting = (each for each in group.members.values() if each.finding.code == incident.code)
-        if any(each.first_seen < rebooted_at + BACK_FOR_RENT for each in lasting):
-            return "the reboot did not help"
+        for each in group.members.values():
+            # A card that has failed anew has had its own alert, which names the reboot.
+            is_new_card = each.finding.impact.failed_card and each.first_seen >= rebooted_at
+            is_same = each.finding.code == incident.code and not (is_new_card and group.claims)
+            if is_same and each.first_seen < rebooted_at + BACK_FOR_RENT:
+                return "the reboot did not help"
     return None
 
 

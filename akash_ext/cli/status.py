@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,6 +26,7 @@ from akash_ext.hooks.tracker import TRACKED
 from akash_ext.host import read_live
 from akash_ext.kube.client import Kube
 from akash_ext.kube.election import running_leader
+from akash_ext.kube.store import Store
 from akash_ext.loop import turn_once
 from akash_ext.reporting.hours import Hours
 from akash_ext.reporting.standing import Item, Standing, Tone
@@ -77,27 +78,28 @@ def _read(config: Config) -> Status:
             raise Unavailable(f"cannot read the cluster: {error}")
     with closing(Kube(config.kubernetes, read_only=True)) as kube:
         is_running = bool(running_leader(kube, config.state.namespace))
-    loop, cluster = turn_once(config, plugins, world, store), world.cluster
-    incidents = [each for each in Record(store).incidents if not each.closed_at]
-    opened = [each.finding for each in store.read(TRACKED).values()]
-    account = GpuAccount()
-    account.update(
-        cluster, now, opened, sizes_to_keep(incidents, cluster) | loop.hooks.expected_gpus
-    )
-    latest = Hours(store).latest
-    standing = Standing(
+    loop = turn_once(config, plugins, world, store)
+    standing = stored_standing(store, world, loop.hooks.expected_gpus)
+    caveats = list(_caveats(world, is_running, config.state.namespace))
+    # This pass opens at once what the leader has yet to confirm.
+    known, seen = store.read(TRACKED), (each.finding for each in loop.tracker.opened)
+    others = [f for f in seen if f.severity != "info" and (f.namespace or f.id not in known)]
+    return Status(standing, is_running, caveats, *standing.headline(caveats, others), now)
+
+
+def stored_standing(store: Store, world: World, expected_gpus: Mapping[str, int]) -> Standing:
+    cluster, account, latest = world.cluster, GpuAccount(), Hours(store).latest
+    incidents = [e for e in Record(store).incidents if not (e.closed_at or e.is_aftermath)]
+    findings = (each.finding for each in store.read(TRACKED).values())
+    sizes = {**sizes_to_keep(incidents, cluster), **expected_gpus}
+    account.update(cluster, world.clock(), findings, sizes)
+    return Standing(
         cluster=cluster,
         account=account,
         incidents=sorted(incidents, key=lambda each: each.harm),
         paused=world.control.paused,
         has_recipients=latest.has_recipients if latest else True,
     )
-    caveats = list(_caveats(world, is_running, config.state.namespace))
-    # This pass opens at once what the leader has yet to confirm.
-    known = {finding.id for finding in opened}
-    seen = (each.finding for each in loop.tracker.opened)
-    others = [f for f in seen if f.severity != "info" and (f.namespace or f.id not in known)]
-    return Status(standing, is_running, caveats, *standing.headline(caveats, others), now)
 
 
 def _caveats(world: World, is_running: bool, namespace: str) -> Iterator[Item]:

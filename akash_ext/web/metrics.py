@@ -101,7 +101,7 @@ class Gauges(Collector):
         yield from _kubernetes(cluster if cluster.knows("kubernetes") else None)
         yield from _provider(cluster)
         reporting = self._backend.reporting()
-        yield _gpus(reporting.gpus if reporting else None)
+        yield gpus_metric(reporting.gpus if reporting else None)
         waiting = reporting.standing().needing_a_person if reporting else []
         by_need: Values = {
             (need,): sum(each.attention == need for each in waiting)
@@ -143,7 +143,7 @@ class Gauges(Collector):
         yield _gauge("findings_escalated", "Open findings that need a person.", labels, escalated)
 
 
-def _gpus(gpus: Gpus | None) -> Metric:
+def gpus_metric(gpus: Gpus | None) -> Metric:
     values: dict[tuple[str, ...], float] = {}
     if gpus:
         values = {(state.replace(" ", "-"), ""): count for state, count in gpus.by_state.items()}

@@ -55,7 +55,7 @@ def findings_about(
         events = (*plan.single_events(), *plan.summary(troubled)) if finding is carrier else ()
         details = {"lease": lease.id and str(lease.id), "service": name, **finding.details}
         # A new key closes the warning, so that the next failure is alerted again.
-        key = f"{name}/past" if finding.severity == "info" else name
+        key = finding.key or (f"{name}/past" if finding.severity == "info" else name)
         yield replace(finding, namespace=lease.namespace, key=key, details=details, requests=events)
 
 
@@ -67,14 +67,16 @@ def _exited(plan: EventPlan, lease: Lease, cluster: Cluster, recent: timedelta) 
     looping = service.is_looping(now)
     tally = notes.tally(service)
     may_be_recent = now < exit.at + recent or not is_dated(exit.at)
-    may_be_recent &= not _has_outlived_its_cause(exit, diagnosis, cluster)
+    is_news = may_be_recent and not _has_outlived_its_cause(exit, diagnosis, cluster)
     advice = advice_for(diagnosis, exit.node, lease, cluster)
     if is_not_shown(exit):
         advice = f"Check the output of: kubectl -n {lease.namespace} describe pod {exit.pod}"
     return Finding(
         code="service-exited",
         title="A tenant's service has stopped",
-        severity="warning" if looping or service.is_down or may_be_recent else "info",
+        severity="warning" if looping or service.is_down or is_news else "info",
+        # Under a new key, the exit's Event would be published again.
+        key=service.name if may_be_recent else None,
         message=sentences(
             f"{tally}: {notes.outcome(exit)}."
             if exit.reason or exit.exit_code is not None

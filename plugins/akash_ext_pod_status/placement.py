@@ -92,7 +92,7 @@ def _finding(pod: Pod, reason: _Reason, timeout: LeaseTimeout) -> Finding:
         alert_after=POD_STARTS,
         for_tenant=Diagnosis(
             cause=f"The provider cannot place this pod{wanted}: {reason.text}.",
-            side="unknown" if reason.cause == "other" else "provider",
+            side="provider",
             next_step=(_ASK_FOR_LESS if reason.less_would_fit else _WAIT_OR_MOVE).format(timeout),
         ),
     )

@@ -1,5 +1,6 @@
 """Five nodes with every built-in plugin, an operator that counts right, and someone listening."""
 
+import re
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -36,7 +37,19 @@ class Listener:
 
     @property
     def titles(self):
-        return [notice.title for notice in self.notices]
+        """The titles without their sentences, as in `CRITICAL: gpu-fault on node2`."""
+        return [short(notice.title) for notice in self.notices]
+
+
+def short(title):
+    title = re.sub(r" (is over|was not seen to be fixed)$", "", title)
+    return re.sub(r"^(.*?:) .* \(([^()]*)\)$", r"\1 \2", title)
+
+
+def line(notice, label):
+    """The rest of the notice's line with that label."""
+    [found] = (each for each in notice.lines if each.startswith(f"{label}: "))
+    return found.removeprefix(f"{label}: ")
 
 
 def saying(**options):
@@ -70,6 +83,29 @@ class Night(Replay):
 
     def period(self, hours=24):
         return self._loop.reporting.period(self.now - timedelta(hours=hours), self.now)
+
+    def dismiss(self, key):
+        control = self._world.control
+        self._world.set_control(replace(control, dismissed={**control.dismissed, key: self.now}))
+        self._settle()
+
+    def stop_for(self, seconds):
+        """Stop cleanly, and start again later."""
+        self._loop.hand_over()
+        self.now += timedelta(seconds=seconds)
+        self.restart()
+
+    @property
+    def gpus(self):
+        return self._loop.reporting.gpus
+
+    @property
+    def standing(self):
+        return self._loop.reporting.standing()
+
+    @property
+    def headline(self):
+        return self.standing.headline([], [each.finding for each in self._loop.tracker.awaiting])
 
     def count(self):
         inventory = make_inventory(self.cluster.nodes.values())

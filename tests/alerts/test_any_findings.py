@@ -163,4 +163,4 @@ def test_one_incident_may_span_cordoned_nodes():
     tell(first, wait=0)
     tell(first, second, wait=60)
     [notice] = chat.notices
-    assert notice.lines[0] == "Cordoned node1. Cordoned node2."
+    assert notice.lines[1] == "Done: Cordoned node1. Cordoned node2."

@@ -7,7 +7,7 @@ import pytest
 
 from akash_ext import hookimpl
 from akash_ext.testing import make_node, make_pod
-from tests.alerts.night import VICTIM, WAITING, Listener, Night
+from tests.alerts.night import VICTIM, WAITING, Listener, Night, short
 
 ALLOWED = ([], ["cordon", "delete-dead-pods"], ["cordon", "restart-inventory"])
 _EVICTED = {"namespace": VICTIM, "gpus": 1, "node": "node2", "phase": "Failed", "reason": "Evicted"}
@@ -21,15 +21,16 @@ class Doubter(Listener):
     @hookimpl
     def announce(self, notice):
         super().announce(notice)
-        word, _, title = notice.title.partition(": ")
+        word, _, title = short(notice.title).partition(": ")
         code, _, name = title.partition(" on ")
         node = self.night.cluster.nodes["node2"]
         if word == "RESOLVED":
             still = (f for f in self.night.findings(code) if (f.node or "") == name)
             assert {each.severity for each in still} <= {"info"}, notice
-        assert node.unschedulable or "Cordoned node2;" not in notice.lines[0], notice
-        assert not (name and node.held and "changed nothing" in notice.lines[0]), notice
-        assert not any(line.startswith("What: node2 is under main") for line in notice.lines)
+        said = " ".join(notice.lines)
+        assert node.unschedulable or "Cordoned node2;" not in said, notice
+        assert not (name and node.held and "Nothing was changed" in said), notice
+        assert not notice.lines[0].startswith("node2 is under main")
 
 
 def events(night):
@@ -85,7 +86,7 @@ def test_any_night(seed):
         stories[notice.id.partition("/")[0]].append(notice)
     said = " ".join(line for notice in chat.notices for line in notice.lines[-1:])
     for first, *_, last in (each + each[-1:] for each in stories.values()):
-        assert last.is_end or last.title.partition(": ")[2] in said, chat.titles
+        assert last.is_end or short(last.title).partition(": ")[2] in said, chat.titles
         assert not first.is_end or "maintenance" in first.title, chat.titles
     period = night.period()
     assert all(each.closed_at for each in period.incidents)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from akash_ext import AgentReport, GpuEvent
 from akash_ext.testing import make_node, make_pod
-from tests.alerts.night import _LOST, CARD, PCI, Night, saying
+from tests.alerts.night import _LOST, CARD, PCI, Night, line, saying
 from tests.host.support import finding
 
 NAMES = [f"node{number}" for number in range(1, 21)]
@@ -51,12 +51,13 @@ def test_a_bad_driver_is_two_messages_and_ends_with_the_roll_back(restarts):
     fleet.wait(86400)
 
     first, last = fleet.chat.notices
-    assert first.title == "ESCALATED (critical): gpu-fault on 20 nodes"
-    assert first.lines[0].startswith("Cordoned: node1, node2, node3 and node4; 29 free GPUs are")
-    assert "NOT cordoned: node10," in first.lines[0]
-    assert "suggests a common cause" in " ".join(first.lines)
-    assert last.title == "RESOLVED: gpu-fault on 20 nodes"
-    assert last.lines[0] == "It is over. All 20 nodes came back."
+    assert first.title == "CRITICAL: A GPU has failed (gpu-fault on 20 nodes)" and first.is_urgent
+    done = line(first, "Done")
+    assert done.startswith("Cordoned: node1, node2, node3 and node4; 29 free GPUs are")
+    assert "NOT cordoned: node10," in done
+    assert "suggests a common cause" in line(first, "Next")
+    assert last.title == "RESOLVED: gpu-fault on 20 nodes is over"
+    assert last.lines[0] == "All 20 nodes came back."
     (incident,) = fleet.period(hours=48).incidents
     # Four nodes are cordoned until the roll-back ends. A crash loses the cost since it was stored.
     seconds = 900 + 19 * 30 - (300 if restarts else 0)
@@ -64,22 +65,28 @@ def test_a_bad_driver_is_two_messages_and_ends_with_the_roll_back(restarts):
     assert not any(node.held for node in fleet.cluster.nodes.values())
 
 
-def test_a_slow_rollout_is_reported_again_once_it_has_stopped_spreading():
-    fleet = Fleet(allow=())
-    fleet.bad_driver(seconds_apart=60)
-    fleet.wait(600)
+@pytest.mark.parametrize("allow", [(), ("cordon",)])
+@pytest.mark.parametrize("seconds_apart", [1, 5, 20, 60, 240])
+def test_a_rollout_at_any_pace_is_three_messages_at_most(allow, seconds_apart):
+    fleet = Fleet(allow=allow)
+    fleet.bad_driver(seconds_apart=seconds_apart)
+    fleet.wait(900)
     fleet.roll_back()
     fleet.wait(60)
 
-    assert fleet.chat.titles == [
-        "CRITICAL: gpu-fault on node1",
-        "CRITICAL: gpu-fault on node2",
-        "CRITICAL: gpu-fault on 3 nodes",
-        "ESCALATED (critical): gpu-fault on 20 nodes",
-        "RESOLVED: gpu-fault on 20 nodes",
-    ]
-    assert "Why: it has spread to 20 nodes" in fleet.chat.notices[3].lines
+    *alerts, last = fleet.chat.notices
+    assert len(alerts) <= 2 and last.title == "RESOLVED: gpu-fault on 20 nodes is over"
+    assert "20 nodes" in alerts[-1].title or "get no alert of their own" in str(alerts[-1].lines)
     assert len(fleet.period().incidents) == 1
+
+
+def test_more_nodes_are_reported_once_if_a_message_is_to_spare():
+    fleet = Fleet(allow=())
+    fleet.bad_driver(NAMES[:5])
+    fleet.wait(60)
+    fleet.bad_driver(NAMES[5:], seconds_apart=60)
+    fleet.wait(900)
+    assert [line(each, "Why") for each in fleet.chat.notices[1:]] == ["it has spread to 20 nodes"]
 
 
 def test_it_is_not_resolved_while_one_node_still_has_the_fault():
@@ -112,7 +119,7 @@ def test_storms_on_every_node_are_one_incident():
         options = {"namespace": f"on-{name}", "gpus": 1, "node": name, "created_at": fleet.now}
         fleet.put(*(make_pod(f"llm-{number}", **options, **said) for number in range(3)))
     fleet.wait(600)
-    assert fleet.chat.titles == ["ESCALATED (critical): pod-storm on 20 nodes"]
+    assert fleet.chat.titles == ["CRITICAL: pod-storm on 20 nodes"]
 
 
 def test_nodes_that_go_down_together_are_one_incident():
@@ -154,8 +161,9 @@ def test_a_node_that_does_not_come_back_is_named():
     fleet.roll_back()
     fleet.wait(700)
     said = fleet.chat.notices[-1]
-    assert said.title == "ESCALATED (critical): gpu-fault on 20 nodes"
-    assert said.lines[0].startswith("8 GPUs are still unavailable on node9: the node is cordoned.")
+    assert fleet.chat.titles[-1] == "ESCALATED (critical): gpu-fault on 20 nodes"
+    assert said.lines[0] == "On node9, 8 GPUs are unavailable: the node is cordoned."
+    assert "`kubectl uncordon node9`" in line(said, "Next")
 
 
 def five_faulty():

@@ -4,7 +4,7 @@ from akash_ext import Cordon, PublishEvent
 from akash_ext.alerts.outbox import MaintenanceSilence
 from akash_ext.labels import HOLD
 from akash_ext.testing import make_pod
-from tests.alerts.night import Night, saying
+from tests.alerts.night import Night, line, saying
 from tests.host.support import finding
 
 
@@ -20,9 +20,9 @@ def test_the_node_is_silent_and_left_alone_and_the_end_says_how_it_stands():
     night.wait(1)
 
     [end] = night.chat.notices
-    assert end.title == "RESOLVED: maintenance on node2"
+    assert end.title == "RESOLVED: maintenance on node2 is over"
     assert end.lines[0] == (
-        "The maintenance is over. All 8 GPUs of node2 are back: 5 for rent, 3 leased."
+        "The maintenance is over. All 8 GPUs are back on node2: 3 leased, 5 for rent."
     )
     told = [each.note for each in night.done(PublishEvent) if each.reason == "ProviderMaintenance"]
     assert "until about 2030-01-01T14:00Z" in told[0]
@@ -39,8 +39,7 @@ def test_gpus_that_are_not_back_at_the_end_call_for_a_person():
     night.wait(60)
 
     [end] = night.chat.notices
-    assert end.title.startswith("ESCALATED")
-    assert any("5 GPUs are still unavailable on node2" in line for line in end.lines)
+    assert end.is_urgent and end.lines[0].startswith("On node2, 5 GPUs are unavailable")
     night.register_gpus()
     assert night.chat.titles[1:] == ["RESOLVED: maintenance on node2"]
 
@@ -54,7 +53,7 @@ def test_a_fault_meanwhile_is_acted_on_and_told_at_the_end():
     night.wait(30)
 
     assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
-    assert night.chat.notices[0].lines[0].startswith("Cordoned node2")
+    assert line(night.chat.notices[0], "Done").startswith("Cordoned node2")
 
 
 def test_a_fault_that_was_told_before_is_told_again_if_it_outlasts_the_work():

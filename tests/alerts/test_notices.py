@@ -6,7 +6,7 @@ from akash_ext import Bidding, Order
 from akash_ext.alerts.record import INCIDENT
 from akash_ext.hooks.tracker import TRACKED
 from akash_ext.testing import make_pod
-from tests.alerts.night import BYSTANDER, OWNER, PCI, VICTIM, WAITING, Night, saying
+from tests.alerts.night import BYSTANDER, OWNER, PCI, VICTIM, WAITING, Night, line, saying
 from tests.host.support import finding
 
 
@@ -20,7 +20,7 @@ def night():
 
 
 def reasons(night):
-    return [line[5:] for each in night.chat.notices for line in each.lines if line[:5] == "Why: "]
+    return [text[5:] for each in night.chat.notices for text in each.lines if text[:5] == "Why: "]
 
 
 def forget(night, prefix):
@@ -39,7 +39,11 @@ def test_a_node_that_stays_down_is_news_once(night):
 
 
 @pytest.mark.parametrize(
-    "pci, why", [(PCI, "the card has failed again"), ("0000:a2:00", "another card has failed")]
+    "pci, why",
+    [
+        (PCI, "the reboot did not help, and the card has failed again"),
+        ("0000:a2:00", "another card has failed"),
+    ],
 )
 def test_a_card_that_fails_after_the_reboot_is_news(night, pci, why):
     night.boot(gpus=0)
@@ -53,12 +57,12 @@ def test_a_second_reason_for_a_person_is_news_and_says_how_the_node_stands_then(
     night.put(WAITING)
     night.wait(200)
     [lifted] = [each for each in night.chat.notices if each.title.startswith("ESCALATED")]
-    assert lifted.lines[0].startswith("NOT cordoned")
+    assert line(lifted, "Done").startswith("NOT cordoned")
 
     night.remove(WAITING)
     night.boot(gpus=0)
     night.wait(3600)
-    assert reasons(night)[1:] == ["the fault is over, but the node is not back"]
+    assert reasons(night)[1:] == ["the reboot did not help, because GPUs are missing"]
 
 
 def test_a_graver_fault_says_that_it_was_cordoned_and_under_which_title_it_began():
@@ -68,9 +72,9 @@ def test_a_graver_fault_says_that_it_was_cordoned_and_under_which_title_it_began
     night.lose_card()
     night.wait(5)
 
-    lines = night.chat.notices[1].lines
-    assert lines[0].startswith("Cordoned node2")
-    assert lines[-1] == "Earlier alerts: count-clamped on node2"
+    notice = night.chat.notices[1]
+    assert line(notice, "Done").startswith("Cordoned node2")
+    assert line(notice, "Earlier alerts") == "count-clamped on node2"
 
 
 def test_a_node_that_is_emptied_while_down_is_still_down():
@@ -81,7 +85,7 @@ def test_a_node_that_is_emptied_while_down_is_still_down():
     night.end_lease(VICTIM)
     night.end_lease(BYSTANDER)
     night.wait(2 * 86400)
-    assert night.chat.titles == ["CRITICAL: node-down on node2"]
+    assert not any(notice.is_end for notice in night.chat.notices)
 
 
 def test_dead_pods_are_one_story_that_a_restart_while_the_node_is_down_does_not_end():
@@ -131,7 +135,7 @@ def test_what_only_expires_is_not_resolved():
     order = Order(id=f"{OWNER}/7001/1/1", owner=OWNER, ended_at=night.now)
     night.put(bidding=Bidding(given_up=(order,)))
     night.wait(4000)
-    assert night.chat.titles == ["WARNING: lease-given-up", "ENDED: lease-given-up"]
+    assert night.chat.titles == ["WARNING: lease-given-up", "CLOSED: lease-given-up"]
 
 
 def test_failing_bids_end_with_a_bid_and_not_with_a_fresh_log():
@@ -146,16 +150,24 @@ def test_failing_bids_end_with_a_bid_and_not_with_a_fresh_log():
     assert night.chat.titles == ["CRITICAL: bids-failing", "RESOLVED: bids-failing"]
 
 
-@pytest.mark.parametrize("lost, word", [(INCIDENT, "RESOLVED"), (TRACKED, "ENDED")])
-def test_with_half_of_its_state_an_alert_still_gets_a_true_end(lost, word):
+def test_an_incident_whose_finding_was_not_stored_is_not_called_resolved():
     replay, tell, chat = saying()
     tell(finding(sources=("provider",)))
     replay.set_source("provider", "unknown")
     tell()
-    forget(replay, lost)
+    forget(replay, TRACKED)
     replay._world.set_source("provider", "ok")
     replay.restart()
-    assert chat.titles == ["WARNING: trouble", f"{word}: trouble"]
+    assert chat.titles == ["WARNING: trouble", "CLOSED: trouble"]
+
+
+def test_a_finding_whose_incident_was_not_stored_still_gets_its_alert():
+    replay, tell, chat = saying()
+    tell(finding(), wait=0)
+    forget(replay, INCIDENT)
+    replay.restart()
+    replay.advance(5)
+    assert chat.titles == ["WARNING: trouble"]
 
 
 def test_a_clock_that_is_set_back_changes_no_length_and_counts_no_hour_twice(night):

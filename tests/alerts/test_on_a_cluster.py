@@ -33,10 +33,11 @@ def test_a_lost_card_from_the_first_alert_to_the_report(rig, webhook):
     product.wait_for_finding("pod-storm")
     cluster.xid_79(agent)
     eventually(lambda: "gpu-fault on node1" in webhook.titles[-1])
-    assert lines(webhook.messages[-1])[0] == "Cordoned node1; 5 free GPUs are unavailable."
+    assert lines(webhook.messages[-1])[1] == "Done: Cordoned node1; 5 free GPUs are unavailable."
 
     shown = product.command("check").stdout
-    assert re.findall(r"^[A-Z]+ \S+ (?:on|in) .*", shown, re.M) == ["CRITICAL gpu-fault on node1"]
+    assert shown.startswith("CRITICAL A GPU has failed (gpu-fault on node1)\n")
+    assert len(re.findall(r"^(CRITICAL|WARNING) .* (on|in) ", shown, re.M)) == 1
     assert "- pod-storm: " in shown
 
     told, webhook.status = len(webhook.messages), 500
@@ -46,15 +47,15 @@ def test_a_lost_card_from_the_first_alert_to_the_report(rig, webhook):
     webhook.status = 200
     product.start().wait_ready()
     end = eventually(lambda: webhook.messages[told:])[0]
-    assert end["title"] == "akash-ext RESOLVED: gpu-fault on node1"
-    assert lines(end)[0].startswith("Ended by a reboot. All 8 GPUs of node1 are back")
+    assert end["title"] == "akash-ext RESOLVED: gpu-fault on node1 is over"
+    assert lines(end)[0].startswith("Ended by a reboot. All 8 GPUs are back on node1")
 
     assert product.command("clear-fault", "node1").returncode == 0
     report = json.loads(product.command("report", "--json").stdout)
     [incident] = (each for each in report["incidents"] if each["node"] == "node1")
     assert incident["code"] == "gpu-fault" and incident["closed_at"] > incident["opened_at"]
     assert any(each.startswith(f"{lease.dseq} (") for each in incident["leases"])
-    assert report["gpu_hours"]["leased"] > 0 and report["gpu_hours"]["unseen_hours"] > 23.9
+    assert report["gpu_hours"]["leased"] > 0 and report["gpu_hours"]["unseen_hours"] < 0.1
     assert [(card["pci"], card["faults"][0]["xids"][0]["xid"]) for card in report["cards"]] == [
         (cluster.LOST, 79)
     ]
@@ -101,7 +102,7 @@ def test_maintenance_of_a_node(rig, webhook):
     eventually(lambda: "8 GPUs" in product.command("maintenance", "node1", "--end").stdout)
 
     eventually(lambda: webhook.titles[-1].startswith("akash-ext RESOLVED"))
-    assert "All 8 GPUs of node1 are back" in lines(webhook.messages[-1])[0]
+    assert "All 8 GPUs are back on node1" in lines(webhook.messages[-1])[0]
     assert "was not under maintenance" in product.command("maintenance", "node1", "--end").stdout
 
 
@@ -114,6 +115,9 @@ def test_maintenance_of_a_node(rig, webhook):
         (["maintenance", "node1", "--for", "0s"], "more than 0"),
         (["maintenance", "node1", "--for", "99d"], "30d at most"),
         (["maintenance", "nodel", "--for", "1h30m"], "the nearest valid name is 'node1'"),
+        (["dismiss", "gpu-fault"], "gpu-fault is not open; you can dismiss no-agent and no-alerts"),
+        (["dismiss", "no-agent", "nodel"], "the nearest valid name is 'node1'"),
+        (["dismiss", "--undo", "no-agent"], "no-agent is not dismissed"),
         (["report", "--since", "yesterday"], "like 30m, 2h or 7d"),
     ],
 )
@@ -126,4 +130,6 @@ def test_bad_input_is_named(rig, arguments, said):
 def test_a_report_where_nothing_has_ever_run_claims_nothing(rig):
     result = rig.command("report")
     assert result.returncode == 0 and "no akash-ext is running" in result.stderr
-    assert "did not see 24 h" in result.stdout and "Orders: unknown" in result.stdout
+    assert result.stdout == "Nothing is on record: akash-ext has not run in this cluster.\n"
+    status = rig.command("status")
+    assert (status.returncode, status.stdout.partition("\n")[0]) == (1, "akash-ext is not running.")

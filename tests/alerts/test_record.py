@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from akash_ext import Bidding, ConfigError, Resources
+from akash_ext import Bidding, ConfigError
 from akash_ext.alerts import record
 from akash_ext.reporting.period import gpu_lines, order_lines
 from tests.alerts.night import PCI, Night
@@ -62,6 +62,7 @@ def test_gpu_hours_add_up_and_time_that_was_not_seen_is_unknown():
     assert period.as_dict()["gpu_hours"] == {
         "since": "2030-01-01T12:00:00Z",
         "leased": 9,
+        "reserved": 0,
         "on_sale": 3 * 37 - 5,
         "off_sale": 5,
         "off_sale_by_cause": [{"cause": "gpu-fault", "gpu_hours": 5}],
@@ -69,30 +70,12 @@ def test_gpu_hours_add_up_and_time_that_was_not_seen_is_unknown():
         "unseen_hours": 1,
     }
     assert list(gpu_lines(period)) == [
-        "GPU-hours: 9 leased, 106 for rent, 5 unavailable, 40 unknown.",
-        "Unavailable: 5 gpu-fault.",
-        "akash-ext did not see 1 h of this time.",
+        "GPU-hours: 9 leased, 0 reserved, 106 for rent, 5 unavailable, 40 unknown.",
+        "Unavailable: 5 through gpu-fault.",
+        "akash-ext did not observe 1 h of this time.",
+        "There is no record of the 30 min from 2030-01-01 15:30 UTC: akash-ext ended abruptly in "
+        "that time.",
     ]
-
-
-@pytest.mark.parametrize(
-    ("happen", "unavailable", "unknown"),
-    [
-        (lambda night: night.change_node("node1", unschedulable=True), {"cordoned": 8}, 0),
-        (lambda night: night.put(provider_stopped=True), {"provider-not-running": 37}, 0),
-        (lambda night: night.put(dropped=Resources(gpu=8)), {"closed-orders": 8}, 0),
-        (lambda night: [night.set_source(s, "unknown") for s in ("provider", "inventory")], {}, 37),
-    ],
-)
-def test_what_keeps_gpus_unavailable_without_an_incident(happen, unavailable, unknown):
-    happen(night := Night(allow=[]))
-    gpus = night._loop.reporting.gpus
-    assert (gpus.unavailable, gpus.unknown, gpus.leased, gpus.total) == (
-        unavailable,
-        unknown,
-        3,
-        40,
-    )
 
 
 def test_orders_are_counted_once_although_a_restart_reads_the_log_again():
@@ -156,8 +139,8 @@ def test_the_digest_comes_once_a_day_also_after_a_restart():
     [digest] = (each for each in night.chat.notices if each.title == "daily report")
     assert digest.lines[:3] == (
         "1 incident since 2030-01-01 07:00 UTC.",
-        "gpu-fault on node2: 1 h, 5.0 GPU-hours unavailable, 2 leases hit.",
-        "GPU-hours: 57 leased, 698 for rent, 5 unavailable, 200 unknown.",
+        "gpu-fault on node2: 1 h, 5.0 GPU-hours unavailable, 2 leases affected.",
+        "GPU-hours: 57 leased, 0 reserved, 698 for rent, 5 unavailable, 0 unknown.",
     )
     night.now += timedelta(days=3)
     night.restart()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from akash_ext import Diagnosis, RestartInventory
 from akash_ext.alerts.grouping import by_cause
 from akash_ext.testing import make_inventory, make_lease_id, make_node, make_pod, make_status
-from tests.alerts.night import VICTIM, Night, saying
+from tests.alerts.night import VICTIM, Night, line, saying
 from tests.host.support import finding, kinds
 
 
@@ -23,43 +23,44 @@ def test_a_lost_card_is_two_messages_and_the_second_waits_for_the_gpus(restarts)
             night.restart()
     assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
     [open] = night.incidents.open
-    assert "5 GPUs are still unavailable on node2" in open.waiting_for
+    assert open.incident.waiting_for.startswith("On node2, 5 GPUs are unavailable")
 
     night.register_gpus()
     night.wait(3600)
 
     opened, closed = night.chat.notices
-    assert opened.lines[0] == "Cordoned node2; 5 free GPUs are unavailable."
+    assert opened.title == "CRITICAL: A GPU has failed (gpu-fault on node2)"
+    assert opened.lines[0].startswith("GPU 0000:a1:00 on node2: Xid 79")
+    assert opened.lines[1] == "Done: Cordoned node2; 5 free GPUs are unavailable."
+    assert opened.lines[2].startswith("Next: Run nvidia-bug-report.sh")
     assert "Leases: 7001 (akash1qq..7x2p) and 7002 (akash1qq..7x2p)" in opened.lines
-    assert closed.title == "RESOLVED: gpu-fault on node2"
+    assert closed.title == "RESOLVED: gpu-fault on node2 is over" and closed.is_resolved
     assert (
-        closed.lines[0] == "Ended by a reboot. All 8 GPUs of node2 are back: 5 for rent, 3 leased."
+        closed.lines[0] == "Ended by a reboot. All 8 GPUs are back on node2: 3 leased, 5 for rent."
     )
-    # A crash loses the cost that has run up since it was last stored.
-    hours = r"0\.\d" if restarts else r"1\.0"
-    assert re.fullmatch(
-        rf"Cost: 12 min, {hours} GPU-hours unavailable, 2 leases hit.", closed.lines[1]
-    )
+    # After a crash, the time since the last write is named as not observed.
+    hours = r"\(\d+ min of it not observed\), .*" if restarts else r", 1\.0 GPU-hours unavailable"
+    assert re.fullmatch(rf"Cost: 12 min ?{hours},? 2 leases affected.", closed.lines[1])
     assert closed.lines[2].startswith("Done: Cordoned node2.")
     assert not re.search(r"\w=|[a-z0-9]{40}", " ".join(opened.lines + closed.lines))
 
 
-def test_by_default_the_first_line_has_the_command_and_a_forgotten_cordon_calls_for_a_person():
+def test_by_default_the_alert_has_the_command_and_a_forgotten_cordon_calls_for_a_person():
     night = Night(allow=["publish-event"])
     night.lose_card()
     night.wait(60)
     [opened] = night.chat.notices
-    assert opened.lines[0] == (
+    assert line(opened, "Done") == (
         "NOT cordoned: run `kubectl cordon node2` (cordon is not in actions.allow)."
     )
-    assert night.incidents.open[0].blocked == opened.lines[:1]
+    assert night.incidents.open[0].incident.blocked == (line(opened, "Done"),)
 
     night.change_node("node2", unschedulable=True)
-    assert night.incidents.open[0].blocked == ()
+    assert night.incidents.open[0].incident.blocked == ()
     night.boot()
     night.wait(700)
     assert night.chat.notices[1].lines[0] == (
-        "5 GPUs are still unavailable on node2: the node is cordoned."
+        "On node2, 5 GPUs are unavailable: the node is cordoned."
     )
     night.change_node("node2", unschedulable=False)
     night.wait(1)
@@ -70,20 +71,21 @@ def test_by_default_the_first_line_has_the_command_and_a_forgotten_cordon_calls_
     ]
 
 
-def test_a_node_that_never_comes_back_for_rent_ends_without_being_called_resolved():
+def test_a_node_that_never_comes_back_keeps_its_instruction_until_it_is_dismissed():
     night = Night(allow=[])
     night.lose_card()
     night.change_node("node2", unschedulable=True)
     night.wait(60)
-    night.clear_fault("node2")
-    night.wait(25 * 3600)
+    night.boot()
+    night.wait(40 * 86400)
 
-    assert night.chat.titles[-1] == "ENDED: gpu-fault on node2"
-    assert (
-        night.chat.notices[-1]
-        .lines[0]
-        .startswith("Ended by clear-fault. 5 GPUs are still unavailable")
-    )
+    [open] = night.incidents.open
+    assert "`kubectl uncordon node2`" in open.incident.advice
+    assert "`akash-ext dismiss gpu-fault node2`" in open.incident.advice
+    assert not any(notice.is_end for notice in night.chat.notices)
+    night.dismiss("gpu-fault node2")
+    assert night.chat.titles[-1] == "CLOSED: gpu-fault on node2"
+    assert night.chat.notices[-1].lines[0].startswith("It was dismissed. On node2, 5 GPUs are")
 
 
 def test_a_second_card_is_news_and_a_consequence_is_not():
@@ -109,7 +111,7 @@ def test_a_storm_that_came_first_is_the_cards_consequence():
     night.wait(60)
 
     assert night.chat.titles == ["CRITICAL: gpu-fault on node2"]
-    [[lead, *rest]] = by_cause(night.findings(), night.cluster, night.now)
+    [[lead, *rest]] = by_cause(night.findings(), night.cluster, night.now, {})
     assert lead.code == "gpu-fault" and "pod-storm" in [each.code for each in rest]
 
 
@@ -143,24 +145,26 @@ def test_shutting_a_node_down_resolves_nothing():
     assert ended == []
 
 
-def test_a_restart_is_told_as_done_or_as_held_until_a_time():
-    _, tell, chat = saying(allow=["restart-inventory"])
+def test_a_remedy_needs_no_alert_unless_it_is_blocked_or_fails():
+    replay, tell, chat = saying(allow=["restart-inventory"])
     stale = {"advice": "Restart it.", "remedies": (RestartInventory(),)}
     tell(finding("one", **stale), wait=60)
+    [open] = replay._loop.incidents.open
+    assert open.incident.advice.startswith("Nothing to do.")
     tell(finding("two", **stale))
 
-    first, ended, second = chat.notices
-    assert first.lines[0] == "Restarted the inventory operator."
-    assert "Next: Nothing yet. If it lasts: Restart it." in first.lines
-    assert ended.lines[0] == "It ended after this: Restarted the inventory operator."
-    assert second.lines[0].startswith("Restart held until 12:15 UTC: the cool-down")
-    assert "Next: Restart it." in second.lines
+    [blocked] = chat.notices
+    assert line(blocked, "Done").startswith("Restart is blocked until 2030-01-01 12:15 UTC: the")
+    assert (line(blocked, "Next"), blocked.is_urgent) == ("Restart it.", False)
+    replay.advance(1500)
+    [failed] = chat.notices[1:]
+    assert line(failed, "Why") == "it is still there after restart-inventory" and failed.is_urgent
 
 
 def test_a_finding_that_opens_escalated_is_one_message():
     _, tell, chat = saying()
     tell(finding(escalate=True))
-    assert chat.titles == ["ESCALATED (warning): trouble"]
+    assert chat.titles == ["WARNING: trouble"] and chat.notices[0].is_urgent
 
 
 def test_a_rise_in_severity_does_not_use_up_the_call_for_a_person():
@@ -171,10 +175,9 @@ def test_a_rise_in_severity_does_not_use_up_the_call_for_a_person():
     assert [title.split()[0] for title in chat.titles] == ["WARNING:", *["ESCALATED"] * 2]
 
 
-@pytest.mark.parametrize("side", ["provider", "unknown"])
-def test_a_storm_over_many_leases_is_one_incident_also_across_a_restart(side):
+def test_a_storm_over_many_leases_is_one_incident_also_across_a_restart():
     replay, tell, chat = saying()
-    told = Diagnosis(cause="", side=side, next_step="")
+    told = Diagnosis(cause="", side="provider", next_step="")
     storm = [finding(namespace=f"l{n}", for_tenant=told) for n in range(500)]
     replay.start_lease("l0", make_lease_id())
     tell(*storm[:100])
@@ -185,7 +188,7 @@ def test_a_storm_over_many_leases_is_one_incident_also_across_a_restart(side):
     tell()
 
     assert chat.titles == ["WARNING: trouble", "RESOLVED: trouble"]
-    assert "500 leases hit" in chat.notices[1].lines[1]
+    assert "500 leases affected" in chat.notices[1].lines[1]
 
 
 def test_other_nodes_and_later_leases_are_incidents_of_their_own():
@@ -199,11 +202,12 @@ def test_other_nodes_and_later_leases_are_incidents_of_their_own():
     assert places == ["stuck", "stuck", "trouble on node1", "trouble on node2"]
 
 
-def test_one_that_is_over_at_once_is_still_told():
-    _, tell, chat = saying()
+def test_one_that_is_over_at_once_is_recorded_and_not_alerted():
+    replay, tell, chat = saying()
     tell(finding(), wait=0)
     tell()
-    assert chat.titles == ["WARNING: trouble", "RESOLVED: trouble"]
+    assert chat.titles == []
+    assert [each.code for each in replay._loop.incidents.record.incidents] == ["trouble"]
 
 
 def test_what_outlasts_its_cause_is_named_at_the_end_and_not_told_anew():
@@ -214,7 +218,7 @@ def test_what_outlasts_its_cause_is_named_at_the_end_and_not_told_anew():
     tell()
 
     assert chat.titles == ["WARNING: fault on node1", "RESOLVED: fault on node1"]
-    assert chat.notices[1].lines[-1] == "Still open: trouble"
+    assert chat.notices[1].lines[-1] == "Still open: trouble. Run `akash-ext status`."
 
 
 def test_a_provider_that_is_down_explains_why_it_cannot_be_read():
@@ -236,18 +240,17 @@ def test_a_count_that_a_cordon_hides_is_not_resolved():
     replay.change_node("node1", unschedulable=True)
     tell()
 
-    assert chat.titles[1] == "ENDED: trouble on node1"
+    assert chat.titles[1] == "CLOSED: trouble on node1"
 
 
-@pytest.mark.parametrize("was_read", [True, False])
-def test_the_end_waits_for_a_provider_that_cannot_be_read_only_if_there_is_one(was_read):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_end_waits_for_a_provider_that_cannot_be_read(restarts):
     replay, tell, chat = saying()
-    if was_read:
-        replay.put(inventory=make_inventory(replay.cluster.nodes.values()))
     tell(finding(node="node1", details={"gpus_unsellable": True}))
-    replay.set_source("inventory", "unknown")
+    replay.set_source("provider", "unknown")
     tell()
-
-    ends = [notice.lines[0] for notice in chat.notices if notice.is_end]
-    assert len(ends) == (not was_read)
-    assert all("what the provider offers is not known" in line for line in ends)
+    if restarts:
+        replay.restart()
+    assert chat.titles == ["WARNING: trouble on node1"]
+    replay.set_source("provider", "ok")
+    assert chat.titles[1:] == ["RESOLVED: trouble on node1"]

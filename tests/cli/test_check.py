@@ -46,7 +46,9 @@ def rows(text):
 def test_the_capacity_table_decodes_a_wrapped_count(shown):
     text = shown(STATUS)
     assert ["node2", "128/95/33", "7/-1/8", "500/370/130", "3000/2800/200"] in rows(text)
-    assert re.search(r"CRITICAL count-impossible on node2\n  Cause: .*\n(.*\n)*  Next: ", text)
+    assert re.search(
+        r"CRITICAL .* \(count-impossible on node2\)\n  Cause: .*\n(.*\n)*  Next: ", text
+    )
 
 
 def test_a_count_that_rounding_spoilt_is_not_made_up(shown):

@@ -30,12 +30,12 @@ def test_it_fixes_the_five_incidents_without_cluster_or_config(monkeypatch, tmp_
     stories = (
         r"done notify the tenant: .*exit code 137 .* lease-events: 1\.",
         r"decided ghost-capacity: .* done refresh .* offers 8 GPUs, and 8 are free\.",
-        r"registers .* decided gpu-count-stale: .* done restart .* alert WARNING: gpu-count-stale "
-        r"on node1\. Restarted the inventory operator\. .* offers 8 GPUs, and 8 are free\.",
-        r"count-impossible: .* -1 .* done restart .* offers 7 GPUs, and 7 are free\.",
-        r"done cordon node1.* alert CRITICAL: gpu-fault on node1\. Cordoned node1; 8 free GPUs are "
-        r"unavailable\. .* reboots .* done remove .* alert RESOLVED: gpu-fault on node1\. Ended by "
-        r"a reboot\. All 8 GPUs .* 1\.3 GPU-hours unavailable.* Of 2 rejected pods, 0 are left\.",
+        r"registers .* decided gpu-count-stale: .* done restart (?!.* alert ).* offers 8 GPUs",
+        r"count-impossible: .* -1 .* done restart (?!.* alert ).* offers 7 GPUs, and 7 are free\.",
+        r"done cordon node1.* alert CRITICAL: A GPU has failed \(gpu-fault on node1\)\. Done: "
+        r"Cordoned node1; 8 free GPUs are unavailable\. .* reboots .* done remove .* alert "
+        r"RESOLVED: gpu-fault on node1 is over\. Ended by a reboot\. All 8 GPUs .* "
+        r"1\.3 GPU-hours unavailable.* Of 2 rejected pods, 0 are left\.",
     )
     for story, told in zip(stories, incidents(result), strict=True):
         assert re.search(story, told), told

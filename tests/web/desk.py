@@ -28,6 +28,10 @@ class Script:
     def inventory_gate(self):
         return self.findings
 
+    @hookimpl
+    def announce(self):
+        """Without a recipient of alerts the page is never green."""
+
 
 class Desk:
     def __init__(self, **plugins):

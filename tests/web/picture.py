@@ -6,12 +6,13 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from akash_ext import Cluster
+from akash_ext.alerts.availability import Gpus
 from akash_ext.clock import system_time
 from akash_ext.config import KubernetesConfig
 from akash_ext.kube.client import Kube
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
-from akash_ext.reporting.hours import Gpus, Hours
+from akash_ext.reporting.hours import Hours
 from akash_ext.stored import SHAPES
 from tests.plugins.gpu_health import cluster
 from tests.rig import ControlPlane, Rig, eventually

@@ -18,9 +18,10 @@ from akash_ext import (
     ProviderStatus,
     RestartInventory,
 )
+from akash_ext.alerts.availability import Gpus
 from akash_ext.kube.control import Control, Maintenance, Pause
 from akash_ext.reporting.cards import CardFault
-from akash_ext.reporting.hours import Gpus, start_of_hour
+from akash_ext.reporting.hours import start_of_hour
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.testing import START, make_exit, make_lease_id, make_node, make_pod
 from akash_ext.threads import spawn
@@ -66,7 +67,7 @@ def test_it_draws_what_kubernetes_has_against_what_is_offered(desk, visit):
     page = visit(desk.url)
 
     gpu, cpu = page.locator(".resource").all()[:2]
-    assert gpu.locator(".figure").all_inner_texts() == ["6 of 8", "2 of 8"]
+    assert gpu.locator(".figure").all_inner_texts() == ["6 free of 8", "2 free of 8"]
     shares = "bars => bars.map(bar => bar.firstChild.getBBox().width / bar.clientWidth)"
     assert gpu.locator("svg").evaluate_all(shares) == pytest.approx([0.75, 0.25], abs=0.01)
     assert cpu.locator(".figure.wrong").all_inner_texts() == ["miscounted"]
@@ -81,14 +82,16 @@ def test_it_refreshes_itself_and_says_when_it_cannot(desk, visit):
     page.get_by_text("Evidence").click()
 
     desk.report(fault, replace(fault, code="also", severity="warning"))
-    expect(page.locator("h1")).to_have_text("1 critical, 1 warning")
-    assert page.title() == "1 critical, 1 warning · akash-ext"
+    expect(page.locator("h1")).to_have_text("It is gone, and 1 more problem")
+    assert page.title() == "It is gone, and 1 more problem · akash-ext"
     assert page.locator("details[open]").count() == 1
     expect(page.locator("#stale")).to_be_hidden()
 
     desk.listener.close()
     page.context.set_offline(True)
+    expect(page.locator("#stale")).to_contain_text(re.compile(r"No answer for [1-9]\d* s"))
     expect(page.locator("#stale")).to_be_visible()
+    expect(page.locator("#ages")).to_be_empty()
 
 
 @pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])
@@ -113,7 +116,7 @@ def test_hostile_names_stay_text_and_fit_a_phone(desk, visit, scheme, is_dark):
 
     for part in ("#incidents", "#nodes", ".gpus", "#leases", "#sources", "#notices"):
         expect(page.locator(part)).to_contain_text("<script>alert(2)</script>{{7*7}}")
-    expect(page.locator("#held")).to_contain_text("Restart held")
+    expect(page.locator("#held")).to_contain_text("Restart is blocked")
     assert page.locator("main img, main script").count() == 0
     assert not re.search("[\u202e\x1b]", page.content())
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -142,16 +145,16 @@ def test_a_refresh_leaves_the_reader_where_they_were(desk, visit):
     desk.report(*faults)
     page = visit(desk.url, 390)
     page.locator("input").fill("123")
-    read = page.get_by_text("Number 20 is wrong.")
+    read = page.locator(".what", has_text="Number 20 is wrong.")
     read.evaluate("it => it.scrollIntoView()")
     read.dblclick(position={"x": 10, "y": 10})
     before = read.bounding_box()["y"]
 
     desk.report(*faults[10:], replace(faults[0], severity="critical"))
 
-    expect(page.locator("h1")).to_have_text("1 critical, 20 warnings")
+    expect(page.locator("h1")).to_have_text("Number 0 is wrong, and 20 more problems")
     assert page.locator(".incident h3 span:nth-child(2)").all_inner_texts() == [
-        each.code for each in (faults[0], *faults[10:])
+        each.message[:-1] for each in (faults[0], *faults[10:])
     ]
     assert read.bounding_box()["y"] == pytest.approx(before, abs=1)
     assert page.evaluate("getSelection().toString()") == "Number"
@@ -198,13 +201,14 @@ def test_a_fault_with_forty_findings_is_one_short_card(desk, visit):
     desk.report(fault, dead, *(replace(hit, namespace=f"lease{number}") for number in range(38)))
     page = visit(desk.url)
 
-    expect(page.locator("h1")).to_have_text("1 critical")
-    expect(page.locator(".incident > p").first).to_contain_text("NOT cordoned: run kubectl cordon")
+    expect(page.locator("h1")).to_have_text("It is gone (node1)")
+    expect(page.locator(".incident > p").first).to_have_text("It is gone.")
+    expect(page.locator(".incident .done")).to_contain_text("NOT cordoned: run kubectl cordon")
     assert page.locator(".incident").bounding_box()["height"] < 300
     page.get_by_text("39 more findings with this cause").click()
     expect(page.get_by_text("Just wait.")).to_have_count(1)
     expect(page.locator(".lease")).to_have_count(38)
-    expect(page.locator("#held li")).to_contain_text(["NOT cordoned", "Restart held"])
+    expect(page.locator("#held li")).to_contain_text(["NOT cordoned", "Restart is blocked"])
 
     desk.report(fault)
     expect(page.locator("#held li")).to_have_count(1)
@@ -252,7 +256,7 @@ def test_a_card_takes_its_faults_along_and_its_replacement_has_none(node, pci, u
     fault = CardFault(at=START, node="node1", pci="a1", uuid="GPU-1", message="m")
     report = AgentReport(cards=(GpuCard(pci=pci, uuid=uuid),))
 
-    (card,) = node_cards(Cluster(nodes={node: make_node(node, agent=report)}), [], [[fault]])
+    (card,) = node_cards(Cluster(nodes={node: make_node(node, agent=report)}), {}, [], [[fault]])
 
     assert [state for _, _, state in card.gpus] == ["failed before" if marked else "present"]
 
@@ -269,13 +273,13 @@ def test_a_node_under_maintenance_or_down_is_never_all_well(desk, visit):
     desk.world.put_node(make_node(ready=False))
     desk.report()
     page = visit(desk.url)
-    expect(page.locator("h1")).to_have_text("1 node not ready")
+    expect(page.locator("h1")).to_have_text("8 GPUs are unavailable: the node is not Ready")
 
     assert metric(desk, "node_maintenance", node="node1") == [0]
 
     until = desk.world.clock() + timedelta(hours=2)
     desk.world.set_control(Control(maintenance={"node1": Maintenance(since=START, until=until)}))
-    expect(page.locator("h1")).to_have_text("1 node under maintenance")
+    expect(page.locator("h1")).to_contain_text("1 node under maintenance. 8 GPUs")
     expect(page.locator(".node")).to_contain_text(f"maintenance until {until:%Y-%m-%d %H:%M}")
     assert metric(desk, "node_maintenance", node="node1") == [1]
 
@@ -322,5 +326,40 @@ def test_ten_thousand_troubled_leases_make_a_small_page(desk):
     html = desk.get("/").text
     assert len(html) < 200_000
     assert "And 9649 more" in html
-    assert re.search(r"leases/(\d+)", html)[1] == "9999"
-    assert re.search(r"<span>(node\d+)", html)[1] == "node299"
+    assert re.search(r"leases/(\d+)", html.partition('id="leases"')[2])[1] == "9999"
+    assert re.search(r"<span>(node\d+)", html.partition('id="nodes"')[2])[1] == "node299"
+
+
+def test_on_a_phone_the_warning_stays_in_view_and_an_incident_links_to_its_node(desk, visit):
+    for number in range(8):
+        desk.world.put_node(make_node(f"node{number}"))
+    desk.report(Finding(code="odd", severity="warning", node="node7", message="It is odd."))
+    page = visit(desk.url, 390)
+    page.locator(".incident").get_by_role("link", name="node7").click()
+    expect(page.locator("#node-node7")).to_be_in_viewport()
+
+    page.locator("#sources").scroll_into_view_if_needed()
+    desk.world.set_source("kubernetes", "unknown", "no answer")
+    expect(page.locator("#banner")).to_contain_text("Kubernetes cannot be read")
+    expect(page.locator("#banner")).to_be_in_viewport()
+    expect(page.locator("h1")).not_to_be_in_viewport()
+
+
+@pytest.mark.parametrize("typed", ["42/1/1", "akash1tenant/42/1/1", "akash1t/42/1/1/akash1p"])
+def test_a_lease_is_found_by_its_whole_id(desk, typed):
+    add_lease(desk, "namespace", dseq=42)
+    for path in (f"/?dseq={typed}", f"/leases/{typed}"):
+        assert "Lease 42/1/1" in desk.get(path).text
+
+
+def test_a_node_that_flaps_is_one_row_and_hides_no_worse_incident(desk):
+    for name in ("node1", "node2"):
+        desk.world.put_node(make_node(name))
+    flap = Finding(code="flap", severity="warning", node="node1", message="m")
+    for finding in (replace(flap, code="lost", node="node2", severity="critical"), *[flap] * 16):
+        desk.report(finding)
+        desk.report()
+
+    past = desk.get("/").text.partition('id="ended"')[2].partition("</section>")[0]
+    assert re.findall(r"<b>(.*?)</b>", past) == ["lost on node2", "flap on node1"]
+    assert "16 times since" in past

@@ -21,6 +21,8 @@ def site(rig):
     rig.add_node("node1")
     rig.add_node("node2", gpus=8)
     rig.start_provider()
+    for gap in ("no-agent", "no-alerts"):
+        assert rig.command("dismiss", gap).returncode == 0
     return rig
 
 
@@ -37,7 +39,7 @@ def test_it_goes_on_while_a_word_is_selected(site, visit):
     page.get_by_text("Free in Kubernetes").dblclick(position={"x": 30, "y": 8})
 
     cluster.xid_79(agent)
-    expect(page.locator("h1")).to_contain_text("1 critical")
+    expect(page.locator("h1")).to_contain_text("A GPU has failed (node2)")
     site.control_plane.kill_api_server()
     expect(page.locator("h1")).to_contain_text("Kubernetes cannot be read")
 
@@ -64,6 +66,7 @@ def test_before_the_first_answer_no_lease_is_said_to_be_unknown(site, visit):
         eventually(lambda: product.get("/leases/1").status_code, equals=503)
         page = visit(product.url)
         expect(page.locator("h1")).to_have_text("Starting")
+        expect(page.locator("#ages")).to_contain_text("Kubernetes never")
         assert not green(page)
     expect(page.locator("h1")).to_have_text("All is well")
     assert product.get("/leases/1").status_code == 404
@@ -86,20 +89,21 @@ def test_a_node_is_back_without_its_gpus_and_its_fault_is_not_forgotten(site, vi
     agent = cluster.start_agent(site, "node2")
     product = site.start_product(cluster.ALLOW)
     page = all_well(visit, product)
-    expect(page.locator(".total b")).to_have_text(["0", "8", "0"])
+    expect(page.locator(".total b")).to_have_text(["8", "0", "8", "0"])
     site.provider.order(gpu=1).close()
     expect(page.locator("#orders")).to_contain_text("1 seen, 1 bid on, 0 won")
     cluster.xid_79(agent)
-    expect(page.locator("h1")).to_contain_text("1 critical")
+    expect(page.locator("h1")).to_contain_text("A GPU has failed (node2)")
 
     agent.set_boot_id(site.kubelet.reboot("node2", not_ready=True, plugin=False))
 
     eventually(lambda: product.findings("gpu-fault"), equals=[])
     waiting = "node2 should have at least 8 GPUs, and has 0 allocatable. It has only just become"
     expect(page.locator("#unconfirmed")).to_contain_text(waiting)
-    expect(page.locator(".incident h3")).to_contain_text("node2 is back; waiting for its 8 GPUs")
-    expect(page.locator(".total b")).to_have_text(["0", "0", "8"])
-    expect(page.locator("h1")).to_have_text("1 warning")
+    expect(page.locator(".incident h3")).to_contain_text("A node is not back for rent yet")
+    expect(page.locator("#node-node2")).to_contain_text("0 of 8 expected")
+    expect(page.locator(".total b")).to_have_text(["8", "0", "0", "8"])
+    expect(page.locator("h1")).to_contain_text("8 GPUs are unavailable: the device plugin")
 
     site.kubelet.register_plugin("node2")
     expect(page.locator("h1")).to_have_text("All is well")
@@ -109,7 +113,7 @@ def test_a_node_is_back_without_its_gpus_and_its_fault_is_not_forgotten(site, vi
     page.reload()
     expect(page.locator("#ended li")).to_contain_text("Xid 79")
     expect(page.locator("#ended li")).to_contain_text("Ended by a reboot.")
-    expect(page.locator(".chips .warning")).to_have_text("a1:00 failed before")
+    expect(page.locator(".chips .warning")).to_have_text("0000:a1:00 failed before")
 
 
 def test_a_node_with_a_lease_and_no_agent_is_shut_down(site, visit):
@@ -120,7 +124,7 @@ def test_a_node_with_a_lease_and_no_agent_is_shut_down(site, visit):
 
     site.kubelet.shut_down("node2")
 
-    expect(page.locator(".node").first).to_contain_text("not ready")
+    expect(page.locator(".node").first).to_contain_text("not Ready")
     expect(page.locator("h1")).not_to_have_class("ok")
     expect(page.locator(".incident").first).to_contain_text("node2 is not Ready")
     expect(its_page.locator(".services")).to_contain_text("node down")
@@ -132,11 +136,14 @@ def test_a_stopped_provider_comes_before_any_warning(site, visit, how):
     site.add_node("node3")
     site.kubelet.shut_down("node3")
     page = visit(site.start_product({"plugins": {"outages": {"node_seconds": 0}}}).url)
-    expect(page.locator("h1")).to_have_text("1 warning")
+    expect(page.locator("h1")).to_have_text("A node is down (node3)")
 
     if how == "scaled":
         site.provider.scale(0)
-        expect(page.locator("h1")).to_have_text("The provider is stopped, 1 warning")
+        expect(page.locator("h1")).to_have_text(
+            "The provider is stopped, and 1 more problem. 8 GPUs are unavailable: the provider is "
+            "not running"
+        )
     else:
         pod = site.api.get("pods", objects.PROVIDER_POD, objects.SERVICES_NAMESPACE)
         site.kubelet.exit_container(pod, 1, restart=False)

@@ -224,4 +224,6 @@ def test_a_card_gone_in_mid_boot_stays_a_fault_when_the_agent_forgets_it():
     scene.restart()
     assert scene.cordoned
     scene.reboot(CARDS[1:])
-    assert (scene.findings(), scene.cordoned) == ([], False)
+    assert ([each.severity for each in scene.findings()], scene.cordoned) == (["warning"], False)
+    scene.report(cards=CARDS)
+    assert scene.findings() == []

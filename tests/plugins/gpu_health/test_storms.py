@@ -126,12 +126,15 @@ def test_a_storm_is_tried_with_back_off_and_is_over_once_a_gpu_pod_starts():
     assert (scene.findings(), scene.cordoned, scene.escalations()) == ([], False, [])
 
 
-def test_a_node_temporarily_that_no_pod_tries_is_forgiven_after_a_day():
+def test_a_node_that_no_pod_tries_is_left_open_after_a_day_but_not_called_healthy():
     scene = Scene(agent=False)
     scene.reject()
     scene.advance(DAY - 1)
     assert scene.codes() == ["pod-storm"] and len(scene.done(Cordon)) == 2
     scene.advance(1)
+    [storm] = scene.findings()
+    assert (storm.severity, storm.requests, storm.impact.gpus_unsellable) == ("warning", (), False)
+    admit(scene)
     assert scene.codes() == []
 
 

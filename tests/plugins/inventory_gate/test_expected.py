@@ -64,7 +64,6 @@ def test_a_configured_name_that_is_no_node_is_pointed_out():
 @pytest.mark.parametrize(
     "forget",
     [
-        lambda site: site.advance(8 * DAY),
         lambda site: site.clear_fault("node1"),
         lambda site: site.change_node("node1", uid="new-machine"),
     ],
@@ -75,6 +74,7 @@ def test_the_count_is_remembered_when_every_other_sign_shrinks_with_the_fault(fo
     site.restart()
     site.put(make_node(gpus=7))
     site.recount()
+    site.advance(100 * DAY)
     assert (shortage(site)["expected"], shortage(site)["cause"]) == (8, "gpu-absent")
     forget(site)
     assert shortage(site) is None

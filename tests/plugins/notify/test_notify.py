@@ -68,25 +68,24 @@ def to(*urls, store=None, **settings):
 
 
 def test_an_incident_is_told_when_it_opens_escalates_and_ends(webhook):
-    saying, fault = Saying(), {"severity": "critical", "advice": "Mend it.", "details": {"a": [1]}}
+    saying, fault = Saying(), {"severity": "critical", "advice": "Fix it.", "title": "It is broken"}
     replay = Replay({"saying": saying, "notify": Notify(urls=(webhook.url,))})
     for results in ([finding(**fault)], [finding(**fault, escalate=True)], []):
         say(replay, saying, *results)
         replay.advance(300)
 
     assert webhook.titles == [
-        "akash-ext CRITICAL: trouble",
-        "akash-ext ESCALATED (critical): trouble",
-        "akash-ext RESOLVED: trouble",
+        "akash-ext CRITICAL: It is broken (trouble)",
+        "akash-ext ESCALATED (critical): It is broken (trouble)",
+        "akash-ext RESOLVED: trouble is over",
     ]
-    opened, escalated, closed = (message["message"] for message in webhook.messages)
+    opened, _, closed = (message["message"] for message in webhook.messages)
     assert opened.splitlines() == [
-        "akash-ext has changed nothing.",
-        "What: trouble",
-        "Next: Mend it.",
+        "trouble",
+        "Done: Nothing was changed.",
+        "Next: Fix it.",
         "Since: 2030-01-01 12:00 UTC",
     ]
-    assert "Why: it needs a person" in escalated
     assert "Cost: 10 min." in closed
     assert [message["type"] for message in webhook.messages] == ["failure", "failure", "success"]
 
@@ -321,3 +320,37 @@ def test_the_plugins_command_shows_no_url(tmp_path, webhook, options):
     assert result.returncode == 0, result.stderr
     assert "min_severity" in result.stdout
     assert "secret" not in result.stdout + result.stderr
+
+
+def test_urgent_urls_get_only_what_needs_a_person_now(new_webhook):
+    chat, pager = new_webhook(), new_webhook()
+    delivery = to(chat.url, urgent_urls=(pager.url, chat.url))
+    delivery.post(notice("now", is_urgent=True), "later", notice("over", is_end=True))
+    delivery.post(notice("report", severity=None))
+
+    assert (len(chat.titles), pager.titles) == (4, ["akash-ext now"])
+
+
+def test_only_an_observed_fix_is_green(webhook):
+    to(webhook.url).post(notice("a", is_end=True), notice("b", is_end=True, is_resolved=True))
+    assert [message["type"] for message in webhook.messages] == ["failure", "success"]
+
+
+def test_the_heartbeat_comes_every_minute_while_the_cluster_can_be_read(webhook):
+    replay = Replay({"notify": Notify(heartbeat_url=webhook.heartbeat_url)})
+    for _ in range(18):
+        replay.advance(10)
+    assert webhook.heartbeats == 4
+
+    replay.set_source("kubernetes", "unknown")
+    replay.advance(600)
+    assert webhook.heartbeats == 4
+
+
+def test_a_heartbeat_url_is_checked_and_never_shown(webhook):
+    with pytest.raises(ValueError, match="heartbeat_url must start with http"):
+        Notify(heartbeat_url="example.invalid/secret-token")
+    plugin, webhook.status = Notify(heartbeat_url=webhook.heartbeat_url), 500
+    with pytest.raises(RuntimeError, match="does not take the heartbeat: HTTP 500") as failure:
+        Replay({"notify": plugin})
+    assert "secret-token" not in f"{failure.value} {plugin!r}"

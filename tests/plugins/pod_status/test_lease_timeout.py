@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from akash_ext.sources.provider.workload import decode_provider_workload
+from akash_ext.sources.provider.workload import decode_provider_workload, lease_timeout
 from tests.rig import eventually, objects
 
-UNKNOWN = "after 8 minutes to 24 hours, depending on its settings"
+UNKNOWN = "after about 8 minutes, unless its default was changed"
 
 
 def stateful_set(chart="", **monitor):
@@ -34,14 +34,22 @@ def stateful_set(chart="", **monitor):
     ],
 )
 def test_the_figure_comes_from_the_settings_else_from_the_chart(workload, words):
-    assert str(decode_provider_workload(workload)[1].lease_timeout) == words
+    _, found = decode_provider_workload(workload)
+    assert str(lease_timeout(found.settings, found.chart)) == words
 
 
-def test_a_tenant_whose_pod_cannot_be_placed_is_told_the_figure(rig):
+@pytest.mark.parametrize("kept_in", ["env", "ConfigMap"])
+def test_a_tenant_whose_pod_cannot_be_placed_is_told_the_figure(rig, kept_in):
     rig.add_node("node1")
-    for manifest in objects.akash_services(
-        provider_environment={"AKASH_MONITOR_MAX_RETRIES": "626"}
-    ):
+    settings = {"AKASH_MONITOR_MAX_RETRIES": "626"}
+    manifests = objects.akash_services(provider_environment=settings if kept_in == "env" else None)
+    if kept_in == "ConfigMap":
+        metadata = {"name": "akash-provider-main", "namespace": objects.SERVICES_NAMESPACE}
+        [container] = manifests[1]["spec"]["template"]["spec"]["containers"]
+        container["envFrom"] = [{"configMapRef": {"name": metadata["name"]}}]
+        config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+        manifests.insert(1, config_map | {"data": settings})
+    for manifest in manifests:
         rig.api.create(manifest)
     rig.start_product({"plugins": {"pod-status": {"unschedulable_seconds": 0}}})
 
