@@ -11,6 +11,7 @@ from akash_ext.actions.executor import Executor, Run, retry_at
 from akash_ext.actions.job import LOOK_AGAIN, AnyJob, Context
 from akash_ext.actions.plugin_action import PluginActionJob
 from akash_ext.actions.publish_event import PublishEventJob
+from akash_ext.actions.reboot_node import RebootNodeJob
 from akash_ext.actions.refresh_inventory import RefreshInventoryJob
 from akash_ext.actions.restart_inventory import RestartInventoryJob
 from akash_ext.api.findings import (
@@ -19,6 +20,7 @@ from akash_ext.api.findings import (
     Finding,
     PluginAction,
     PublishEvent,
+    RebootNode,
     RefreshInventory,
     Request,
     RestartInventory,
@@ -34,6 +36,7 @@ JOBS: Mapping[type[Request], type[AnyJob]] = {
     RestartInventory: RestartInventoryJob,
     Cordon: CordonJob,
     DeleteDeadPods: DeleteDeadPodsJob,
+    RebootNode: RebootNodeJob,
     PluginAction: PluginActionJob,
 }
 _REMEDIES_REMEMBERED = 64

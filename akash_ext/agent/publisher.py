@@ -105,7 +105,15 @@ def _decode(text: str, shape: type) -> Any:
 
 
 class Publisher:
-    def __init__(self, lease: AgentLease, observed: Observations, heartbeat_seconds: float) -> None:
+    def __init__(
+        self,
+        lease: AgentLease,
+        observed: Observations,
+        heartbeat_seconds: float,
+        complete: Callable[[AgentReport], AgentReport],
+    ) -> None:
+        """`complete` adds to a report what is not an observation."""
+        self._complete = complete
         self._lease, self._observed, self._heartbeat = lease, observed, heartbeat_seconds
         self._scanned_boot: object = object()
         self._repeats = TokenBucket(1 / min(_REPEAT_GAP_SECONDS, heartbeat_seconds), burst=1)
@@ -133,7 +141,8 @@ class Publisher:
         observed.note_problem(
             "stored memory", _NEWER_MEMORY if self._lease.has_newer_memory else None
         )
-        self._lease.save(*observed.snapshot())
+        report, memory = observed.snapshot()
+        self._lease.save(self._complete(report), memory)
 
     def _wait_for_next_write(self, stop: threading.Event) -> None:
         signals = self._observed.signals

@@ -7,6 +7,7 @@ from akash_ext.agent.log_sources import Batch, LogFile, LogStream, Replaced, ope
 from akash_ext.agent.observations import Observations, cannot_read
 from akash_ext.agent.probes import Probes
 from akash_ext.agent.publisher import AgentLease, Publisher
+from akash_ext.agent.reboots import Reboots
 from akash_ext.clock import system_time
 from akash_ext.config import Config
 from akash_ext.kube.client import Kube
@@ -36,7 +37,8 @@ class Agent:
         self._probes = Probes(config.agent)
         heartbeat = config.agent.heartbeat_seconds
         lease = AgentLease(self._kube, config.state.namespace, node, heartbeat)
-        self._publisher = Publisher(lease, self._observed, heartbeat)
+        self._reboots = Reboots(config, node, self._kube, self._observed)
+        self._publisher = Publisher(lease, self._observed, heartbeat, self._reboots.added_to)
         self._stopping = threading.Event()
 
     def run(self, stop: threading.Event) -> bool:
@@ -47,6 +49,7 @@ class Agent:
         self._start(LogFollower(self._config.kernel_log, self._observed).run)
         self._start(self._scan_bus)
         self._start(self._probe_cards)
+        self._start(self._reboots.run)
         publishing = self._start(self._publisher.run)
         while not stop.wait(_BOOT_CHECK_SECONDS) and not self._stopping.is_set():
             if self._observed.signals.restored.is_set():

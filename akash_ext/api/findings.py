@@ -73,6 +73,16 @@ class DeleteDeadPods(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     only_while_cordoned: bool = False
 
 
+class RebootNode(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reboot-node"):
+    """Have the agent of the finding's node save the evidence and reboot it. Running pods stop."""
+
+    reason: str
+    boot_id: str
+    """The boot to end. No other is ever ended by this request."""
+    requested_at: datetime | None = None
+    """The `at` of the node's `repair_request`. Without it, the agent must see a lost card."""
+
+
 class PluginAction(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="plugin-action"):
     """Run an action that this plugin declared. It is allowed as `plugin/name`."""
 
@@ -82,12 +92,13 @@ class PluginAction(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="p
 
 
 Remedy = RefreshInventory | RestartInventory | DeleteDeadPods | PluginAction
-Request = PublishEvent | Cordon | Remedy
+Request = PublishEvent | Cordon | RebootNode | Remedy
 
 BUILT_IN_ACTIONS = tuple(
     str(kind.__struct_config__.tag) for kind in get_args(Request) if kind is not PluginAction
 )
-ACTS_ON = {PublishEvent: "namespace", Cordon: "node", DeleteDeadPods: "node"}
+REBOOT_NODE = str(RebootNode.__struct_config__.tag)
+ACTS_ON = {PublishEvent: "namespace", Cordon: "node", DeleteDeadPods: "node", RebootNode: "node"}
 """The field that a finding must have to make such a request."""
 
 
@@ -164,6 +175,17 @@ class Diagnosis(Struct, frozen=True, kw_only=True, gc=False):
     next_step: str
 
 
+class RepairState(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How the repair of a finding's node stands. The node's alerts quote the finding's message."""
+
+    until: Annotated[datetime, Meta(tz=True)] | None = None
+    """It is under way, and the node's incident sends no alert before this time."""
+    gates: Mapping[str, str] = {}
+    """By name, why each gate refuses. With `until`, a person is overriding them."""
+    requested_at: datetime | None = None
+    """The `at` of the `Node.repair_request` that it carries out."""
+
+
 class Impact(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a finding means to the host and to other plugins, which never go by its code."""
 
@@ -197,6 +219,9 @@ class Impact(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """With `pci`: the card has failed, with these Xids or none, and is recorded as failed."""
     pods_on_card: tuple[str, ...] = ()
     """The pods that had the card when it failed, as `namespace/name`."""
+    needs_replacement: bool = False
+    """No reboot will fix the hardware, so none is tried unless a person asks."""
+    repair: RepairState | None = None
     because_of: str | None = None
     """A node's name. The finding joins that node's incident, if there is one."""
     pod: str | None = None

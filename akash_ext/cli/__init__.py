@@ -22,6 +22,7 @@ _MODULES = {
     "lease": "lease",
     "report": "report",
     "maintenance": "maintenance",
+    "repair": "repair",
     "pause": "control",
     "resume": "control",
     "clear-fault": "control",

@@ -1,10 +1,11 @@
-"""The control ConfigMap: set by `pause`, `resume`, `clear-fault`, `maintenance` and `dismiss`."""
+"""The control ConfigMap: what the admin's commands have set, and the orders to reboot."""
 
 from collections.abc import Callable
 from datetime import datetime
 
 from msgspec import Struct
 
+from akash_ext.api.reboots import RebootOrder, RepairRequest
 from akash_ext.kube.configmaps import ConfigMaps, Damaged
 
 NAME, ROLE = "akash-ext-control", "control"
@@ -28,6 +29,9 @@ class Control(Struct, frozen=True, kw_only=True):
     """By node. Expired entries may still be listed."""
     dismissed: dict[str, datetime] = {}
     """As `Cluster.dismissed`."""
+    repairs: dict[str, RepairRequest] = {}
+    reboots: dict[str, RebootOrder] = {}
+    """Like `repairs`, the latest of each node."""
 
     def maintenance_until(self, node: str | None, now: datetime) -> datetime | None:
         work = self.maintenance.get(node or "")

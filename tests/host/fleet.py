@@ -4,6 +4,7 @@ It has a scheduler, ReplicaSets, a DaemonSet, kubelets, and an inventory operato
 cordoned node's labels, which takes the device plugin away.
 """
 
+import copy
 import dataclasses
 import itertools
 import random
@@ -11,7 +12,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from akash_ext import AgentReport, GpuCard, GpuEvent, Resources
+from akash_ext import AgentReport, GpuCard, GpuEvent, LeaseTimeout, Resources
 from akash_ext.actions.guard import Mode
 from akash_ext.api.findings import BUILT_IN_ACTIONS
 from akash_ext.hooks.memory import MEMORY
@@ -20,6 +21,8 @@ from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.stored import SHAPES
 from akash_ext.testing import START, Replay, make_node, make_pod
 from akash_ext_gpu_health import GpuHealth
+from akash_ext_node_repair import NodeRepair
+from tests.alerts.night import Listener
 from tests.rig.pod_states import rejected
 
 GPUS, TICK_SECONDS, LABELS_TAKE = 2, 4, 20
@@ -36,12 +39,21 @@ class Machine:
     """By fault, the kubelet's cause."""
     labelled_from: int = 0
     plugin: object = None
+    has_lost_card: bool = False
+    down_until: int | None = None
 
 
 class Fleet:
-    def __init__(self, *, nodes, gpu_leases, cpu_leases, agents, seed, with_us):
+    def __init__(self, *, nodes, gpu_leases, cpu_leases, agents, seed, with_us, repairs=False):
         self.seconds, self.stalls, self.dead_pods = 0, 0, 0
-        self.replay = Replay({"gpu-health": GpuHealth} if with_us else {}, allow=BUILT_IN_ACTIONS)
+        plugins = {"gpu-health": GpuHealth} if with_us else {}
+        plugins |= (
+            {"node-repair": NodeRepair(notice_seconds=40), "chat": Listener()} if repairs else {}
+        )
+        self.replay = Replay(plugins, allow=BUILT_IN_ACTIONS)
+        self.replay.put(lease_timeout=LeaseTimeout(seconds=86_400, shortest_seconds=69_120))
+        self.ordered_reboots = []
+        """For each that an agent has carried out: the node's name, and all machines before it."""
         self.machines = {f"node{n + 1}": Machine() for n in range(nodes)}
         self.wanted = {f"gpu{n}": 1 for n in range(gpu_leases)}
         self.wanted |= {f"cpu{n}": 0 for n in range(cpu_leases)} | {PROVIDER: 0}
@@ -53,7 +65,7 @@ class Fleet:
         self.replay._performer = dataclasses.replace(self.replay._performer, mode=mode)
         self.replay.restart()
         for name, machine in self.machines.items():
-            machine.agent = AgentReport(boot_id="boot-1", cards=CARDS) if agents else None
+            machine.agent = _fresh_report(1) if agents else None
             self.replay.put(make_node(name, gpus=GPUS))
         self.run(2 * TICK_SECONDS)
 
@@ -66,6 +78,7 @@ class Fleet:
             self.seconds += TICK_SECONDS
             self.replay.advance(TICK_SECONDS)
             for name in self.machines:
+                self._obey_order(name)
                 self._update_node(name)
             for namespace in self.wanted:
                 self._update_pod(namespace)
@@ -115,7 +128,23 @@ class Fleet:
         machine = self.machines[node]
         machine.boot, machine.booted_at = machine.boot + 1, self.seconds
         machine.rejects.clear()
-        machine.agent = machine.agent and AgentReport(boot_id=f"boot-{machine.boot}", cards=CARDS)
+        machine.has_lost_card, machine.down_until = False, None
+        machine.agent = machine.agent and _fresh_report(machine.boot)
+
+    def lose_card(self, node):
+        """Until the next boot, the bus confirms what the log says."""
+        self.machines[node].has_lost_card = True
+
+    def _obey_order(self, name):
+        """This stand-in for the agent checks only the boot id, so that it hides no wrong order."""
+        machine, order = self.machines[name], self.replay.cluster.nodes[name].reboot_order
+        if machine.down_until and self.seconds >= machine.down_until:
+            self.reboot(name)
+        elif not machine.down_until and order and order.boot_id == f"boot-{machine.boot}":
+            self.ordered_reboots.append((name, copy.deepcopy(self.machines)))
+            machine.down_until = self.seconds + self._random.choice([8, 60, 300])
+            self.delete_device_plugin(name)
+            self.replace_pods(*(key for key, pod in self.pods.items() if pod.node == name))
 
     def lose_state(self):
         self.replay._store = Store(SHAPES)
@@ -140,7 +169,10 @@ class Fleet:
 
     def _update_node(self, name):
         machine, seen = self.machines[name], self.replay.cluster.nodes[name]
-        if seen.unschedulable:
+        if machine.has_lost_card and machine.agent:
+            first, *others = machine.agent.cards
+            self.report(name, cards=(replace(first, presence="unreachable"), *others))
+        if seen.unschedulable or machine.down_until:
             machine.labelled_from = self.seconds + LABELS_TAKE
         labelled = machine.labelled_from <= self.seconds
         if not labelled:
@@ -154,6 +186,7 @@ class Fleet:
             "capacity": sized.capacity,
             "allocatable": sized.allocatable,
             "boot_id": f"boot-{machine.boot}",
+            "ready": not machine.down_until,
             "agent": machine.agent,
         }
         if any(getattr(seen, key) != value for key, value in fields.items()):
@@ -173,7 +206,7 @@ class Fleet:
     def _new_pod(self, namespace):
         fields = {"node": None, "phase": "Pending", "container": None, "created_at": self._now}
         if namespace == PROVIDER:
-            return self._system_pod(PROVIDER, **fields)
+            return replace(self._system_pod(PROVIDER, **fields), name="akash-provider-0")
         name = f"web-{next(self._numbers)}"
         return make_pod(name, namespace=namespace, gpus=self.wanted[namespace], **fields)
 
@@ -197,10 +230,14 @@ class Fleet:
         return replace(pod, phase="Running", container="web")
 
 
+def _fresh_report(boot):
+    return AgentReport(boot_id=f"boot-{boot}", cards=CARDS, can_reboot=True)
+
+
 def _objection(node, pod):
     if node.unschedulable:
         return "node(s) were unschedulable"
-    if node.taints:
+    if node.taints or not node.ready:
         return "node(s) had untolerated taint"
     if not set(pod.required_labels) <= node.labels.keys():
         return "node(s) didn't match Pod's node affinity/selector"

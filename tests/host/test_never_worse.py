@@ -21,7 +21,9 @@ SETTLED = START + timedelta(seconds=2 * TICK_SECONDS)
 class Faults:
     """A seed's site and its faults, each as steps of (second, what to do to a fleet)."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, *, repairs=False):
+        """With `repairs`, akash-ext may reboot, and at least one node really loses a card."""
+        self._repairs = repairs
         self._random = chance = random.Random(seed)
         nodes = chance.choice([1, 2, 3, 5])
         self.site = {
@@ -39,9 +41,15 @@ class Faults:
         kinds = [*chance.choices(on_gpus, k=2), *chance.choices(others, k=chance.randint(1, 4))]
         for number, kind in enumerate(kinds):
             kind(number, chance.randrange(FAULTS_BEGIN_WITHIN))
+        if repairs:
+            self.site["agents"], at = True, chance.randrange(FAULTS_BEGIN_WITHIN)
+            self._reject(len(kinds), at, self.nodes[-1:], GPU_LOST, None)
+            self._at(at, Fleet.log_xid, self.nodes[-1], 79)
+            self._at(at + TICK_SECONDS, Fleet.lose_card, self.nodes[-1])
+            self.broken_for_good.add(self.nodes[-1])
 
     def play(self, with_us):
-        fleet = Fleet(**self.site, with_us=with_us)
+        fleet = Fleet(**self.site, with_us=with_us, repairs=with_us and self._repairs)
         assert fleet.running == fleet.wanted.keys()
         began = fleet.seconds
         for second, step in sorted(self.steps, key=lambda each: each[0]):
@@ -78,6 +86,8 @@ class Faults:
         self._reject(number, at, nodes, GPU_LOST, end if ending == "none" else None)
         for node in nodes:
             self._at(at, Fleet.log_xid, node, 79)
+            if self._repairs and ending != "none":
+                self._at(at, Fleet.lose_card, node)
             if ending == "reboot":
                 self._at(end, Fleet.reboot, node)
         self.broken_for_good.update(nodes if ending == "never" else ())
@@ -152,6 +162,41 @@ def test_every_lease_that_runs_without_us_runs_with_us(seed):
     faults = Faults(seed)
     control, ours = faults.play(with_us=False), faults.play(with_us=True)
 
+    _assert_no_worse(faults, control, ours)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_reboot_costs_no_lease_and_hits_only_a_node_that_has_lost_a_card(seed):
+    faults = Faults(seed, repairs=True)
+    control, ours = faults.play(with_us=False), faults.play(with_us=True)
+    # A reboot stops pods on purpose, so the comparison is made when the repairs are over.
+    for _ in range(20):
+        if ours.replay.findings("repair-running"):
+            ours.run(TO_RECOVER)
+
+    _assert_no_worse(faults, control, ours)
+    rebooted = [name for name, _ in ours.ordered_reboots]
+    assert len(set(rebooted)) == len(rebooted) and "node1" not in rebooted
+    for name, machines in ours.ordered_reboots:
+        assert 79 in {event.code for event in machines[name].agent.events}
+        assert not any(machine.down_until for machine in machines.values())
+
+
+def test_the_reboot_brings_back_a_lease_that_stays_down_without_it():
+    running = {}
+    for repairs in (False, True):
+        site = {"nodes": 3, "gpu_leases": 6, "cpu_leases": 1, "agents": True, "seed": 1}
+        fleet = Fleet(**site, with_us=True, repairs=repairs)
+        fleet.machines["node3"].rejects[0] = GPU_LOST
+        fleet.log_xid("node3", 79)
+        fleet.lose_card("node3")
+        fleet.replace_pods(*(f"gpu{n}" for n in range(6)))
+        fleet.run(600)
+        running[repairs] = len(fleet.running)
+    assert running == {False: len(fleet.wanted) - GPUS, True: len(fleet.wanted)}
+
+
+def _assert_no_worse(faults, control, ours):
     if faults.broken_for_good:
         # Which leases get the GPUs that are left is the scheduler's luck. So is a start between
         # two faults on a node that then breaks for good: rule 9 gives us 160 s after the first.

@@ -92,8 +92,27 @@ class Guest:
     def reboot(self):
         """Reset the machine without stopping its programs first. Returns the new boot id."""
         self.run("sync")
-        boots = self._boots()
+        return self._reset(self._boots())
 
+    def own_reboots(self):
+        """How often the guest's kernel has restarted the machine. A reset does not count."""
+        return self.console.read_text(errors="replace").count("reboot: Restarting system")
+
+    def wait_for_own_reboot(self, earlier):
+        """Until it is up again after more than `earlier` of them. Returns the new boot id."""
+
+        def since_the_restart():
+            return self.console.read_text(errors="replace").rpartition("Restarting system")[2]
+
+        eventually(lambda: self.own_reboots() > earlier, BOOT_TIMEOUT, interval=0.5)
+        try:
+            eventually(lambda: "Welcome to" in since_the_restart(), RESET_TIMEOUT, interval=0.5)
+        except AssertionError:
+            return self._reset(self._boots())
+        self._wait_for_boot()
+        return self.boot_id()
+
+    def _reset(self, boots):
         def has_booted_after_a_reset():
             with socket.socket(socket.AF_UNIX) as monitor:
                 monitor.connect(str(self._monitor))

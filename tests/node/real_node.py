@@ -16,6 +16,8 @@ MODEL = "a100"
 CARDS = {f"GPU-{uuid.UUID(int=number)}": f"0000:{number:02x}:00" for number in (0x41, 0x42)}
 # On a tmpfs, so that a reboot fixes the card.
 _PLUGIN_STATE = "/run/stand-in-gpu"
+# In a folder that the chart mounts into the agent anyway.
+SYSFS = "/var/lib/kubelet/device-plugins/stand-in-sysfs"
 
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -100,6 +102,35 @@ class RealNode:
         ):
             self.guest.run(f"echo '{line}' > /sys/module/xid/parameters/line")
 
+    def fit_cards(self, cards):
+        """Have every boot from now on find these cards, and no others, on the stand-in PCI bus."""
+        lines = [f"R! {SYSFS}"]
+        for card in cards:
+            files = {"vendor": "0x10de", "class": "0x030200", "config": "answers"}
+            lines += (
+                f"f+ {_on_the_bus(card)}/{name} - - - - {text}" for name, text in files.items()
+            )
+        quoted = " ".join(f"'{line}'" for line in lines)
+        self.guest.run(f"printf '%s\\n' {quoted} > /etc/tmpfiles.d/cards.conf && sync")
+
+    def put_cards_on_the_bus(self):
+        """What a boot does with the cards that are fitted."""
+        self.guest.run("systemd-tmpfiles --create cards.conf")
+
+    def advertise(self, cards):
+        """Restart the device plugin with these cards."""
+        _, daemon_set = _device_plugin(cards)
+        self._api.patch(daemon_set, {"spec": {"template": daemon_set["spec"]["template"]}})
+        until(
+            lambda: self.read()["status"]["allocatable"]["nvidia.com/gpu"], equals=str(len(cards))
+        )
+
+    def lose_card(self, card):
+        """Until the next boot its config space reads as all ones, and no GPU pod is admitted."""
+        self.fail_gpu_queries()
+        self.guest.run(f"printf '\\377\\377\\377\\377' > {_on_the_bus(card)}/config")
+        self.log_xid_79(card)
+
     def fill_disk(self, pod, megabytes):
         """Write into the pod's emptyDir. The pod that replaces it starts with an empty one."""
         volumes = f"/var/lib/kubelet/pods/{pod['metadata']['uid']}/volumes/kubernetes.io~empty-dir"
@@ -124,7 +155,11 @@ def _write_shared_files(control_plane, folder):
     Path(folder, "network.sh").write_text(_NETWORK_SCRIPT)
 
 
-def _device_plugin():
+def _on_the_bus(card):
+    return f"{SYSFS}/bus/pci/devices/{CARDS[card]}.0"
+
+
+def _device_plugin(cards=CARDS):
     namespace, daemon_set = objects.device_plugin()
     spec = daemon_set["spec"]["template"]["spec"]
     folders = {"sockets": "/var/lib/kubelet/device-plugins", "state": _PLUGIN_STATE}
@@ -135,7 +170,7 @@ def _device_plugin():
     ]
     spec["containers"][0] |= {
         "image": images.DEVICE_PLUGIN,
-        "env": [{"name": "CARDS", "value": ",".join(CARDS)}],
+        "env": [{"name": "CARDS", "value": ",".join(cards)}],
         "volumeMounts": [{"name": name, "mountPath": path} for name, path in folders.items()],
     }
     return namespace, daemon_set

@@ -52,6 +52,24 @@ class Release:
         }
         self._api.create(objects.manifest("Secret", "tenant-tls", NAMESPACE, **fields))
         self._helm(*self._mend_all[1:], values=_TENANT_ENDPOINT)
+        self._wait_for_rollout()
+
+    def allow_reboots(self, alert_url, config):
+        """On top of `mend_all`, whose actions `config` must list again."""
+        fields = {"stringData": {"urls": alert_url}}
+        self._api.create(objects.manifest("Secret", "alerts", NAMESPACE, **fields))
+        values = {"config": config, "notify": {"secretName": "alerts"}}
+        chart = ROOT / "deploy/akash-ext"
+        self._helm("upgrade", NAME, chart, "-n", NAMESPACE, "--reuse-values", values=values)
+        self._wait_for_rollout()
+
+    def scale(self, controllers):
+        self._api.patch(
+            self._api.get("deployments", NAME, NAMESPACE), {"spec": {"replicas": controllers}}
+        )
+        until(lambda: len(self.pods("controller")), equals=controllers)
+
+    def _wait_for_rollout(self):
         for workload in (f"deployment/{NAME}", f"daemonset/{NAME}-agent"):
             arguments = ("rollout", "status", workload, "-n", NAMESPACE, "--timeout=10m")
             _must_succeed(self._run("kubectl", *arguments))

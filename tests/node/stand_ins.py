@@ -15,6 +15,8 @@ from tests.rig.web import Server
 # akash-ext never cordons the last GPU node. This one has another model, so no lease can move to it.
 NODE = "node2"
 _HEARTBEAT_SECONDS = 5
+# As the provider's chart sets it.
+_LEASE_TIMER = {"AKASH_MONITOR_MAX_RETRIES": "2304", "AKASH_MONITOR_RETRY_PERIOD": "30s"}
 
 
 class StandIns:
@@ -26,7 +28,7 @@ class StandIns:
             kubelet = self._own(Kubelet(self._api, control_plane.key_pair))
             kubelet.add_node(NODE, gpus=8, model="h100")
             self._start_heartbeat()
-            for manifest in objects.akash_services(prefer=NODE):
+            for manifest in objects.akash_services(prefer=NODE, provider_environment=_LEASE_TIMER):
                 self._api.create(manifest)
             key_pair = self_signed(folder, "provider")
             self.provider = self._own(Provider(kubelet, key_pair, Behaviour.of()))

@@ -16,5 +16,5 @@ metadata: {{- include "akash-ext.metadata" (list . "") | nindent 2 }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "akash-ext.metadata" (list . "-agent") | nindent 2 }}
-{{- include "akash-ext.grant" (dict "root" . "account" $agent "name" $agent "namespace" .Release.Namespace "rules" (include "akash-ext.agentRules" $settings)) }}
+{{- include "akash-ext.grant" (dict "root" . "account" $agent "name" $agent "namespace" .Release.Namespace "rules" (print (include "akash-ext.agentRules" $settings) (include "akash-ext.rebootRules" $settings))) }}
 {{- end }}
