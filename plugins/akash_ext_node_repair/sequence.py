@@ -126,6 +126,8 @@ class Sequence:
         is_verifying = not repair.booted_at or now < repair.booted_at + _TO_VERIFY
         if not repair.booted_at and (error := self._attempt.error):
             repair.failure = error
+        elif self._was_ignored(ordered_at):
+            repair.failure = "the order expired, and the node's agent has not taken it up"
         elif not is_verifying and (missing or (missing == 0 and self.faults)):
             repair.failure = f"after the reboot, {outstanding}"
         elif now >= deadline:
@@ -137,6 +139,12 @@ class Sequence:
         asks = [cordon] if is_verifying and missing is None else []
         step = f"its reboot was ordered, and {outstanding}"
         return [self._running(step, deadline, *asks), *self._notices()]
+
+    def _was_ignored(self, ordered_at: datetime) -> bool:
+        node, order = self.node, self.repair.order(self.node)
+        if not order or node.reboot_attempt or not node.ready or node.boot_id != order.boot_id:
+            return False
+        return self.now >= ordered_at + (order.expires_at - order.at) + _TO_VERIFY
 
     @property
     def _is_confirmed(self) -> bool:

@@ -171,6 +171,15 @@ def test_the_agents_refusal_calls_a_person_at_once():
     assert alert.is_urgent and "ended with status 1" in line(alert, "Done")
 
 
+def test_an_order_that_the_agent_never_takes_up_calls_a_person_once_it_has_expired():
+    site = Site()
+    site.lose_and_order()
+    site.wait(370)
+    (alert,) = site.chat.notices
+    assert alert.is_urgent and "the order expired" in line(alert, "Done")
+    assert len(site.orders) == 1
+
+
 def test_a_person_is_called_although_the_plugin_can_no_longer_see():
     site = Site()
     site.lose_and_order()
