@@ -449,7 +449,8 @@ OrderOutcome = Literal["open", "won", "lost", "closed", "declined", "timeout"]
 DeclineReason = Literal[
     "attributes", "unsupported", "capacity", "screen", "script-refused", "script-failed",
     "price-too-high", "denomination", "order-gone", "wallet-empty", "sequence-mismatch",
-    "fee-too-low", "chain-unreachable", "chain-error", "not-logged",
+    "fee-too-low", "chain-unreachable", "chain-error", "reclamation", "window-invalid",
+    "not-logged",
 ]  # fmt: skip
 
 
@@ -466,6 +467,7 @@ class Order(Struct, frozen=True, kw_only=True):
     """`owner/dseq/gseq/oseq`. The price script is not told it."""
     owner: str | None = None
     units: tuple[OrderUnit, ...] = ()
+    """Empty for an order from a log without debug lines."""
     outcome: OrderOutcome = "open"
     reason: DeclineReason | None = None
     """Why it was declined."""
@@ -476,6 +478,8 @@ class Order(Struct, frozen=True, kw_only=True):
     reserved_at: datetime | None = None
     """Like the other times, `None` also where the log has no dates."""
     bid_at: datetime | None = None
+    placed: bool = False
+    """The log shows the chain accepting a new bid, and not one found again after a restart."""
     ended_at: datetime | None = None
     """When the outcome became known."""
     released_at: datetime | None = None
@@ -501,7 +505,7 @@ class Bidding(Struct, frozen=True, kw_only=True):
     latest: Mapping[str, Order] = {}
     """The last order declined for each reason."""
     given_up: tuple[Order, ...] = ()
-    """The last leases that the provider closed because a service stayed down."""
+    """The last leases given up because a service stayed down; again with `detail` if not closed."""
     unclosed: tuple[Order, ...] = ()
     """The last bids that it failed to close, with the error as `detail`."""
 
@@ -571,6 +575,8 @@ class ProviderStatus(Struct, frozen=True, kw_only=True):
     """Available bytes by storage class."""
     ready: bool = True
     """False until the provider has had a first snapshot from the inventory operator."""
+    reclamation_window: timedelta | None = None
+    """The notice that the provider's bids promise before it closes a lease."""
 
     @property
     def signed_storage(self) -> dict[str, int]:
@@ -584,9 +590,13 @@ class LeaseTimeout(Struct, frozen=True, kw_only=True):
     seconds: float | None = None
     assumed: bool = False
     """The setting could not be read, so this is a default that the admin may have changed."""
+    needs_notice: bool = False
+    """The provider offers a reclamation window, so the chain refuses to close its new leases."""
 
     def __str__(self) -> str:
         """As in "it closes the lease after about 2 hours"."""
+        if self.needs_notice:
+            return "only after a reclamation notice (older leases may get none)"
         if self.seconds is None:
             return "after about 8 minutes, unless its default was changed"
         units = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
@@ -693,14 +703,19 @@ class Cluster(Struct, frozen=True, kw_only=True):
     provider_stopped: bool = False
     """The provider is scaled to 0, as it is for maintenance."""
     lease_timeout: LeaseTimeout = LeaseTimeout()
+    """As the provider is configured. In text, use `lease_deadline`."""
     storage_classes: Mapping[str, bool] = {}
     """Whether each carries the label `akash.network=true`."""
     orders: tuple[Order, ...] = ()
     """From the provider's log: those still reserved, and the latest others."""
     bidding: Bidding | None = None
     """`None` without the provider's log."""
+    log_not_understood: bool = False
+    """The provider's log was last read in a form that we do not know, so its source is unknown."""
     dropped: Resources | None = None
-    """Reservations dropped since the inventory operator's last push; `None` without the log."""
+    """Reservations dropped since the operator's last push; `None` without the log's debug lines."""
+    screening_since: datetime | None = None
+    """Since when this process is the one to screen bids; `None` if paused, standby or dry run."""
     bids: tuple[Bid, ...] = ()
     """Recent answers to the price script, oldest first."""
     refusals: int = 0
@@ -717,6 +732,12 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """True in `check`, where no action and no later call follows."""
     paste: Paste | None = None
     """Set where `check` reads saved files, other than a bundle."""
+
+    @property
+    def lease_deadline(self) -> LeaseTimeout:
+        """`lease_timeout` as it applies, given the provider's reclamation window."""
+        offers_window = bool(self.status and self.status.reclamation_window)
+        return replace(self.lease_timeout, needs_notice=offers_window)
 
     @property
     def faulty_nodes(self) -> dict[str, list[Finding]]:

@@ -3,7 +3,7 @@
 import re
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from akash_ext.api.facts import ProviderStatus
 from akash_ext.errors import InputError
@@ -54,6 +54,7 @@ class _Outline(Shape):
     nodes: Raw = Raw()
     note: Raw = Raw()
     services: Raw = Raw()
+    reclamation_window: Raw = field(default=Raw(b"null"), name="reclamation_window")
 
 
 class _Labelled(Shape):
@@ -167,7 +168,7 @@ class Documents:
 
     def _read_capacity(self, document: Raw, outline: _Outline) -> str | None:
         """Reads `/status`, `GetStatus` or the inventory, whole or filtered by `jq`."""
-        inventory, is_nested = document, False
+        inventory, is_nested, window = document, False, outline.reclamation_window
         for key in ("cluster", "inventory", "cluster"):
             if inner := getattr(outline, key):
                 inventory, is_nested = inner, is_nested or key == "inventory"
@@ -178,7 +179,7 @@ class Documents:
         if outline.nodes:
             status = _status_of({"available": inventory})
         elif is_nested or (outline.available and not _is_one_node(outline)):
-            status = _status_of(inventory)
+            status = _status_of(inventory, window)
         else:
             return None
         self._saved.add_snapshot(status, self._block, whole=not outline.nodes)
@@ -204,8 +205,9 @@ def _is_one_node(outline: _Outline) -> bool:
     )
 
 
-def _status_of(inventory: object) -> ProviderStatus:
-    return decode_status(msgspec.json.encode({"cluster": {"inventory": inventory}}))
+def _status_of(inventory: object, window: object = None) -> ProviderStatus:
+    status = {"cluster": {"inventory": inventory}, "reclamation_window": window}
+    return decode_status(msgspec.json.encode(status))
 
 
 class _Service(Struct):

@@ -2,7 +2,16 @@
 
 from msgspec.structs import replace
 
-from akash_ext.api.facts import NOTHING, Inventory, Node, OfferedNode, Paste, Pod, ProviderStatus
+from akash_ext.api.facts import (
+    NOTHING,
+    Bidding,
+    Inventory,
+    Node,
+    OfferedNode,
+    Paste,
+    Pod,
+    ProviderStatus,
+)
 from akash_ext.errors import InputError
 from akash_ext.kube.store import Store
 from akash_ext.offline.bundle import restore
@@ -11,6 +20,7 @@ from akash_ext.offline.pod_facts import all_pods, is_system, other_warnings
 from akash_ext.offline.tables import UNNAMED_NODE
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.kubernetes.pod_events import with_oom_kills
+from akash_ext.sources.provider.log_lines import MAX_UNREAD_LINES, NOT_UNDERSTOOD
 from akash_ext.sources.world import World
 
 
@@ -54,6 +64,9 @@ def load(saved: Saved, world: World, store: Store) -> None:
     )
     for source in saved.sources:
         world.set_source(source, "ok")
+    if saved.order_lines >= MAX_UNREAD_LINES and not saved.orders and saved.bidding == Bidding():
+        world.update(log_not_understood=True)
+        world.set_source("provider-log", "unknown", NOT_UNDERSTOOD)
 
 
 def _status(saved: Saved) -> ProviderStatus | None:

@@ -77,6 +77,8 @@ class Saved:
     snapshots: list[Snapshot] = field(default_factory=list)
     orders: dict[str | None, Order] = field(default_factory=dict)
     bidding: Bidding | None = None
+    order_lines: int = 0
+    """How many lines of the provider's log are about orders, understood or not."""
     errors: dict[object, LoggedError] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     replicas: dict[str, tuple[int, int]] = field(default_factory=dict)

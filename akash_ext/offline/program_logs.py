@@ -9,8 +9,9 @@ from akash_ext.api.facts import LoggedError
 from akash_ext.offline import status_text
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
+from akash_ext.sources.provider.log_formats import PREFIX
 from akash_ext.sources.provider.log_lines import (
-    PREFIX,
+    ORDER_MODULE,
     SNAPSHOT,
     fit_to_show,
     looks_like_provider_log,
@@ -127,6 +128,7 @@ def read_device_plugin(saved: Saved, block: Block) -> None:
 
 def read_provider(saved: Saved, block: Block) -> None:
     """Reads errors, replica counts and status from the provider's log. Orders are streamed."""
+    saved.order_lines += block.text.count(ORDER_MODULE)
     for whole, message in _PROVIDER_ERROR.findall(block.text):
         if not parse_line(whole[1:]):
             text = message[:_MAX_LINE_BYTES].decode(errors="replace")

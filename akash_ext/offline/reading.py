@@ -37,6 +37,7 @@ from akash_ext.offline.text import (
     read_chunks,
     too_large,
 )
+from akash_ext.sources.provider.log_formats import in_earlier_format
 
 _HEAD_BYTES = 16 * 2**10
 _ENDS_BYTES = 128 * 2**10
@@ -87,7 +88,7 @@ def _read_long(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes], s
         head = clean(first[:length])
         start, is_yaml = document_start(head) or (None, False)
         # The text before a document decides the format, since a long log may quote a document.
-        before = Block(name, 1, b"\n" + head[:start])
+        before = Block(name, 1, in_earlier_format(b"\n" + head[:start]))
         logs = (form for form in FORMATS if isinstance(form, Log) and form.stream)
         if log := next((form for form in logs if form.matches(before)), None):
             return _stream(saved, name, log, chunks)
@@ -254,4 +255,4 @@ def _emptied(found: re.Match[bytes]) -> bytes:
 def _normalised(block: Block) -> Block:
     if not re.search(rb"\n\S", block.text):
         block = block._replace(text=textwrap.dedent(block.text.decode(errors="replace")).encode())
-    return unwrapped(block)
+    return unwrapped(block._replace(text=in_earlier_format(block.text)))

@@ -48,6 +48,11 @@ _FAULTS = {
         "the chain refuses the bids",
         "Check the provider's bid deposit, its registration and its version against the chain's.",
     ),
+    "window-invalid": (
+        "its reclamation window is outside the chain's bounds",
+        "Set reclamationWindow in the provider's chart to a value within the market module's "
+        "min_reclamation_window and max_reclamation_window, or remove it.",
+    ),
     "script-failed": (
         "the price script fails",
         "Run the script by hand in the provider's pod, and fix it.",
@@ -60,6 +65,10 @@ _MAY_BE_MEANT = {
         "If that is not meant, run the script by hand in the provider's pod.",
     ),
     "price-too-high": ("the price is above what tenants offer", "Check the price script's rates."),
+    "reclamation": (
+        "they require a longer reclamation window than the provider offers",
+        "If you want such orders, set or raise reclamationWindow in the provider's chart.",
+    ),
     "attributes": (
         "none matches the provider's attributes",
         "Compare the attributes on chain with the hardware, GPU models above all, and check "
@@ -67,8 +76,10 @@ _MAY_BE_MEANT = {
     ),
 }
 _ON_PURPOSE = re.compile(r"whitelist|rate is too low|not above zero|zero bid", re.IGNORECASE)
-_KEY, _UNCLOSED = "failing", "bid-not-closed"
+_NOT_FOR_US = {"attributes", "reclamation", "order-gone"}
+_KEY, _UNCLOSED, _REFUSED = "failing", "bid-not-closed", "lease-close-refused"
 _MOST_UNCLOSED = 20
+_UNTIL_REFUSED = timedelta(seconds=30)
 _SOURCES = ("provider-log",)
 
 
@@ -97,8 +108,10 @@ def _in_the_log(bidding: Bidding, failures: int, orders: int, pasted: bool) -> I
         yield _finding(bidding, "script-refused", "info" if meant else "warning")
     elif since.get("price-too-high", 0) >= orders:
         yield _finding(bidding, "price-too-high", "info")
-    elif since.get("attributes", 0) >= orders and since.keys() <= {"attributes", "order-gone"}:
+    elif since.get("attributes", 0) >= orders and since.keys() <= _NOT_FOR_US:
         yield _finding(bidding, "attributes", "info")
+    elif since.get("reclamation", 0) >= (1 if pasted else orders):
+        yield _finding(bidding, "reclamation", "info")
 
 
 def _finding(bidding: Bidding, reason: str, severity: Severity) -> Finding:
@@ -120,7 +133,7 @@ def _finding(bidding: Bidding, reason: str, severity: Severity) -> Finding:
 
 # These errors mean that the chain had already closed the bid.
 _HARMLESS = re.compile(
-    r"unknown lease for bid|bid not (open|active|found)|unknown bid|lease closed"
+    r"unknown lease for bid|bid not (open|active|found)|unknown bid|lease (closed|not active)"
 )
 
 
@@ -128,7 +141,12 @@ def closings(
     bidding: Bidding, cluster: Cluster, memory: Memory, recent: timedelta, now: datetime
 ) -> Iterator[Result]:
     """Reports the leases that the provider gave up on, and the bids that it could not close."""
-    for order in _recent(bidding.given_up, recent, now):
+    given_up = {order.id: order for order in bidding.given_up}.values()
+    refused = [order for order in given_up if order.detail and not _HARMLESS.search(order.detail)]
+    yield from _refused_closes(refused, cluster, memory)
+    # With a reclamation window, the chain's refusal follows a block later.
+    grace = _UNTIL_REFUSED if cluster.lease_deadline.needs_notice else timedelta(0)
+    for order in _recent((order for order in given_up if order not in refused), recent, now):
         yield Finding(
             code="lease-given-up",
             title="The provider has closed a lease that stayed down",
@@ -138,11 +156,57 @@ def closings(
             "stayed down.",
             advice=f"See why it was down: akash-ext lease {_dseq(order)}",
             details={"lease": order.id, "expires": True} | _down_node(order, cluster),
-            sources=("provider-log",),
+            sources=_SOURCES,
+            confirm_after=grace,
         )
     yield from _unclosed(_recent(bidding.unclosed, recent, now), cluster, memory)
     ends = (o.ended_at + recent for o in (*bidding.given_up, *bidding.unclosed) if o.ended_at)
     yield from (Wake(at) for at in ends if at > now)
+
+
+def _refused_closes(logged: list[Order], cluster: Cluster, memory: Memory) -> Iterator[Result]:
+    """Reports a lease that could not be closed, until its namespace is gone or it is dismissed."""
+    orders = _undismissed(_REFUSED, logged, cluster, memory)[-_MOST_UNCLOSED:]
+    if cluster.knows("kubernetes") and not cluster.paste:
+        running = set(map(str, cluster.leases.values())) if orders else set()
+        orders = [order for order in orders if order.id in running]
+    yield Remember(_REFUSED, msgspec.to_builtins(orders) or None)
+    for order in orders:
+        error = order.detail or ""
+        close = f"`{_bid_command('close', order, cluster)} --reason 10000`"
+        if "reclamation not started" in error:
+            notice = _bid_command("start-reclaim", order, cluster)
+            close = f"`{notice} --reason 10000`, and once the reclamation window is over {close}"
+        yield Finding(
+            code=_REFUSED,
+            title="The provider could not close a lease that stayed down",
+            severity="warning",
+            key=order.id,
+            message=f'The lease {_name(order)} stayed down, and closing it failed: "{error}". The '
+            "provider no longer checks it, and its reservation stays pending even if it recovers.",
+            advice=f"To end the lease, run {close}. To keep it, restart the provider once it has "
+            f"recovered, and run `akash-ext dismiss {_REFUSED}`.",
+            details={"lease": order.id} | _down_node(order, cluster),
+            sources=("kubernetes",),
+        )
+
+
+def _undismissed(code: str, logged: list[Order], cluster: Cluster, memory: Memory) -> list[Order]:
+    """Returns the orders in the log and those remembered under the code, less the dismissed."""
+    known = msgspec.convert(memory.get(code, []), list[Order])
+    orders = list({order.id: order for order in (*known, *logged)}.values())
+    if dismissed_at := cluster.dismissed_at(code):
+        return [order for order in orders if order.ended_at and order.ended_at > dismissed_at]
+    return orders
+
+
+def _bid_command(verb: str, order: Order, cluster: Cluster) -> str:
+    owner, dseq, gseq, oseq = (order.id or "///").split("/")[:4]
+    return (
+        f"kubectl -n {cluster.provider_namespace} exec {cluster.provider_name}-0 -- "
+        f"provider-services tx market bid {verb} --owner {owner} --dseq {dseq} --gseq {gseq} "
+        f"--oseq {oseq}"
+    )
 
 
 def _down_node(order: Order, cluster: Cluster) -> dict[str, str]:
@@ -155,10 +219,7 @@ def _down_node(order: Order, cluster: Cluster) -> dict[str, str]:
 
 def _unclosed(logged: list[Order], cluster: Cluster, memory: Memory) -> Iterator[Result]:
     """Reports a bid that may still be open until it is seen to be closed, or is dismissed."""
-    known = msgspec.convert(memory.get(_UNCLOSED, []), list[Order])
-    orders = list({order.id: order for order in (*known, *logged)}.values())
-    if dismissed_at := cluster.dismissed_at(_UNCLOSED):
-        orders = [order for order in orders if order.ended_at and order.ended_at > dismissed_at]
+    orders = _undismissed(_UNCLOSED, logged, cluster, memory)
     stuck = [order for order in orders if not _HARMLESS.search(order.detail or "")][
         -_MOST_UNCLOSED:
     ]
@@ -166,12 +227,7 @@ def _unclosed(logged: list[Order], cluster: Cluster, memory: Memory) -> Iterator
     if not orders:
         return
     latest = (stuck or orders)[-1]
-    owner, dseq, gseq, oseq = (latest.id or "///").split("/")[:4]
-    close = (
-        f"kubectl -n {cluster.provider_namespace} exec {cluster.provider_name}-0 -- "
-        f"provider-services tx market bid close --owner {owner} --dseq {dseq} --gseq {gseq} "
-        f"--oseq {oseq}"
-    )
+    close = _bid_command("close", latest, cluster)
     yield Finding(
         code="bid-not-closed",
         title="The provider could not close a bid",
@@ -201,6 +257,27 @@ def _name(order: Order) -> str:
     return f"{_dseq(order)} ({owner if len(owner) < 16 else f'{owner[:8]}..{owner[-4:]}'})"
 
 
+def unread_log(cluster: Cluster, memory: Memory) -> Iterator[Result]:
+    """Reports a log that is not understood, until one is or the log is turned off."""
+    log = cluster.sources.get("provider-log")
+    is_unread = log and log.is_unknown() and (cluster.log_not_understood or memory.get("unread"))
+    yield Remember("unread", is_unread or None)
+    if is_unread:
+        yield Finding(
+            code="log-not-understood",
+            title="The provider's log is not understood",
+            severity="warning",
+            message="akash-ext does not understand the provider's log, so it cannot report failing "
+            "bids or a removed bid screen. The screen and the release work without the log.",
+            advice="Upgrade akash-ext, and report the provider's version if that does not help. "
+            "To do without the log, set provider.follow_log = false.",
+            # The chart's scripts print their own lines until the provider starts to answer.
+            sources=("provider",),
+            confirm_after=_STARTING,
+        )
+
+
+_STARTING = timedelta(seconds=5)
 _ANY_AGE = timedelta(days=365 * 50)
 
 
@@ -211,6 +288,7 @@ class BidWatch(Struct, frozen=True, kw_only=True):
 
     @hookimpl
     def cluster_health(self, cluster: Cluster, memory: Memory, now: datetime) -> Iterator[Result]:
+        yield from unread_log(cluster, memory)
         if (bidding := cluster.bidding) is None:
             return
         # A saved log may be days old and cut down to one order, so neither age nor count matters.

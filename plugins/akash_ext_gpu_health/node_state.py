@@ -80,7 +80,7 @@ class NodeState:
             return f"{on_it}, and other nodes have room."
         return (
             f"{on_it}, and no other node has room for {listed(stuck, LEASES_NAMED)}. Keep the "
-            f"downtime short: the provider closes such a lease {self.cluster.lease_timeout}."
+            f"downtime short: the provider closes such a lease {self.cluster.lease_deadline}."
         )
 
     @property

@@ -66,7 +66,7 @@ def _node_finding(
     gpus = counted(node.expected_gpus, "GPU") if node.expected_gpus else "no GPUs"
     advice = f"Check its power and network. Then run `kubectl describe node {node.name}`."
     if leases:
-        advice += f" The provider closes a lease that stays down {cluster.lease_timeout}."
+        advice += f" The provider closes a lease that stays down {cluster.lease_deadline}."
     # A node that is cordoned and empty has been taken down on purpose.
     severity: Severity = "critical" if leases else "info" if node.unschedulable else "warning"
     return Finding(

@@ -8,7 +8,7 @@ from akash_ext import Cluster, Finding
 
 Version = tuple[int, ...]
 # Nothing is known about later releases.
-_NEWEST_KNOWN: Version = (0, 16, 2)
+_NEWEST_KNOWN: Version = (0, 16, 5)
 _TAG = re.compile(r":v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})[^/]*$")
 
 
@@ -16,18 +16,27 @@ class _Fault(NamedTuple):
     text: str
     since: Version = (0, 0, 0)
     fixed_in: Version | None = None
+    last_seen: Version = _NEWEST_KNOWN
+
+    def is_in(self, version: Version) -> bool:
+        is_fixed = self.fixed_in and version >= self.fixed_in
+        return self.since <= version <= self.last_seen and not is_fixed
 
 
 _PROVIDER_FAULTS = (
     _Fault("a count below zero is offered as 18446744073709551615", fixed_in=(0, 10, 6)),
     _Fault("a dropped reservation stays unavailable until the next snapshot"),
-    _Fault("it keeps every REST request in memory", since=(0, 5, 0)),
+    _Fault("it keeps every REST request in memory", since=(0, 5, 0), last_seen=(0, 16, 2)),
 )
 _OPERATOR_FAULTS = (
     _Fault("it cannot be made to push a snapshot reliably", fixed_in=(0, 5, 12)),
     _Fault("it counts a node's GPUs only once, so 0 can stay", fixed_in=(0, 6, 5)),
     _Fault("rejected pods hold capacity even after it restarts", fixed_in=(0, 6, 7)),
-    _Fault("it takes a whole core off its count for each deleted pod", since=(0, 6, 9)),
+    _Fault(
+        "it takes a whole core off its count for each deleted pod",
+        since=(0, 6, 9),
+        last_seen=(0, 16, 2),
+    ),
 )
 
 
@@ -44,11 +53,20 @@ def known_faults(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _faults_of(program: str, image: str, faults: tuple[_Fault, ...]) -> Iterator[Finding]:
-    tag = _TAG.search(image)
-    if not tag or (version := tuple(map(int, tag.groups()))) > _NEWEST_KNOWN:
+    if not (tag := _TAG.search(image)):
         return
-    has = [f for f in faults if f.since <= version and (not f.fixed_in or version < f.fixed_in)]
-    if not has:
+    if (version := tuple(map(int, tag.groups()))) > _NEWEST_KNOWN:
+        yield Finding(
+            code="release-unknown",
+            title="The installed release is newer than akash-ext knows",
+            severity="info",
+            key=program,
+            message=f"The {program} {_format_version(version)} is newer than any release that "
+            f"akash-ext knows. The newest is {_format_version(_NEWEST_KNOWN)}.",
+            advice="Upgrade akash-ext. Until then, it may misread that release's log or figures.",
+            details={"version": _format_version(version)},
+        )
+    if not (has := [fault for fault in faults if fault.is_in(version)]):
         return
     best = max((fault.fixed_in for fault in has if fault.fixed_in), default=None)
     described = "; ".join(map(_describe, has))

@@ -66,7 +66,7 @@ def unplaceable_findings(cluster: Cluster) -> Iterator[Finding]:
     for pod in services.values():
         if (shape := (pod.requests, pod.required_labels, pod.node_terms)) not in reasons:
             reasons[shape] = _explain(pod, nodes, faulty)
-        yield _finding(pod, reasons[shape], cluster.lease_timeout)
+        yield _finding(pod, reasons[shape], cluster.lease_deadline)
 
 
 def _age(pod: Pod) -> tuple[float, str]:

@@ -128,7 +128,7 @@ def services_of(
             failures=failures[name],
             waiting=waiting,
             exit_count=max(lease.exit_counts.get(name, 0), stops),
-            lease_timeout=cluster.lease_timeout,
+            lease_timeout=cluster.lease_deadline,
             history_url=_history_url(lease, cluster),
         )
 

@@ -2,6 +2,7 @@
 
 Behaviour.of("0.5.4")
 Behaviour.of("0.10.6", clamps_available=False)
+Behaviour.of("0.16.5", log_format="plain", hides_debug_lines=False)
 """
 
 import dataclasses
@@ -33,9 +34,15 @@ class Behaviour:
     logs_in_colour: bool = _since(0, 10, 0)
     # Before, a negative count wrapped around to nearly 2**64.
     clamps_available: bool = _since(0, 10, 6)
+    # Before, the log level was ignored.
+    hides_debug_lines: bool = _since(0, 16, 5)
+    # "json", "plain" or "unknown". Before, `logs_in_colour` told the format.
+    log_format: str | None = None
 
     @classmethod
     def of(cls, version=LATEST, **overrides):
         number = tuple(int(part) for part in version.removeprefix("v").split("."))
-        switches = {f.name: number >= f.metadata["since"] for f in dataclasses.fields(cls)}
+        fields = (field for field in dataclasses.fields(cls) if field.metadata)
+        switches = {field.name: number >= field.metadata["since"] for field in fields}
+        switches["log_format"] = "json" if number >= (0, 16, 5) else None
         return cls(**switches | overrides)

@@ -36,6 +36,7 @@ class Provider:
         self.overcommit = overcommit or {}
         self.price_script = price_script
         self.script_environment = {}
+        self.reclamation_seconds = None
         self.is_running = False
         self._logs = kubelet.logs
         self._lock = threading.RLock()
@@ -90,7 +91,8 @@ class Provider:
         )
         inventory["available"] = shown.for_provider(self.behaviour.clamps_available)
         leases = sum(order.state == "won" for order in orders)
-        return {
+        window = without_empty(reclamation_window=(self.reclamation_seconds or 0) * 10**9)
+        return window | {
             "cluster": {"leases": leases, "inventory": inventory},
             "bidengine": {"orders": len(orders) - leases},
             "manifest": {"deployments": leases},
@@ -99,7 +101,10 @@ class Provider:
         }
 
     def log(self, level, message, module, **fields):
-        line = log_line(level, message, module, fields, colour=self.behaviour.logs_in_colour)
+        if level == "D" and self.behaviour.hides_debug_lines:
+            return
+        style = {"colour": self.behaviour.logs_in_colour, "format": self.behaviour.log_format}
+        line = log_line(level, message, module, fields, **style)
         self._logs.write(objects.SERVICES_NAMESPACE, objects.PROVIDER_POD, line)
 
     def reserve(self, order):

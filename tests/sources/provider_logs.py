@@ -1,4 +1,4 @@
-"""Made-up provider logs, in the stand-in provider's two formats."""
+"""Made-up provider logs, in the stand-in provider's formats."""
 
 import json
 import random
@@ -7,6 +7,12 @@ from tests.rig.provider_log import log_line
 
 ORDER, INVENTORY = "bidengine-order", "provider-cluster"
 OWNER = "akash1" + "q" * 38
+STYLES = {
+    "v0.8": {"colour": False},
+    "v0.10": {"colour": True},
+    "json": {"format": "json"},
+    "plain": {"format": "plain"},
+}
 ENDINGS = {
     "closed": "order closed",
     "lost": "lease lost",
@@ -24,8 +30,8 @@ RESOURCE = {
 
 
 class Log:
-    def __init__(self, *, colour):
-        self.colour = colour
+    def __init__(self, *, colour=False, format=None, debug=True):
+        self.style, self.debug = {"colour": colour, "format": format}, debug
         self.lines = []
 
     @property
@@ -33,7 +39,8 @@ class Log:
         return "".join(f"{line}\n" for line in self.lines).encode()
 
     def say(self, message, module=ORDER, level="I", **fields):
-        self.lines.append(log_line(level, message, module, fields, colour=self.colour))
+        if self.debug or level != "D":
+            self.lines.append(log_line(level, message, module, fields, **self.style))
 
     def decline(self, order):
         self.say("order detected", "bidengine-service", order=f"order/{order}")
@@ -82,9 +89,9 @@ class Log:
             self.say("check result", INVENTORY, "D", lease=lease, ok="true", attempt="1")
 
 
-def busy_log(orders, *, colour, checks=10, win_share=0.05):
+def busy_log(orders, *, checks=10, win_share=0.05, **style):
     """Every other order is bid on and ends ten bids later. A lease lasts for 200 more bids."""
-    log, pick, bids, leases = Log(colour=colour), random.Random(1), [], {}
+    log, pick, bids, leases = Log(**style), random.Random(1), [], {}
     for number in range(orders):
         order = f"{OWNER}/{20_000_000 + number}/1/1"
         if checks:

@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 
 from akash_ext import Resources
 from akash_ext.sources.provider import saved_log as provider_log
-from akash_ext.sources.provider.log_lines import looks_like_provider_log
+from akash_ext.sources.provider.log_formats import in_earlier_format
+from akash_ext.sources.provider.log_lines import looks_like_provider_log, uncoloured
 from akash_ext.sources.provider.saved_log import read_provider_log
-from tests.sources.provider_logs import ENDINGS, OWNER, RESOURCE, Log, busy_log
+from tests.sources.provider_logs import ENDINGS, OWNER, RESOURCE, STYLES, Log, busy_log
 
 A, B = f"{OWNER}/1/1/1", f"{OWNER}/2/1/1"
-BOTH_FORMATS = pytest.mark.parametrize("colour", [False, True])
+EVERY_FORMAT = pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
+ANY_STYLE = st.sampled_from(list(STYLES.values()))
 
 
 def orders_in(blocks):
@@ -26,11 +28,11 @@ def in_blocks(lines, size):
         yield "".join(f"{line}\n" for line in lines[start : start + size]).encode()
 
 
-@BOTH_FORMATS
+@EVERY_FORMAT
 @pytest.mark.parametrize("prefix", ["", "[pod/akash-provider-0/provider] "])
 @pytest.mark.parametrize("outcome", [*ENDINGS, "won"])
-def test_an_order_from_reservation_to_outcome(colour, prefix, outcome):
-    log = Log(colour=colour)
+def test_an_order_from_reservation_to_outcome(style, prefix, outcome):
+    log = Log(**style)
     log.reserve(A)
     log.bid(A)
     log.end(A, outcome)
@@ -39,7 +41,7 @@ def test_an_order_from_reservation_to_outcome(colour, prefix, outcome):
 
     (order,) = orders_in([text])
 
-    assert looks_like_provider_log(text)
+    assert looks_like_provider_log(in_earlier_format(b"\n" + uncoloured(text)))
     assert (order.id, order.owner, order.outcome) == (A, OWNER, outcome)
     assert order.total == Resources(cpu=8000, gpu=2, memory=16 * 2**30, storage=2 * 2**30)
     assert order.reserved_at == datetime(2026, 3, 2, 9, 0, 4, 250000, UTC)
@@ -48,9 +50,9 @@ def test_an_order_from_reservation_to_outcome(colour, prefix, outcome):
     assert order.held or order.released_at.second == 13
 
 
-@BOTH_FORMATS
-def test_without_timestamps_only_the_older_format_has_times(colour):
-    log = Log(colour=colour)
+@EVERY_FORMAT
+def test_without_timestamps_only_the_format_of_v0_10_has_no_times(style):
+    log = Log(**style)
     log.decline(A)
     log.reserve(B)
 
@@ -58,7 +60,7 @@ def test_without_timestamps_only_the_older_format_has_times(colour):
 
     assert (declined.outcome, declined.held, held.outcome) == ("declined", False, "open")
     assert held.held
-    assert (held.reserved_at is None) == colour
+    assert (held.reserved_at is None) == (style == STYLES["v0.10"])
 
 
 def test_ram_volumes_are_memory_and_persistent_ones_are_not_on_the_node():
@@ -74,9 +76,9 @@ def test_ram_volumes_are_memory_and_persistent_ones_are_not_on_the_node():
     assert order.total == Resources(memory=20, storage=2)
 
 
-@BOTH_FORMATS
-def test_a_restart_drops_reservations_and_catching_up_makes_them_anew(colour):
-    log = Log(colour=colour)
+@EVERY_FORMAT
+def test_a_restart_drops_reservations_and_catching_up_makes_them_anew(style):
+    log = Log(**style)
     log.reserve(A)
     log.reserve(B)
     log.restart()
@@ -94,18 +96,18 @@ def test_other_text_is_no_provider_log(text):
 
 
 def forgeries():
-    for colour in (False, True):
-        log = Log(colour=colour)
+    for style in STYLES.values():
+        log = Log(**style)
         log.end(A, "closed")
         log.restart()
         yield from log.lines
     yield from (f"order={A}", f"unreserve capacity complete order={A}", "\n", "\r", '"', "\\", " ")
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
-@given(st.lists(st.sampled_from(list(forgeries())), max_size=5), st.booleans(), st.booleans())
-def test_text_from_a_tenant_cannot_end_another_order(pieces, colour, skimmed):
-    log, forged = Log(colour=colour), "".join(pieces) + " "
+@settings(max_examples=250, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(list(forgeries())), max_size=5), ANY_STYLE, st.booleans())
+def test_text_from_a_tenant_cannot_end_another_order(pieces, style, skimmed):
+    log, forged = Log(**style), "".join(pieces) + " "
     log.reserve(A)
     log.reserve(B, RESOURCE | {"storage": [{"name": forged}]})
     log.say("error calculating price", level="E", err=forged, order=B)
@@ -122,9 +124,9 @@ def test_text_from_a_tenant_cannot_end_another_order(pieces, colour, skimmed):
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
-@given(st.data(), st.booleans())
-def test_damaged_lines_raise_nothing_and_spoil_no_other(data, colour):
-    log = Log(colour=colour)
+@given(st.data(), ANY_STYLE)
+def test_damaged_lines_raise_nothing_and_spoil_no_other(data, style):
+    log = Log(**style)
     log.reserve(B)
     log.end(B, "lost")
     text = log.text
@@ -138,13 +140,13 @@ def test_damaged_lines_raise_nothing_and_spoil_no_other(data, colour):
     assert (orders[-1].id, orders[-1].held, orders[-1].total.gpu) == (A, True, 2)
 
 
-@BOTH_FORMATS
+@EVERY_FORMAT
 @pytest.mark.parametrize("lines_a_block", [130, 700, 3000])
-def test_skimming_finds_what_reading_every_line_does(monkeypatch, colour, lines_a_block):
-    log, (stuck, *_), _ = busy_log(100, colour=colour, checks=0)
+def test_skimming_finds_what_reading_every_line_does(monkeypatch, style, lines_a_block):
+    log, (stuck, *_), _ = busy_log(100, checks=0, **style)
     log.restart()
     log.reserve(stuck)
-    later, bids, leases = busy_log(900, colour=colour, checks=0, win_share=0.3)
+    later, bids, leases = busy_log(900, checks=0, win_share=0.3, **style)
     log.lines += [line.replace("/20000", "/30000") for line in later.lines]
     log.say("order closed", order=stuck)
     for number in range(700):

@@ -14,7 +14,14 @@ from akash_ext.config import ProviderConfig
 from akash_ext.errors import Unavailable, Waiting
 from akash_ext.kube.api import PODS, ApiError
 from akash_ext.kube.client import Kube
-from akash_ext.sources.provider.log_lines import Line, last_error, may_matter, parse_line
+from akash_ext.sources.provider.log_lines import (
+    NOT_UNDERSTOOD,
+    FormatCheck,
+    Line,
+    last_error,
+    may_matter,
+    parse_line,
+)
 from akash_ext.sources.provider.orders import OrderLedger
 from akash_ext.sources.provider.poller import Poller
 from akash_ext.sources.world import SourceState, World
@@ -47,6 +54,7 @@ class LiveLog:
         self._container = "provider"
         self._ledger = OrderLedger(_ENDED_ORDERS)
         self._bookmark = _Bookmark()
+        self._format = FormatCheck()
         self._process: tuple[str, int] | None = None
         if config.follow_log:
             world.set_source(SOURCE, "unknown", Waiting())
@@ -133,9 +141,20 @@ class LiveLog:
 
     def _catch_up(self) -> None:
         """Reads the backlog, and publishes only at its end: halfway, old orders look reserved."""
+        # A restarted provider may have another format. Its empty log changes no verdict.
+        self._format = FormatCheck(is_understood=self._format.is_understood)
         for line in self._lines(follow=False):
             self._ledger.note(line)
-        self._set_state("ok")
+        self._report_format()
+
+    def _report_format(self) -> None:
+        is_understood = self._format.is_understood
+        with self._world.lock:
+            self._world.update(log_not_understood=not is_understood)
+            if is_understood:
+                self._set_state("ok")
+            else:
+                self._set_state("unknown", NOT_UNDERSTOOD)
 
     def _listen(self) -> None:
         for line in self._lines(follow=True):
@@ -183,7 +202,12 @@ class LiveLog:
         silence = _SILENCE_SECONDS if follow else self._timeout
         with self._kube.lines(self._path, query, silence) as texts:
             for text in texts:
-                if may_matter(text) and (line := parse_line(text)) and self._bookmark.passes(line):
+                line = parse_line(text) if may_matter(text) else None
+                was_understood = self._format.is_understood
+                self._format.note(text, line)
+                if follow and self._format.is_understood != was_understood:
+                    self._report_format()
+                if line and self._bookmark.passes(line):
                     yield line
 
 

@@ -1,4 +1,4 @@
-"""Parses lines of the provider's log, in the formats of up to v0.8 and of v0.10 and later.
+"""Parses lines of the provider's log, in any of its formats.
 
 A line is recognised only by the message right after its level, and its order id is read with
 quoted values skipped. So text that a tenant gets into the log cannot forge either.
@@ -15,6 +15,7 @@ from akash_ext.api.facts import DeclineReason, OrderUnit, Resources
 from akash_ext.clock import real_time
 from akash_ext.errors import InputError
 from akash_ext.sources.decoding import decode_shape
+from akash_ext.sources.provider.log_formats import HEAD, has_known_format, line_in_earlier_format
 from akash_ext.text import clip, printable
 
 _Patterns = tuple[tuple[DeclineReason, str], ...]
@@ -32,6 +33,8 @@ _SCRIPT_ERRORS: _Patterns = (
 _CHAIN_ERRORS: _Patterns = (
     ("order-gone", r"order (not open|closed|active|not found)|group (not open|closed|paused)"),
     ("order-gone", r"deployment (is )?closed|too many existing bids|bid exists"),
+    ("reclamation", r"order requires reclamation|reclamation window shorter"),
+    ("window-invalid", r"reclamation window outside"),
     ("wallet-empty", r"insufficient (funds|balance|account funds)|account \S+ not found"),
     ("sequence-mismatch", r"account sequence"),
     ("fee-too-low", r"insufficient fee|out of gas"),
@@ -70,7 +73,8 @@ Step = Literal[
 MAX_LINE_BYTES = 2**18
 RESERVED, RELEASED = b"Reservation fulfilled", b"unreserve capacity complete"
 RESTART, REQUESTED = b"starting with existing reservations", b"reservation requested. order="
-SNAPSHOT, GIVEN_UP = b"cluster resources dump=", b" closing lease."
+SNAPSHOT, CLOSING = b"cluster resources dump=", b"closing "
+ORDER_KEY, NEW_ORDER_KEY = b"order=", b'"oid"'
 _STEPS: dict[bytes, Step] = {
     b"order detected": "seen",
     b"creating catchup order": "seen",
@@ -89,31 +93,23 @@ _STEPS: dict[bytes, Step] = {
 }
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
-PREFIX = (
-    rb"(?:\[pod/\S+\] )?"
-    rb"(?:(?P<stamp>\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-]\d\d:?\d\d)) (?:std(?:out|err) F )?)?"
-    rb"(?:(?:\w{3} ++\d\d? [\d:.]++ )?[\w.-]++ [\w./@-]++(?:\[\d++\]|(?<=[a-z])): )??"
-)
-"""What `kubectl logs`, a file in /var/log/pods, the journal or syslog put before a line."""
-_HEAD = PREFIX + (
-    rb"(?:[DIE]\[(?P<dated>\d{4}-\d\d-\d\d\|[\d:.]+)\]|\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR)) "
-)
 ORDER_ID = rb"[a-z0-9]{1,90}/\d{1,20}/\d{1,10}/\d{1,10}"
 _FIELD = rb' ++[\w.-]++=(?:"(?:[^"\\]++|\\.)*+"|[^ "]*+)'
 _ORDER_FIELD = rb'(?:%s)*? ++order="?(?:order/)?(?P<id>%s)(?![^\s"])' % (_FIELD, ORDER_ID)
 # The message "unable to fulfill: group " continues with what is wrong with the group.
 _MESSAGE = rb"(?P<message>%s)(?:(?<=group )[\w (>)]+?)?" % b"|".join(_STEPS)
-_STEP = re.compile(_HEAD + _MESSAGE + _ORDER_FIELD)
+_STEP = re.compile(HEAD + _MESSAGE + _ORDER_FIELD)
 _ERROR = re.compile(rb'(?:%s)*? ++err=(?:"((?:[^"\\]++|\\.)*+)"|(\S*))' % _FIELD)
 _GIVEN_UP = re.compile(
-    _HEAD
-    + rb'deployment failed\. ++closing lease\.(?:%s)*? ++lease="?(?P<id>%s)/' % (_FIELD, ORDER_ID)
+    HEAD
+    + rb"(?P<message>deployment failed\. ++closing lease\.|closing deployment)"
+    + rb'(?:%s)*? ++lease="?(?P<id>%s)/' % (_FIELD, ORDER_ID)
 )
 _REQUEST = re.compile(
-    _HEAD + re.escape(REQUESTED) + rb"(?P<id>%s), resources=(?P<units>\[.*\])?" % ORDER_ID
+    HEAD + re.escape(REQUESTED) + rb"(?P<id>%s), resources=(?P<units>\[.*\])?" % ORDER_ID
 )
-_RESTART, _SNAPSHOT = re.compile(_HEAD + RESTART), re.compile(_HEAD + SNAPSHOT + rb"(?P<dump>\S*)")
-_ANY_LINE = re.compile(rb"^" + _HEAD + rb".* (?:module|cmp|order)=", re.MULTILINE)
+_RESTART, _SNAPSHOT = re.compile(HEAD + RESTART), re.compile(HEAD + SNAPSHOT + rb"(?P<dump>\S*)")
+_ANY_LINE = re.compile(rb"^" + HEAD + rb".* (?:module|cmp|order)=", re.MULTILINE)
 
 
 class Line(NamedTuple):
@@ -124,7 +120,7 @@ class Line(NamedTuple):
     units: tuple[OrderUnit, ...] = ()
     reason: DeclineReason | None = None
     detail: str | None = None
-    """The error, or a snapshot's JSON."""
+    """The error, or a snapshot's JSON. With `given-up`, why closing the lease failed."""
 
 
 def uncoloured(line: bytes) -> bytes:
@@ -133,7 +129,8 @@ def uncoloured(line: bytes) -> bytes:
 
 def may_matter(line: bytes) -> bool:
     """Returns false for most irrelevant lines, far more quickly than `parse_line`."""
-    return b"order=" in line or RESTART in line or SNAPSHOT in line or GIVEN_UP in line
+    is_order = ORDER_KEY in line or NEW_ORDER_KEY in line
+    return is_order or RESTART in line or SNAPSHOT in line or CLOSING in line
 
 
 def looks_like_provider_log(text: bytes) -> bool:
@@ -143,10 +140,16 @@ def looks_like_provider_log(text: bytes) -> bool:
 def parse_line(line: bytes) -> Line | None:
     """Returns the parsed line, or `None` if it is about no order, restart or snapshot."""
     line = uncoloured(line[:MAX_LINE_BYTES])
+    return _parse(line) or _parse(line_in_earlier_format(line))
+
+
+def _parse(line: bytes | None) -> Line | None:
+    if not line:
+        return None
     if found := _STEP.match(line):
         return _step(found)
     if found := _GIVEN_UP.match(line):
-        return Line("given-up", found["id"].decode(), _time(found))
+        return Line("given-up", found["id"].decode(), _time(found), detail=_shown(_error(found)))
     if found := _REQUEST.match(line):
         return Line("seen", found["id"].decode(), _time(found), _units(found["units"] or b"[]"))
     if found := _RESTART.match(line):
@@ -160,14 +163,22 @@ def _step(found: re.Match[bytes]) -> Line | None:
     line = Line(_STEPS[found["message"]], found["id"].decode(), _time(found))
     if line.step not in ("declined", "unclosed"):
         return line
-    logged = _ERROR.match(found.string, found.end("message"))
-    text = (logged[1] or logged[2] or b"").decode(errors="replace") if logged else ""
-    error = re.sub(r"\\(.)", lambda escape: " " if escape[1] in "nt" else escape[1], text)
+    error = _error(found)
     if line.step == "unclosed":
         # Without an error, the same message only announces the attempt to close the bid.
-        return line._replace(detail=fit_to_show(error)) if logged else None
+        return line._replace(detail=_shown(error)) if error else None
     reason = _decline_reason(found["message"], error)
-    return line._replace(reason=reason, detail=fit_to_show(error) or None)
+    return line._replace(reason=reason, detail=_shown(error))
+
+
+def _error(found: re.Match[bytes]) -> str:
+    logged = _ERROR.match(found.string, found.end("message"))
+    text = (logged[1] or logged[2] or b"").decode(errors="replace") if logged else ""
+    return re.sub(r"\\(.)", lambda escape: " " if escape[1] in "nt" else escape[1], text)
+
+
+def _shown(error: str) -> str | None:
+    return fit_to_show(error) or None
 
 
 def _time(found: re.Match[bytes]) -> datetime | None:
@@ -240,14 +251,45 @@ def _units(text: bytes) -> tuple[OrderUnit, ...]:
         return ()
 
 
+ORDER_MODULE = b"bidengine-order"
+MAX_UNREAD_LINES = 10
+NOT_UNDERSTOOD = "its lines are in a form that akash-ext does not understand"
+_NAMES_AN_ORDER = re.compile(rb"/\d++/\d++/\d")
+
+
+class FormatCheck:
+    """Tells whether the log is understood. It may also hold scripts' output and stack traces."""
+
+    def __init__(self, *, is_understood: bool = True) -> None:
+        self._has_format = self._has_order = False
+        self._unread = 0 if is_understood else MAX_UNREAD_LINES
+
+    @property
+    def is_understood(self) -> bool:
+        return self._unread < MAX_UNREAD_LINES
+
+    def note(self, text: bytes, line: Line | None) -> None:
+        if line and line.order:
+            self._has_format, self._has_order, self._unread = True, True, 0
+        elif not has_known_format(uncoloured(text)):
+            self._unread += not self._has_format or bool(_NAMES_AN_ORDER.search(text))
+        elif not self._has_format:
+            self._has_format, self._unread = True, 0
+        else:
+            # The format is known, but its messages or keys may not be.
+            self._unread += not self._has_order and ORDER_MODULE in text
+
+
 # Matched at the start of a line, where a tenant's text never appears.
 _FATAL_LINE = re.compile(rb"Error: |panic: |fatal error: ")
-_ERROR_LINE = re.compile(rb"E\[[\d|:.-]+\] |\d\d?:\d\d[AP]M ERR ")
+_ERROR_LINE = re.compile(rb"E\[[\d|:.-]+\] |(?:\d\d?:\d\d[AP]M )?ERR(?:OR)? ")
+_REWRITTEN_TIME = re.compile(rb"\A(?:\d{4}-\S++ )?0:00AM ")
 
 
 def last_error(lines: Iterable[bytes]) -> str | None:
     """Returns the provider's fatal line, else its last error that is about no order or lease."""
-    plain = [uncoloured(line) for line in lines][::-1]
+    texts = (line_in_earlier_format(line) or line for line in map(uncoloured, lines))
+    plain = [_REWRITTEN_TIME.sub(b"", text) for text in texts][::-1]
     fatal = filter(_FATAL_LINE.match, plain)
     errors = filter(_ERROR_LINE.match, plain)
     general = (line for line in errors if not re.search(rb" (order|lease)=", line))

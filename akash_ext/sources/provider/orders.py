@@ -83,9 +83,8 @@ class OrderLedger:
 
     def __init__(self, most_others: int = MAX_OTHERS) -> None:
         self.held: dict[str, Order] = {}
-        self.dropped: Resources | None = None
-        """What bids have dropped since the provider's latest snapshot; `None` before the first."""
         self.tally = Tally()
+        self._dropped: Resources | None = None
         self._snapshot: str | None = None
         self._others: dict[str, Order] = {}
         self._most_others = most_others
@@ -95,11 +94,17 @@ class OrderLedger:
         """The unreserved orders by their latest line, then the reserved ones by reservation."""
         return (*self._others.values(), *self.held.values())
 
+    @property
+    def dropped(self) -> Resources | None:
+        """What bids have dropped since the latest snapshot. It takes the provider's debug lines."""
+        has_sizes = all(order.units or order.outcome == "won" for order in self.held.values())
+        return self._dropped if has_sizes else None
+
     def note(self, line: Line) -> None:
         if line.step == "restart":
             self.restart(line.at)
         elif line.step == "snapshot":
-            self.dropped, self._snapshot = NOTHING, line.detail
+            self._dropped, self._snapshot = NOTHING, line.detail
         elif line.step in ("given-up", "unclosed"):
             self.tally.note_closing(
                 replace(_new(line.order), ended_at=line.at, detail=line.detail), line.step
@@ -109,8 +114,8 @@ class OrderLedger:
             order = known or _new(line.order)
             # A lease that ran was counted by its pods, so its end leaks nothing.
             is_a_drop = line.step == "released" and order.held and order.outcome != "won"
-            if is_a_drop and self.dropped is not None:
-                self.dropped += order.total
+            if is_a_drop and self._dropped is not None:
+                self._dropped = self._dropped + order.total if order.units else None
             after = _after(order, line)
             if line.reason == after.reason == "capacity":
                 after = replace(after, detail=self._shortage(after, line.detail))
@@ -119,7 +124,7 @@ class OrderLedger:
 
     def restart(self, at: datetime | None) -> None:
         """Releases all reservations, as a provider restart does. It re-reserves for open orders."""
-        self.dropped = self._snapshot = None
+        self._dropped = self._snapshot = None
         for id in list(self.held):
             self.note(Line("released", id, at))
 
@@ -128,10 +133,10 @@ class OrderLedger:
 
         Except for IPs, the provider logs only "insufficient capacity".
         """
-        if error != "insufficient capacity" or not self._snapshot:
+        if error != "insufficient capacity" or not self._snapshot or not order.units:
             return error
         open_bids = (each.total for each in self.held.values() if each.outcome == "open")
-        taken = (*open_bids, self.dropped or NOTHING)
+        taken = (*open_bids, self._dropped or NOTHING)
         return _short_resources(order, self._snapshot, taken) or _OTHER_SHORTAGE
 
     def _keep(self, order: Order) -> None:
@@ -176,7 +181,7 @@ def _after(order: Order, line: Line) -> Order:
     if step == "reserved":
         return replace(_new(line.order), units=order.units, held=True, reserved_at=at)
     if step in ("bid", "placed"):
-        return replace(order, bid_at=at)
+        return replace(order, bid_at=at, placed=step == "placed")
     if step == "released":
         order = replace(order, held=False, released_at=at)
     if order.outcome != "open":

@@ -8,12 +8,14 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 from akash_ext.api.facts import Bidding, Order
 from akash_ext.sources.provider.log_lines import (
-    GIVEN_UP,
+    CLOSING,
+    NEW_ORDER_KEY,
     ORDER_ID,
+    ORDER_KEY,
     RELEASED,
     REQUESTED,
     RESERVED,
@@ -30,7 +32,10 @@ _FEW_LINES = 40
 _NO_ROOM = b"reserving resources"
 _MAX_FOLLOWED = 200
 # No quote may follow the message, which rules out one that stands inside a quoted value.
-_ID_AFTER = re.compile(rb'[^"\n]*order=(?:\x1b\[0m)?(%s)[^"\n]*$' % ORDER_ID, re.MULTILINE)
+_TEXT_ID = rb'[^"\n]*order=(?:\x1b\[0m)?(%s)[^"\n]*$' % ORDER_ID
+# Inside a JSON string, the quotes around these keys would be escaped.
+_JSON_ID = rb'[\w ]+(?:", ?| \{)(?:"\w++": ?"[^"\\\n]*+", ?)*?"oid": ?"(%s)"' % ORDER_ID
+_ID_AFTER = re.compile(_TEXT_ID + b"|" + _JSON_ID, re.MULTILINE)
 
 
 def read_provider_log(blocks: Iterable[bytes]) -> tuple[tuple[Order, ...], Bidding]:
@@ -57,10 +62,11 @@ def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Cuts blocks with few orders down to those lines, so that a quiet log is parsed in full."""
     gathered = bytearray()
     for block in blocks:
-        spans = list(islice(_lines_with(block, b"order="), _FEW_LINES))
+        named = chain(_lines_with(block, ORDER_KEY), _lines_with(block, NEW_ORDER_KEY))
+        spans = list(islice(named, _FEW_LINES))
         is_thin = len(spans) < _FEW_LINES
         if is_thin:
-            others = (*_lines_with(block, RESTART), *_lines_with(block, GIVEN_UP))
+            others = (*_lines_with(block, RESTART), *_lines_with(block, CLOSING))
             for start, end in sorted({*spans, *others, *_snapshots_before(block, spans)}):
                 gathered += block[start:end] + b"\n"
         if gathered and (not is_thin or len(gathered) >= _BLOCK_BYTES):
@@ -114,7 +120,7 @@ class _Block:
             self._follow(ledger, id, 0)
         for id, at in new.items():
             requested = self.text.rfind(REQUESTED + id.encode() + b",", 0, at)
-            self._follow(ledger, id, at if requested < 0 else requested)
+            self._follow(ledger, id, max(0, requested))
 
     def _follow(self, ledger: OrderLedger, id: str, offset: int) -> None:
         for start, end in _lines_with(self.text, id.encode(), offset):
@@ -129,7 +135,7 @@ class _Block:
         at = text.find(message)
         while at >= 0:
             if named := _ID_AFTER.match(text, at):
-                found[named[1].decode()] = at
+                found[(named[1] or named[2]).decode()] = at
             at = text.find(message, named.end() if named else _end_of_line(text, at))
         return found
 

@@ -1,5 +1,6 @@
 """Decodes the provider's `/status` and the inventory operator's `/v1/inventory`."""
 
+from datetime import timedelta
 from decimal import Decimal
 from math import floor
 
@@ -82,10 +83,20 @@ class _StatusCluster(Struct):
 
 class _Status(Struct):
     cluster: _StatusCluster
+    reclamation_window: object = None
+    """Nanoseconds. Any other form must not make the whole document unreadable."""
+
+    @property
+    def window(self) -> timedelta | None:
+        given = self.reclamation_window
+        if isinstance(given, int | float) and 0 < given < 2**63:
+            return timedelta(seconds=given / 1e9)
+        return None
 
 
 def decode_status(data: bytes | Raw) -> ProviderStatus:
-    inventory = decode_shape(data, _Status, "provider /status").cluster.inventory
+    status = decode_shape(data, _Status, "provider /status")
+    inventory = status.cluster.inventory
     return ProviderStatus(
         nodes=tuple(
             OfferedNode(
@@ -99,6 +110,7 @@ def decode_status(data: bytes | Raw) -> ProviderStatus:
         active=tuple(entry.reservation() for entry in inventory.active or ()),
         storage={entry.name: _whole(entry.size) for entry in inventory.available.storage or ()},
         ready=inventory.error is None,
+        reclamation_window=status.window,
     )
 
 

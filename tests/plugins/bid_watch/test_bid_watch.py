@@ -1,4 +1,4 @@
-"""Why the provider does not bid, from its log in both formats."""
+"""Why the provider does not bid, from its log in each of its formats."""
 
 import itertools
 import json
@@ -8,15 +8,15 @@ import pytest
 from akash_ext import Host, load_config
 from tests.cli.command import akash_ext
 from tests.rig import eventually
-from tests.sources.provider_logs import INVENTORY, OWNER, RESOURCE, Log
+from tests.sources.provider_logs import INVENTORY, OWNER, RESOURCE, STYLES, Log
 
 PRICING, BIDDING = "error calculating price", "bid failed"
 EMPTY = "spendable balance 0uakt is smaller than 500000uakt: insufficient funds"
 
 
 class Story(Log):
-    def __init__(self, save, colour):
-        super().__init__(colour=colour)
+    def __init__(self, save, **style):
+        super().__init__(**style)
         self._save, self._dseqs = save, itertools.count(1)
 
     def new(self):
@@ -41,9 +41,9 @@ class Story(Log):
         return [each for each in self.report().findings if each.plugin == "bid-watch"]
 
 
-@pytest.fixture(params=[False, True], ids=["old", "new"])
+@pytest.fixture(params=STYLES.values(), ids=STYLES)
 def log(request, save):
-    return Story(save, request.param)
+    return Story(save, **request.param)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +68,9 @@ def log(request, save):
         (BIDDING, "account sequence mismatch, expected 9, got 8", "sequence-mismatch", "critical"),
         (BIDDING, "out of gas in location: WriteFlat", "fee-too-low", "critical"),
         ("fetching group", "post failed: connection refused", "chain-unreachable", "critical"),
+        (BIDDING, "order requires reclamation but bid does not offer it", "reclamation", "info"),
+        (BIDDING, "reclamation window shorter than order minimum", "reclamation", "info"),
+        (BIDDING, "reclamation window outside governance bounds", "window-invalid", "critical"),
         (BIDDING, "something new", "chain-error", "critical"),
         (BIDDING, "failed to execute message: order not open", "order-gone", None),
     ],
