@@ -43,6 +43,15 @@ class BidScreen:
         self._memories = memories
         self._calls: dict[str, TimedCalls[str | None]] = {}
         self._turn = threading.Lock()
+        world.update(screening_since=None)
+        self.begin_turn(is_in_charge=True)
+
+    def begin_turn(self, is_in_charge: bool) -> None:
+        """Publishes since when orders are screened here. Earlier bids cannot have been recorded."""
+        world = self._world
+        is_screening = (is_in_charge or world.cluster.one_pass) and not world.control.paused
+        since = world.cluster.screening_since or world.clock()
+        world.update(screening_since=since if is_screening else None)
 
     def has_asked(self, plugin: str) -> bool:
         """Whether the plugin has answered since the start, or has no screen."""

@@ -3,33 +3,60 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from akash_ext import Cluster, Finding, Order, Result, Wake
+import msgspec
+
+from akash_ext import Cluster, Finding, Memory, Order, Remember, Result, Wake
 from akash_ext_reservation_release.amounts import format_resources
 
+_CODE = "reservation-held"
 _MAX_REPORTED = 20
 # Closing a lease takes a transaction, and its namespace goes before its reservation does.
 _CLOSING_TIME = timedelta(seconds=60)
 
 
 def overdue(
-    cluster: Cluster, bid_timeout: timedelta, manifest_timeout: timedelta, now: datetime
+    cluster: Cluster,
+    memory: Memory,
+    bid_timeout: timedelta,
+    manifest_timeout: timedelta,
+    now: datetime,
 ) -> Iterator[Result]:
     # With nothing pending, the log has only missed a line. A timeout of 0 is turned off.
-    if not bid_timeout or (cluster.status and not cluster.status.pending):
+    status = cluster.status if cluster.knows("provider") else None
+    if not bid_timeout or (status and not status.pending):
+        yield Remember(_CODE, None)
         return
+    known = msgspec.convert(memory.get(_CODE, []), list[Order])
+    orders = {order.id: order for order in known if _may_be_held(order, cluster)}
+    # The log that is read back after a restart may begin after the reservation.
+    orders |= {o.id: o for o in cluster.orders if o.held or o.released_at}
     allowed = bid_timeout + manifest_timeout
     deadlines = [
         (since + allowed, order)
-        for order in cluster.orders
+        for order in orders.values()
         if order.held and (since := order.bid_at or order.reserved_at)
     ]
-    late = _undeployed(cluster, [order for deadline, order in deadlines if deadline <= now])
-    yield from (_finding(order) for order in late[:_MAX_REPORTED])
+    late = [order for deadline, order in deadlines if deadline <= now]
+    late = _undeployed(cluster, late, known)[:_MAX_REPORTED]
+    yield Remember(_CODE, msgspec.to_builtins(late) or None)
+    yield from map(_finding, late)
     if coming := [deadline for deadline, _ in deadlines if deadline > now]:
         yield Wake(min(coming))
 
 
-def _undeployed(cluster: Cluster, held: list[Order]) -> list[Order]:
+def _may_be_held(order: Order, cluster: Cluster) -> bool:
+    """Returns false once the provider has restarted, or lists no reservation that could be it."""
+    started = cluster.provider_pod.running_since if cluster.provider_pod else None
+    ends = filter(None, (started, cluster.dismissed_at(_CODE)))
+    if any(order.reserved_at and order.reserved_at < end for end in ends):
+        return False
+    if not order.units or not cluster.status or not cluster.knows("provider"):
+        return True
+    # Overcommit makes a reservation smaller than its order.
+    return any(each.on_nodes.fits_in(order.total) for each in cluster.status.pending)
+
+
+def _undeployed(cluster: Cluster, held: list[Order], known: list[Order]) -> list[Order]:
     """Returns the orders that are not running leases, which keep their reservations by design."""
     won = {order.id for order in held if order.outcome == "won"}
     # Saved files may lack some namespaces, so only a live cluster shows that a lease has none.
@@ -37,6 +64,8 @@ def _undeployed(cluster: Cluster, held: list[Order]) -> list[Order]:
         owners = {order.owner for order in held}
         leases = (id for id in cluster.leases.values() if id and id.owner in owners)
         won &= {f"{id.owner}/{id.dseq}/{id.gseq}/{id.oseq}" for id in leases}
+    else:
+        won -= {order.id for order in known}
     return [order for order in held if order.id not in won]
 
 
@@ -45,7 +74,7 @@ def _finding(order: Order) -> Finding:
     holds = format_resources(order.total) or "its reservation"
     why = "it was won, but has no workload" if won else "it has not become a lease"
     return Finding(
-        code="reservation-held",
+        code=_CODE,
         title="An order holds its reservation for too long",
         severity="warning",
         key=order.id,

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from akash_ext import Cluster, Memory, Metric, Order, Result, Seconds, hookimpl
 from akash_ext_reservation_release import overdue, release, screen, spam
+from akash_ext_reservation_release.wrapper import current_wrapper, report_wrapper
 
 # Lower case only, as the provider spells an address; anything else could never match.
 _Address = Annotated[str, Meta(pattern=r"^akash1[a-z0-9]+\Z")]
@@ -40,10 +41,13 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
         yield from release.release(cluster, memory, now)
         bid, manifest = self.bid_timeout_seconds, self.manifest_timeout_seconds
         yield from overdue.overdue(
-            cluster, timedelta(seconds=bid), timedelta(seconds=manifest), now
+            cluster, memory, timedelta(seconds=bid), timedelta(seconds=manifest), now
         )
         if self.newcomer_share < 1 or self.tighten_on_spam:
             yield from screen.remember_tenants(cluster, memory)
+        wrapper = current_wrapper(cluster, memory)
+        yield from report_wrapper(wrapper, cluster, has_rules=self._has_rules)
+        is_screening = wrapper.is_in_use and cluster.screening_since is not None
         yield from spam.watch_spam(
             cluster,
             memory,
@@ -52,12 +56,11 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
             share=self.spam_share,
             relax=timedelta(seconds=self.spam_relax_seconds),
             tightens=self.tighten_on_spam,
+            is_screening=is_screening,
         )
         yield Metric("refusals", cluster.refusals)
-        if self.screen_gpus:
+        if self.screen_gpus and is_screening:
             yield from screen.withheld_gpus(cluster)
-        if self._has_rules:
-            yield from screen.unused_screen(cluster, memory)
 
     @property
     def _has_rules(self) -> bool:

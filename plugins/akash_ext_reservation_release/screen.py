@@ -14,7 +14,6 @@ from akash_ext import (
     OrderUnit,
     ProviderStatus,
     Remember,
-    Result,
 )
 from akash_ext_reservation_release.amounts import total, unleased
 
@@ -48,12 +47,13 @@ def on_faulty_gpus(order: Order, cluster: Cluster) -> str | None:
 
 def withheld_gpus(cluster: Cluster) -> Iterator[Finding]:
     """Reports the nodes that are offered, and for whose GPUs `on_faulty_gpus` refuses all bids."""
-    if not cluster.bids or cluster.status is None:
+    if cluster.status is None:
         return
     offering = {node.name for node in cluster.status.nodes if node.available.gpu}
     for name in sorted(cluster.withheld_nodes & offering):
         yield Finding(
             code="gpus-screened",
+            title="The bid screen refuses orders for a node's GPUs",
             severity="info",
             node=name,
             message=f"The bid screen refuses orders that need the GPUs of {name}.",
@@ -101,7 +101,7 @@ def _replicas(unit: OrderUnit, node: _Supply, at_stake: set[str]) -> int:
 
 
 def over_cap(order: Order, cluster: Cluster, cap: int) -> str | None:
-    if not cap or sum(each.owner == order.owner for each in _unaccepted(cluster, order)) < cap:
+    if not cap or sum(each.owner == order.owner for each in unaccepted(cluster, order)) < cap:
         return None
     return f"the owner has reached the cap of {cap} on unaccepted bids"
 
@@ -114,7 +114,7 @@ def over_share(
         return None
     if order.owner in (trusted := find_trusted()):
         return None
-    others = (each.total for each in _unaccepted(cluster, order) if each.owner not in trusted)
+    others = (each.total for each in unaccepted(cluster, order) if each.owner not in trusted)
     asked, held = order.total.as_dict(), total(others).as_dict()
     for name, free in unleased(cluster.inventory).as_dict().items():
         if asked[name] and asked[name] + held[name] > share * free:
@@ -122,15 +122,17 @@ def over_share(
     return None
 
 
-def _unaccepted(cluster: Cluster, asking: Order) -> Iterator[Order]:
+def unaccepted(cluster: Cluster, asking: Order | None = None) -> Iterator[Order]:
     """Yields the unaccepted bids, newest first. The log shows a bid's end before `/status`."""
     if not cluster.knows("provider"):
         return
-    logged = cluster.knows("provider-log")
+    # Above the level `info` the log is understood, and still shows no reservation.
+    logged = cluster.knows("provider-log") and any(o.held or o.bid_at for o in cluster.orders)
     held = [order for order in cluster.orders if order.held and order.outcome == "open"]
     left = Counter(order.owner for order in held)
     # The order being screened already has its reservation, but no bid yet.
-    left[asking.owner] -= any(o.owner == asking.owner and o.bid_at is None for o in held)
+    if asking:
+        left[asking.owner] -= any(o.owner == asking.owner and o.bid_at is None for o in held)
     for bid in reversed(cluster.bids):
         if bid.open and (not logged or left[bid.order.owner] > 0):
             left[bid.order.owner] -= 1
@@ -156,21 +158,3 @@ def remember_tenants(cluster: Cluster, memory: Memory) -> Iterator[Remember]:
 
 def _with_leases(cluster: Cluster) -> set[str]:
     return {lease.owner for lease in cluster.leases.values() if lease}
-
-
-def unused_screen(cluster: Cluster, memory: Memory) -> Iterator[Result]:
-    """Reports in `check` that the screen has rules, but `run` has had no price script request."""
-    if cluster.bids:
-        yield Remember("asked", True)
-    if not cluster.one_pass or not cluster.knows("state") or memory.get("asked"):
-        return
-    has_bid = any(order.bid_at for order in cluster.orders)
-    yield Finding(
-        code="bid-screen-unused",
-        severity="warning" if has_bid else "info",
-        message="The bid screen has rules, but the price script has not been heard to ask it"
-        + (", although the provider bids." if has_bid else " yet."),
-        advice="Put the wrapper in front of your price script: scripts/install-bid-screen "
-        "YOUR_SCRIPT. If it is there, check that the provider's pod reaches our port 8470.",
-        sources=("state",),
-    )

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from akash_ext import Cluster, Finding, Memory, Order, Remember, Resources, Result, Wake, recall
 from akash_ext_reservation_release.amounts import format_resources, total, unleased
+from akash_ext_reservation_release.screen import unaccepted
 
 _KEY = "spam"
 _MIN_ORDERS = 3
@@ -46,6 +47,7 @@ def watch_spam(
     share: float,
     relax: timedelta,
     tightens: bool,
+    is_screening: bool,
 ) -> Iterator[Result]:
     spam = current_spam(memory, now)
     if cluster.inventory and cluster.knows("inventory", "kubernetes"):
@@ -73,7 +75,7 @@ def watch_spam(
     yield Remember(_KEY, spam)
     if spam:
         yield Wake(spam.until)
-        yield _finding(spam, cluster, share, tightens)
+        yield _finding(spam, cluster, share, tightens, is_screening)
 
 
 class _Orders(Struct):
@@ -92,10 +94,10 @@ class _Orders(Struct):
 
     def held(self, known: Spam | None) -> list[Order]:
         """Returns the unaccepted bids if their sum is large. Paying tenants do not prolong spam."""
-        if self.cluster.knows("provider-log"):
-            bids = [o for o in self.cluster.orders if o.held and o.outcome == "open" and o.bid_at]
-        else:
-            bids = [bid.order for bid in self.cluster.bids if bid.open]
+        bids = [o for o in self.cluster.orders if o.held and o.outcome == "open" and o.bid_at]
+        # Without debug lines, only the price script's requests have the sizes.
+        if not self.cluster.knows("provider-log") or not any(order.units for order in bids):
+            bids = list(unaccepted(self.cluster))
         trusted = self._paid(known).union(self.exempt) if known else self.exempt
         bids = [order for order in bids if order.owner and order.owner not in trusted]
         return bids if bids and self._is_large(total(order.total for order in bids)) else []
@@ -128,7 +130,7 @@ class _Orders(Struct):
         return sum(
             bool(order.ended_at and order.ended_at >= since and order.total.fits_in(self.free))
             for order in self.cluster.orders
-            if order.reason == "capacity"
+            if order.reason == "capacity" and order.units
         )
 
     def _is_large(self, amounts: Resources) -> bool:
@@ -139,7 +141,9 @@ class _Orders(Struct):
         )
 
 
-def _finding(spam: Spam, cluster: Cluster, share: float, tightens: bool) -> Finding:
+def _finding(
+    spam: Spam, cluster: Cluster, share: float, tightens: bool, is_screening: bool
+) -> Finding:
     most = f"{spam.most.gpu} GPUs" if spam.most.gpu > 1 else format_resources(spam.most)
     refused = cluster.refusals
     # The counter restarts with the process, and may then be below the remembered one.
@@ -151,13 +155,13 @@ def _finding(spam: Spam, cluster: Cluster, share: float, tightens: bool) -> Find
         message = f"Orders for {most} have kept coming and were not taken up, as from {spam.owner}."
     if not tightens:
         advice = "Set tighten_on_spam = true, or put the owner into deny."
-    elif cluster.bids:
+    elif is_screening:
         message += (
             f" New owners now get {share * 100:g}% of what is free at most: {refused:,} refused."
         )
         advice = "Nothing. A bid that was placed holds until its time-out; the screen then relaxes."
     else:
-        advice = "Nothing stops it until the price script asks: scripts/install-bid-screen."
+        advice = "Nothing stops it until the price script asks: run `scripts/install-bid-screen`."
     return Finding(
         code="order-spam",
         title="Large orders are not taken up, and block others",
@@ -166,5 +170,5 @@ def _finding(spam: Spam, cluster: Cluster, share: float, tightens: bool) -> Find
         advice=advice,
         details={"owner": spam.owner, "amounts": spam.most.as_dict(), "refused": refused},
         sources=("kubernetes", "inventory"),
-        alert_after=_SCREEN_COPES if tightens and cluster.bids else timedelta(0),
+        alert_after=_SCREEN_COPES if tightens and is_screening else timedelta(0),
     )

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import Order, OrderUnit, RefreshInventory, Reservation, Resources
+from akash_ext import Order, OrderUnit, Pod, RefreshInventory, Reservation, Resources
 from akash_ext.testing import START, Replay, make_inventory, make_lease_id, make_node, make_status
 from akash_ext_reservation_release import ReservationRelease
 
@@ -287,8 +287,35 @@ def test_a_reservation_held_past_both_timeouts_is_reported(outcome):
     assert "akash1tenant/1000/1/1 still holds 4 GPU, 4 CPU" in finding.message
     assert provider.refreshes == []
 
-    provider.replay.put(orders=())
+    [order] = provider.replay.cluster.orders
+    provider.replay.put(orders=(replace(order, held=False, released_at=provider.replay.now),))
     assert provider.replay.findings() == []
+
+
+@pytest.mark.parametrize("outcome", ["open", "won"])
+@pytest.mark.parametrize("end", ["released", "no longer listed", "provider restarted"])
+def test_a_held_reservation_stays_reported_although_the_log_has_lost_it(outcome, end):
+    provider = Provider()
+    replay = provider.replay
+    hold(provider, outcome)
+    provider.wait(700)
+    [order] = replay.cluster.orders
+    for source in ("provider-log", "provider-workload"):
+        replay.set_source(source, "unknown")
+    replay.restart()
+    replay.put(orders=())
+    replay.set_source("provider-workload", "ok")
+    provider.wait(3600)
+    assert [change.kind for change in replay.changes] == ["opened"]
+
+    if end == "released":
+        replay.put(orders=(Order(id=order.id, outcome="closed", released_at=replay.now),))
+    elif end == "no longer listed":
+        provider.pending = [gpus(5)]
+        provider.show()
+    else:
+        replay.put(provider_pod=Pod(namespace="", name="", running_since=replay.now))
+    assert replay.findings("reservation-held") == []
 
 
 @pytest.mark.parametrize("excuse", ["deployed", "nothing pending", "no timeout"])

@@ -1,6 +1,7 @@
 """The price script's wrapper, against a stand-in for `POST /bid`."""
 
 import base64
+import json
 import os
 import shutil
 import subprocess
@@ -83,6 +84,31 @@ def test_it_says_so_when_it_has_no_price_script(run, server):
     status, price, error = run(server.url, "alone")
     assert (status, price) == (2, "")
     assert "AKASH_EXT_PRICE_SCRIPT" in error
+
+
+@pytest.mark.parametrize(
+    ("installed", "error"),
+    [(OWN_SCRIPT, ""), ("", "has no price script"), (WRAPPER.read_text(), "has the wrapper in it")],
+    ids=["bare", "none", "wrapped"],
+)
+def test_without_a_file_the_installer_wraps_the_script_that_the_provider_has(
+    tmp_path, installed, error
+):
+    (stand_in := tmp_path / "helm").write_text(
+        '#!/bin/sh\ncase $1 in list) echo "  chart: provider-19.1.0";; '
+        'get) printf %s "$VALUES";; *) echo "$@";; esac\n'
+    )
+    stand_in.chmod(0o755)
+    values = {"bidpricescript": base64.encodebytes(installed.encode()).decode(), "from": "x"}
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "VALUES": json.dumps(values, separators=",:")}
+    command = [WRAPPER.parents[1] / "scripts/install-bid-screen", "--dry-run"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+
+    if error:
+        assert (done.returncode, done.stdout, error in done.stderr) == (2, "", True)
+    else:
+        script = base64.b64encode((WRAPPER.read_text() + OWN_SCRIPT).encode()).decode()
+        assert done.stdout.endswith(f" bidpricescript={script} --dry-run\n")
 
 
 @pytest.mark.parametrize("releases", ["- app_version: 0.6.4\n  chart: provider-11.1.0", "[]"])
