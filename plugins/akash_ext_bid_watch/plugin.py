@@ -178,7 +178,7 @@ def _refused_closes(logged: list[Order], cluster: Cluster, memory: Memory) -> It
             notice = _bid_command("start-reclaim", order, cluster)
             close = f"`{notice} --reason 10000`, and once the reclamation window is over {close}"
         yield Finding(
-            code=_REFUSED,
+            code="lease-close-refused",
             title="The provider could not close a lease that stayed down",
             severity="warning",
             key=order.id,

@@ -74,7 +74,7 @@ def _finding(order: Order) -> Finding:
     holds = format_resources(order.total) or "its reservation"
     why = "it was won, but has no workload" if won else "it has not become a lease"
     return Finding(
-        code=_CODE,
+        code="reservation-held",
         title="An order holds its reservation for too long",
         severity="warning",
         key=order.id,

@@ -72,7 +72,7 @@ def report_wrapper(wrapper: Wrapper, cluster: Cluster, *, has_rules: bool) -> It
     yield Remember("asked", None)
     if wrapper.is_bypassed:
         yield Finding(
-            code=_BYPASSED,
+            code="bid-screen-bypassed",
             title="The provider bids without asking the bid screen",
             severity="warning",
             message="The provider has placed bids without asking the bid screen, which it used to "

@@ -9,6 +9,7 @@ from akash_ext import Host, load_config
 from akash_ext.offline.limits import PASTE_BYTES
 from akash_ext.sources.provider.log_lines import FormatCheck, last_error, parse_line
 from akash_ext.sources.provider.orders import OrderLedger
+from akash_ext.sources.provider.saved_log import read_provider_log
 from tests.plugins.reservation_release.test_wrapper import WRAPPER
 from tests.rig import consistently, eventually
 from tests.rig.behaviour import Behaviour
@@ -60,6 +61,15 @@ def test_a_log_too_long_for_a_paste_gives_the_orders_of_the_earlier_format(check
 
     assert len(earlier := orders(colour=True)) == 300
     assert orders(format=format) == earlier
+
+
+@NEW_FORMATS
+def test_a_quiet_log_in_which_the_provider_is_upgraded(format):
+    before, after = Log(colour=True), Log(format=format)
+    before.decline(ID)
+    after.reserve(later := f"{OWNER}/2/1/1")
+    orders, _ = read_provider_log([before.text, before.text + after.text])
+    assert [(order.id, order.total.gpu) for order in orders] == [(ID, 0), (later, 2)]
 
 
 @NEW_FORMATS

@@ -32,7 +32,7 @@ _PLAIN = (
 )
 _STRUCTURED = re.compile(rb"%b(?:%b|%b)" % (PREFIX, _JSON, _PLAIN))
 _STRUCTURED_LINES = re.compile(rb"\n" + _STRUCTURED.pattern)
-_TEXT = re.compile(HEAD)
+TEXT_LINE = re.compile(HEAD)
 _LEVELS = {"debug": "DBG", "info": "INF", "warn": "WRN"}
 _EARLIER_KEYS = {"oid": "order", "lid": "lease", "did": "deployment"}
 _BARE = re.compile(r"[\w./-]+", re.ASCII)
@@ -41,7 +41,7 @@ _decode = msgspec.json.Decoder(dict[str, object]).decode
 
 
 def has_known_format(line: bytes) -> bool:
-    return bool(_TEXT.match(line) or _STRUCTURED.match(line))
+    return bool(TEXT_LINE.match(line) or _STRUCTURED.match(line))
 
 
 def in_earlier_format(text: bytes) -> bytes:

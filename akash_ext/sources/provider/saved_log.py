@@ -8,9 +8,10 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 
 from akash_ext.api.facts import Bidding, Order
+from akash_ext.sources.provider.log_formats import TEXT_LINE
 from akash_ext.sources.provider.log_lines import (
     CLOSING,
     NEW_ORDER_KEY,
@@ -23,6 +24,7 @@ from akash_ext.sources.provider.log_lines import (
     SNAPSHOT,
     may_matter,
     parse_line,
+    uncoloured,
 )
 from akash_ext.sources.provider.orders import OrderLedger, Tally
 
@@ -62,8 +64,7 @@ def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Cuts blocks with few orders down to those lines, so that a quiet log is parsed in full."""
     gathered = bytearray()
     for block in blocks:
-        named = chain(_lines_with(block, ORDER_KEY), _lines_with(block, NEW_ORDER_KEY))
-        spans = list(islice(named, _FEW_LINES))
+        spans = list(islice(_order_lines(block), _FEW_LINES))
         is_thin = len(spans) < _FEW_LINES
         if is_thin:
             others = (*_lines_with(block, RESTART), *_lines_with(block, CLOSING))
@@ -75,6 +76,14 @@ def _thinned(blocks: Iterable[bytes]) -> Iterator[bytes]:
         if not is_thin:
             yield block
     yield bytes(gathered)
+
+
+def _order_lines(block: bytes) -> Iterator[tuple[int, int]]:
+    yield from _lines_with(block, ORDER_KEY)
+    # Spare a block of an earlier format the second search.
+    starts = 0, block.rfind(b"\n", 0, -1) + 1
+    if not all(TEXT_LINE.match(uncoloured(block[at : at + 200])) for at in starts):
+        yield from _lines_with(block, NEW_ORDER_KEY)
 
 
 def _snapshots_before(block: bytes, lines: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:

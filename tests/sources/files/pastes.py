@@ -369,7 +369,9 @@ CASES = {
         IMPOSSIBLE,
     ),
     "helm-list": Case(helm_list("0.6.2"), {"release-faults"}, "v0.6.2 .*fixed in v0.10.6"),
-    "helm-failed": Case(helm_list("9.0.0", "failed"), ERROR, "helm history akash-provider"),
+    "helm-failed": Case(
+        helm_list("9.0.0", "failed"), ERROR | {"release-unknown"}, "helm history akash-provider"
+    ),
     "images": Case(
         "NAME    IMAGE\noperator-inventory-5c7f9d8b66-abcde   example.com/akash/provider:0.5.11\n",
         {"release-faults"},
