@@ -121,6 +121,8 @@ class Loop:
         now = self.world.clock()
         self._executor.collect_outcomes(now)
         self.memories.expire(now)
+        mode = self._mode()
+        self.bids.begin_turn(mode.leading and not mode.dry_run)
         self.hooks.mark_due(self.world.take_changes(), now)
         if self.tracker.keep_open(self._doubted_findings(now)):
             self.hooks.mark_all_due()

@@ -18,7 +18,7 @@ WRAPPED = 2**64 - 1
 
 def troubles(report):
     """The findings of a `check`, but for those that every run here has."""
-    unset = ("agent-missing", "nobody-to-notify")
+    unset = ("agent-missing", "nobody-to-notify", "bid-screen-unused")
     # Old releases try to close their bid on a closed order, and log the chain's refusal.
     harmless = ("bid-not-closed", "info")
     found = report["findings"]
