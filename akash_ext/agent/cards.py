@@ -27,7 +27,7 @@ _GPU_CLASSES: dict[tuple[bytes, bytes], Vendor] = {
 # A lost card's vendor and device id. Reading more would cost more bus transactions.
 _LOST = b"\xff" * 4
 
-MAX_CARDS = 64
+MAX_CARDS = 48
 MAX_AFFECTED_PODS = 16
 MAX_PODS = 24
 FORGET_ABSENT_SECONDS = 7 * 24 * 3600
@@ -133,6 +133,10 @@ class Cards:
 
     def report(self) -> tuple[GpuCard, ...]:
         return tuple(map(self._describe, sorted(self.known)))
+
+    @property
+    def has_nvidia(self) -> bool:
+        return bool(self._nvidia_cards())
 
     def would_lose(self, listed: dict[str, ListedCard]) -> bool:
         """Returns whether the scan shows a lost card that is not yet reported as lost."""

@@ -1,13 +1,16 @@
 """A program that queries NVML for each card and prints one line of JSON per card.
 
-It runs in its own process, because a call can block forever and an open handle can block a GPU
-reset. It imports nothing from akash-ext, so that it starts quickly.
+Its argument is the library's path. It runs in its own process, because a call can block forever and
+an open handle can block a GPU reset or a driver upgrade.
+
+It imports nothing from akash-ext, so that it starts quickly.
 """
 
 import json
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from ctypes import byref
+from ctypes import CDLL, byref
 from typing import Any
 
 _NO_LIBRARY = 12
@@ -18,13 +21,26 @@ _UNKNOWN = 999
 _CARD_ERRORS = {8, 10, 11, 14, 15, 16, 28}
 _RECOVERY_ACTION_FIELD = 230
 _FABRIC_WAITING, _FABRIC_COMPLETED = (1, 2), 3
+_NVLINK_ERROR_FIELDS = [52, 59]  # replays and recoveries, summed over the links
+_THROTTLE_REASONS = {
+    0x4: "power-cap",
+    0x8: "hw-slowdown",
+    0x20: "sw-thermal",
+    0x40: "hw-thermal",
+    0x80: "hw-power-brake",
+}
+_POWER_SAVING_STATES = range(5, 16)
 
 
-def main() -> None:
+def main(library: str) -> None:
     try:
         import pynvml
-    except ImportError:
-        return _print(start_error=_NO_LIBRARY, message="nvidia-ml-py is not installed")
+
+        # pynvml asks for the library by name, and so gets this one. Putting its folder on the
+        # search path instead would bring in the node's glibc too.
+        CDLL(library)
+    except (ImportError, OSError) as error:
+        return _print(start_error=_NO_LIBRARY, message=str(error))
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
@@ -62,7 +78,7 @@ def _probe_card(nvml: Any, index: int) -> dict[str, object]:
     with suppress(nvml.NVMLError):
         card["serial"] = nvml.nvmlDeviceGetSerial(handle)
     # The address and UUID can come from a cache. This query has to reach the card.
-    call(nvml.nvmlDeviceGetPerformanceState, handle, unknown_counts=True)
+    state = call(nvml.nvmlDeviceGetPerformanceState, handle, unknown_counts=True)
     fields = call(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION_FIELD])
     if fields and fields[0].nvmlReturn == nvml.NVML_SUCCESS:
         card["recovery_action"] = fields[0].value.uiVal
@@ -71,10 +87,44 @@ def _probe_card(nvml: Any, index: int) -> dict[str, object]:
     else:
         card["remap_pending"] = bool(call(nvml.nvmlDeviceGetRetiredPagesPendingStatus, handle))
     for query in (_memory_errors, _sram_wear, _fabric):
-        # An older nvidia-ml-py lacks some of these calls.
-        with suppress(nvml.NVMLError, AttributeError):
-            card |= query(nvml, handle)
+        card |= _optional(nvml, query, nvml, handle) or {}
+    if "probe_error" not in card and (readings := _telemetry(nvml, handle)):
+        card["telemetry"] = readings | {"is_idle": state in _POWER_SAVING_STATES}
     return card
+
+
+def _optional(nvml: Any, query: Callable[..., Any], *arguments: object) -> Any:
+    """Returns `None` if the card, the driver or an older nvidia-ml-py does not have the query."""
+    with suppress(nvml.NVMLError, AttributeError):
+        return query(*arguments)
+    return None
+
+
+def _telemetry(nvml: Any, handle: object) -> dict[str, object]:
+    def read(name: str, *arguments: object) -> Any:
+        return _optional(nvml, lambda: getattr(nvml, f"nvmlDeviceGet{name}")(handle, *arguments))
+
+    # Where there are two names, the second is that of older drivers.
+    sensor = nvml.NVML_TEMPERATURE_GPU
+    reasons = read("CurrentClocksEventReasons") or read("CurrentClocksThrottleReasons") or 0
+    links = [read("NvLinkState", link) for link in range(nvml.NVML_NVLINK_MAX_LINKS)]
+    fields = read("FieldValues", _NVLINK_ERROR_FIELDS) or ()
+    errors = [each.value.ullVal for each in fields if each.nvmlReturn == nvml.NVML_SUCCESS]
+    corrected = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_VOLATILE_ECC
+    readings = {
+        "celsius": read("TemperatureV", sensor) or read("Temperature", sensor),
+        "max_celsius": read("TemperatureThreshold", nvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX)
+        or read("TemperatureThreshold", nvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
+        "throttle_reasons": [why for bit, why in _THROTTLE_REASONS.items() if reasons & bit]
+        or None,
+        "pcie_width": read("CurrPcieLinkWidth"),
+        "pcie_generation": read("MaxPcieLinkGeneration"),
+        "pcie_replays": read("PcieReplayCounter"),
+        "nvlinks_up": sum(map(bool, links)) if set(links) != {None} else None,
+        "nvlink_errors": sum(errors) if errors else None,
+        "corrected_errors": read("TotalEccErrors", *corrected),
+    }
+    return {name: value for name, value in readings.items() if value is not None}
 
 
 def _memory_errors(nvml: Any, handle: object) -> dict[str, object]:
@@ -89,8 +139,13 @@ def _sram_wear(nvml: Any, handle: object) -> dict[str, object]:
 
 
 def _fabric(nvml: Any, handle: object) -> dict[str, object]:
-    info = nvml.c_nvmlGpuFabricInfo_t()
-    nvml.nvmlDeviceGetGpuFabricInfo(handle, byref(info))
+    try:
+        info = nvml.c_nvmlGpuFabricInfo_v2_t()
+        info.version = nvml.nvmlGpuFabricInfo_v2
+        nvml.nvmlDeviceGetGpuFabricInfoV(handle, byref(info))
+    except (nvml.NVMLError, AttributeError):  # an older driver has only the deprecated call
+        info = nvml.c_nvmlGpuFabricInfo_t()
+        nvml.nvmlDeviceGetGpuFabricInfo(handle, byref(info))
     if info.state == _FABRIC_COMPLETED and info.status:
         return {"fabric": "failed"}
     return {"fabric": "waiting"} if info.state in _FABRIC_WAITING else {}
@@ -101,4 +156,4 @@ def _print(**facts: object) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -53,6 +53,7 @@ class Observations:
         self._tally = LogTally(Cursor(), AgentReport())
         self._cards = Cards({})
         self._driver: str | None = None
+        self._driver_root: str | None = None
         self._probe: Literal["off", "ok", "failed", "hung"] = "off"
         self._probed_at: datetime | None = None
         self._probe_stale_at = math.inf
@@ -68,7 +69,8 @@ class Observations:
                 self._cards = Cards(
                     memory.cards if memory else cards_from_report(report), report.cards
                 )
-                self._probe = report.probe
+                self._probe, self._driver_root = report.probe, report.driver_root
+                self.note_problem("probe", report.probe_problem)
                 self._set_probed_at(report.probed_at)
                 self._start_errors = tuple(e for e in report.events if e.kind == "probe-error")
             elif memory:
@@ -85,6 +87,7 @@ class Observations:
             report = AgentReport(
                 boot_id=self.boot_id,
                 driver=self._driver,
+                driver_root=self._driver_root,
                 events=self._tally.fold.events() + self._start_errors,
                 cards=self._cards.report(),
                 oom_kills=self._tally.kills.kills(),
@@ -132,6 +135,7 @@ class Observations:
                     self._cards.note_identity(seen)
                 elif isinstance(seen, Driver):
                     self._driver = seen.version
+                    self.signals.probe_wanted.set()
             events = [(seen, new) for seen, new in sightings if isinstance(seen, GpuEvent)]
             for pci in {event.pci for event, _ in events}:
                 self._cards.note_affected_pods(pci)
@@ -168,16 +172,28 @@ class Observations:
             self.check_boot()
             if boot_id != self.boot_id:
                 return
+            before, previous = self._probe_outcome(), self._probed_at
             matched = self._cards.note_probe(result.cards, list(result.unaddressed_errors))
             self._probe = "failed" if result.state == "ok" and not matched else result.state
             self._set_probed_at(None if result.state == "off" else began)
             for card in result.cards if result.state == "ok" else ():
                 if not card.probe_error:  # a driver that loaded later has bound the card
                     self._tally.fold.drop(GpuEvent(kind="bind-failed", pci=card.pci))
-            self._start_errors = result.start_errors
             self._driver = result.driver or self._driver
-            self.note_problem("probe", result.problem)
-            self._publish_now()
+            self._driver_root = result.driver_root or self._driver_root
+            needs_driver = self._cards.has_nvidia
+            self._start_errors = result.start_errors if needs_driver else ()
+            self.note_problem("probe", result.problem if needs_driver else None)
+            # Even an unchanged result is news after an event, which it may confirm or end.
+            times = (event.last_at for event in self._tally.fold.events())
+            follows_event = previous and any(at and at >= previous for at in times)
+            if follows_event or self._probe_outcome() != before:
+                self._publish_now()
+
+    def _probe_outcome(self) -> object:
+        """Returns what a probe must publish at once. Telemetry waits for the next heartbeat."""
+        cards = [replace(card, telemetry=None) for card in self._cards.report()]
+        return self._probe, self._driver, self._start_errors, self._tally.fold.events(), cards
 
     def note_problem(self, reader: str, cause: str | None) -> None:
         """Records why a reader is failing, or with `None` that it works."""

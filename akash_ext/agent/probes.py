@@ -17,7 +17,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext.api.agent_facts import GpuCard, GpuEvent
+from akash_ext.agent.driver_root import LIBRARY, ROOTS, Nvml, find_nvml
+from akash_ext.agent.trends import Trends
+from akash_ext.api.agent_facts import GpuCard, GpuEvent, GpuTelemetry
 from akash_ext.config import AgentConfig
 from akash_ext.sources.gpus.identity import (
     PCI,
@@ -125,7 +127,14 @@ class ProbeResult(Struct, frozen=True):
     """Errors of cards that did not return their address, in the driver's order."""
     problem: str | None = None
     driver: str | None = None
+    driver_root: str | None = None
     start_errors: tuple[GpuEvent, ...] = ()
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the next probe can wait for its usual time."""
+        is_slowed = any(card.telemetry and card.telemetry.slowdowns for card in self.cards)
+        return self.state in ("ok", "off") and not self.problem and not is_slowed
 
 
 class _NvmlLine(Struct):
@@ -144,35 +153,44 @@ class _NvmlLine(Struct):
     sram_worn: bool = False
     readings_failed: bool = False
     fabric: Literal["waiting", "failed"] | None = None
+    telemetry: GpuTelemetry | None = None
 
 
 class Probes:
     def __init__(self, config: AgentConfig, proc: Path = _PROC_FOLDER) -> None:
         self._config, self._proc = config, proc
         self._child = Child(config.probe_timeout_seconds)
+        self._trends = Trends(config.probe_seconds)
 
     def run(self) -> ProbeResult:
+        if self._config.probe == "off":
+            return ProbeResult("off")
+        nvml = find_nvml(self._config.driver_root)
         try:
-            return self._run(self._config.probe)
+            result = self._run(self._config.probe, nvml)
         except OSError as error:
-            return ProbeResult(
-                "off", problem=f"cannot run {error.filename}: {describe_error(error)}"
-            )
+            problem = f"cannot run {error.filename}: {describe_error(error)}"
+            result = ProbeResult("off", problem=problem)
+        cards = self._trends.add(result.cards, time.monotonic())
+        return replace(result, cards=cards, driver_root=nvml.root if nvml else None)
 
     def close(self) -> None:
         self._child.close()
 
-    def _run(self, method: str) -> ProbeResult:
-        if method in ("auto", "nvml"):
-            output = self._child.run(_NVML_COMMAND)
+    def _run(self, method: str, nvml: Nvml | None) -> ProbeResult:
+        problem = f"found no {LIBRARY} in the node's driver roots, {' and '.join(ROOTS)}"
+        if nvml and method != "nvidia-smi":
+            output = self._child.run([*_NVML_COMMAND, nvml.library])
             lines = _nvml_lines(output.text)
-            if method == "nvml" or not any(line.start_error == _NO_LIBRARY for line in lines):
+            if not lines or lines[0].start_error != _NO_LIBRARY:
                 driver = driver_version(lines[0].driver) if lines else None
                 answers = [line for line in lines if line.driver is None]
                 return replace(_from_nvml(output, answers), driver=driver)
+            problem = f"cannot load NVML: {lines[0].message}"
         if method == "nvidia-smi" or (method == "auto" and shutil.which(self._config.nvidia_smi)):
             return _from_nvidia_smi(self._child.run([self._config.nvidia_smi, *_SMI_QUERY]))
-        return self._read_proc() if method == "auto" else ProbeResult("off")
+        names = self._read_proc() if method == "auto" else ProbeResult("off")
+        return replace(names, problem=problem)
 
     def _read_proc(self) -> ProbeResult:
         """Reads the cards' identities, but not their health, from /proc/driver/nvidia.

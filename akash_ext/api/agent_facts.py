@@ -1,5 +1,7 @@
 """The facts that come from a node's kernel and GPU driver. `facts.Node.agent` holds them."""
 
+import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -72,6 +74,43 @@ class GpuEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_at: _Time | None = None
 
 
+SAMPLES = 10
+_SLOWDOWNS = ("hw-slowdown", "hw-thermal", "hw-power-brake", "sw-thermal")
+
+
+class GpuTelemetry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A card's readings in the latest NVML probe. `None` is a reading that the card does not give.
+
+    Rates and `slowdowns` cover the agent's last 10 samples, which are a minute or more apart.
+    """
+
+    celsius: int | None = None
+    max_celsius: int | None = None
+    """The temperature above which the card slows itself down."""
+    is_idle: bool = False
+    """It is in a power-saving performance state."""
+    throttle_reasons: tuple[str, ...] = ()
+    """Any of `power-cap`, `sw-thermal`, `hw-slowdown`, `hw-thermal` and `hw-power-brake`."""
+    slowdowns: Mapping[str, int] = {}
+    """For each of those but `power-cap`, how many samples had it."""
+    pcie_width: int | None = None
+    pcie_generation: int | None = None
+    """The highest that both card and slot support. An idle link runs slower."""
+    pcie_replays: int | None = None
+    pcie_replays_per_minute: float | None = None
+    nvlinks_up: int | None = None
+    nvlink_errors: int | None = None
+    """Replays and recoveries, on all links."""
+    nvlink_errors_per_minute: float | None = None
+    corrected_errors: int | None = None
+    """Corrected memory errors since the driver was loaded."""
+
+    @property
+    def slowed_by(self) -> list[str]:
+        """The throttle reasons that are about heat or the power supply."""
+        return [reason for reason in self.throttle_reasons if reason in _SLOWDOWNS]
+
+
 class GpuCard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A card that the agent sees now or remembers."""
 
@@ -96,8 +135,16 @@ class GpuCard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It answers, but with errors in place of some readings."""
     fabric: Literal["waiting", "failed"] | None = None
     """Set if it should have joined an NVLink fabric, and has not."""
+    telemetry: GpuTelemetry | None = None
     pod_uids: tuple[str, ...] = ()
     """Pods that the kubelet gave it to. They may be gone: match them to live pods."""
+
+
+_DRIVER_PROGRAM = re.compile(r"\bnvidia-(?:smi|bug-report\.sh)\b")
+_DRIVER_SERVICE = re.compile(
+    r"(?:systemctl status|journalctl -u) nvidia-fabricmanager|modprobe nvidia"
+)
+_DRIVER_LOG = "kubectl -n gpu-operator logs -l app.kubernetes.io/component=nvidia-driver --prefix"
 
 
 class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -106,6 +153,8 @@ class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     boot_id: str | None = None
     driver: str | None = None
     """The driver's version."""
+    driver_root: str | None = None
+    """Where on the node the driver was last found: `/`, or the GPU Operator's driver container."""
     events: tuple[GpuEvent, ...] = ()
     cards: tuple[GpuCard, ...] = ()
     oom_kills: tuple[OomKill, ...] = ()
@@ -126,3 +175,16 @@ class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Whether the agent is reading the kernel log now, and has missed none of it."""
         unreadable = any(problem.startswith("kernel log") for problem in self.problems)
         return not (self.silent or self.lost_records or unreadable)
+
+    @property
+    def probe_problem(self) -> str | None:
+        """Why the node's NVIDIA cards cannot be probed. `None` also if probes are turned off."""
+        causes = (each.partition(": ") for each in self.problems)
+        return next((cause for reader, _, cause in causes if reader == "probe"), None)
+
+    def adapt_commands(self, advice: str) -> str:
+        """Rewrites the NVIDIA commands in a text for a node whose driver runs in a container."""
+        if self.driver_root in (None, "/"):
+            return advice
+        advice = _DRIVER_PROGRAM.sub(lambda name: f"chroot {self.driver_root} {name[0]}", advice)
+        return _DRIVER_SERVICE.sub(_DRIVER_LOG, advice)

@@ -20,7 +20,7 @@ from akash_ext.api.helpers import counted, listed
 from akash_ext.clock import minute_time
 from akash_ext.kube.control import Pause
 
-NO_AGENT, NO_ALERTS = "no-agent", "no-alerts"
+NOT_MONITORED = NO_AGENT, NO_PROBE, NO_ALERTS = "no-agent", "no-probe", "no-alerts"
 """The names under which `akash-ext dismiss` accepts that something is not monitored."""
 Tone = Severity | Literal["ok"]
 
@@ -98,6 +98,19 @@ class Standing:
                 f"No agent watches the GPUs of {listed(blind)}.",
                 "Run `akash-ext check` for how to start it there. To do without, run "
                 f"`akash-ext dismiss {NO_AGENT}`.",
+            )
+        unprobed = {
+            name: cause
+            for name, node in cluster.nodes.items()
+            if node.agent and (cause := node.agent.probe_problem)
+            if not cluster.dismissed_at(NO_PROBE, name)
+        }
+        if unprobed:
+            name, cause = next(iter(unprobed.items()))
+            yield Item(
+                f"The agent cannot query the GPU driver on {listed(list(unprobed))}.",
+                f"On {name}: {cause}. Run `akash-ext check` for what to do. To do without, run "
+                f"`akash-ext dismiss {NO_PROBE}`.",
             )
         if not self.has_recipients and not cluster.dismissed_at(NO_ALERTS):
             yield Item(

@@ -150,9 +150,8 @@ def _record_recoveries(
             continue
         episode = boot.episodes.setdefault(symptom.device, Episode())
         own = (each for each in symptoms.values() if each.device == symptom.device)
-        needs_reset = any(asks_for_recovery(s) and s.count > boot.ended(s.key) for s in own)
         is_past = key in boot.severe or _is_too_old_to_confirm(report, symptom)
-        if is_past and not needs_reset and _probed_well_since(report, symptom):
+        if is_past and not _awaits_recovery(boot, own) and _probed_well_since(report, symptom):
             boot.recovered[key], episode.has_recovered = symptom.count, True
 
 
@@ -189,7 +188,7 @@ def record_clear(record: NodeMemory, at: datetime) -> None:
     boot = record.boot
     record.cleared_at, record.clearing = at, True
     record.cleared |= {key: symptom.count for key, symptom in (boot.severe | record.states).items()}
-    record.faults, record.replacements = [], {}
+    record.faults, record.replacements, record.slots = [], {}, {}
     record.boot = ThisBoot(
         began=boot.began,
         old_pods_until=boot.old_pods_until,
@@ -223,6 +222,7 @@ def clear_reported(
 def record_resets(boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Symptom]) -> None:
     """Records the resets that the driver confirms.
 
+    NVIDIA's driver logs none, so it takes a probe in which the driver no longer asks for one.
     A card that merely answers again has had none.
     """
     cards = {card.pci: card for card in report.cards}
@@ -231,16 +231,21 @@ def record_resets(boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Sy
         episode = boot.episodes.setdefault(device, Episode())
         resolved = _resolved_by_log(report, device, own)
         if _probed_healthy_since(report, cards.get(device), own):
-            resolved += [s for s in own if episode.recovery_asked or s.kind == "init-failed"]
+            asked = episode.recovery_asked or _awaits_recovery(boot, own)
+            resolved += [s for s in own if asked or s.kind == "init-failed"]
         for symptom in resolved:
-            resettable = symptom.logged and symptom.fault_class in ("confirm", "reset")
-            if resettable and symptom.count > boot.ended(symptom.key):
+            resettable = symptom.fault_class in ("confirm", "reset") or asks_for_recovery(symptom)
+            if symptom.logged and resettable and symptom.count > boot.ended(symptom.key):
                 boot.reset[symptom.key] = symptom.count
                 episode.was_reset = True
 
 
 def asks_for_recovery(symptom: Symptom) -> bool:
     return symptom.is_fault and (symptom.kind == "recovery" or _is_recovery_xid(symptom))
+
+
+def _awaits_recovery(boot: ThisBoot, symptoms: Iterable[Symptom]) -> bool:
+    return any(asks_for_recovery(each) and each.count > boot.ended(each.key) for each in symptoms)
 
 
 def _is_recovery_xid(symptom: Symptom) -> bool:
@@ -253,11 +258,9 @@ def _resolved_by_log(report: AgentReport, device: str, symptoms: list[Symptom]) 
     so_far = set()
     for event in (event for event in report.events if (event.pci or "") == device):
         so_far.add((event.kind, event.code))
-        earlier = [symptom for symptom in symptoms if (symptom.kind, symptom.code) in so_far]
-        if event.recovery_action == 0:
-            resolved += earlier
-        elif event.kind == "reset-succeeded":
-            resolved += [symptom for symptom in earlier if symptom.kind == "reset-failed"]
+        if event.kind == "reset-succeeded":
+            failed = (symptom for symptom in symptoms if symptom.kind == "reset-failed")
+            resolved += [symptom for symptom in failed if (symptom.kind, symptom.code) in so_far]
     return resolved
 
 

@@ -11,12 +11,11 @@ from akash_ext_gpu_health.recurrence import recurrence
 from akash_ext_gpu_health.symptoms import ABSENT, BIND_FAILED, CONDITION, FABRIC, Symptom
 from akash_ext_gpu_health.tenants import POSSIBLE_FAULT, PROVIDER_FAULT
 
-BUG_REPORT = (
-    "Run nvidia-bug-report.sh on the node before rebooting: the evidence goes with the boot."
-)
 _NOTICE_LIFETIME = timedelta(hours=24)
 # A boot's first probe comes before the fabric manager is up, and the next one 5 minutes later.
 _FABRIC_STARTS = timedelta(minutes=10)
+# At a boot or an upgrade, the agent can be there before the driver.
+DRIVER_LOADS = timedelta(minutes=15)
 _PROBES_DECIDE = timedelta(minutes=25)
 _SYMPTOMS_SHOWN = 4
 
@@ -42,6 +41,10 @@ def _fault(state: NodeState, device: Device) -> Finding:
     # A workload can provoke these, and a good probe ends them.
     may_pass = state.report and state.report.probe == "ok" and not severe
     may_pass = may_pass and device.symptoms[0].fault_class == "confirm"
+    owners = device.episode.owners
+    if device.has_only_a_verdict and device.symptoms[0].fault_class == "reboot":
+        # This verdict is logged for every card, whichever card's workload has provoked it.
+        owners = sorted({*owners, *state.record.boot.users.values()})
     return Finding(
         code="gpu-fault",
         title="A GPU has failed" if severe else "A GPU may have failed",
@@ -57,7 +60,7 @@ def _fault(state: NodeState, device: Device) -> Finding:
         sources=("kubernetes",) if only_conditions else AGENT_SOURCES,
         alert_after=_PROBES_DECIDE if may_pass else timedelta(0),
         for_tenant=PROVIDER_FAULT if severe else POSSIBLE_FAULT,
-        requests=state.containment(message, device.episode.owners) if severe else (),
+        requests=state.containment(message, owners) if severe else (),
     )
 
 
@@ -75,8 +78,9 @@ def _advice(state: NodeState, device: Device) -> str:
     if refusal and worst.kind in (BIND_FAILED, "init-failed"):
         ending = f"If it is not meant for rent, run {state.clear_command}."
         return sentences(refusal.advice, ending if state.node.name else "")
+    evidence = _evidence_advice(worst, bool(amd), state.bug_report_advice)
     if not state.node.name:
-        return sentences(_evidence_advice(worst, bool(amd)), worst.advice)
+        return sentences(evidence, worst.advice)
     if device.depends_on_probes:
         outlook = f"The fault ends with a good probe, the next boot, or {state.clear_command}."
     elif device.is_severe:
@@ -88,15 +92,15 @@ def _advice(state: NodeState, device: Device) -> str:
             "A workload can provoke this, so the node is not cordoned unless a probe confirms it. "
             f"If the card works, run {state.clear_command}."
         )
-    return sentences(_evidence_advice(worst, bool(amd)), worst.advice, outlook, state.lease_advice)
+    return sentences(evidence, worst.advice, outlook, state.lease_advice)
 
 
-def _evidence_advice(worst: Symptom, amd: bool) -> str:
+def _evidence_advice(worst: Symptom, amd: bool, bug_report: str) -> str:
     if amd or worst.kind in ("reset-failed", "memory-fault"):
         return "Save the kernel log before rebooting."
     if worst.kind == "off-bus":
-        return f"{BUG_REPORT} For an AMD card, save the kernel log."
-    return "" if worst.kind == ABSENT and worst.from_earlier_boot else BUG_REPORT
+        return f"{bug_report} For an AMD card, save the kernel log."
+    return "" if worst.kind == ABSENT and worst.from_earlier_boot else bug_report
 
 
 def _notice(state: NodeState, device: Device) -> Iterator[Result]:
@@ -109,6 +113,7 @@ def _notice(state: NodeState, device: Device) -> Iterator[Result]:
             if ends:
                 yield Wake(ends)
     may_pass = state.node.name and all(symptom.kind == FABRIC for symptom in symptoms)
+    is_starting = all(symptom.kind == "probe-error" for symptom in symptoms)
     if symptoms:
         yield Finding(
             code="gpu-notice",
@@ -121,6 +126,7 @@ def _notice(state: NodeState, device: Device) -> Iterator[Result]:
             details=_details(state, device, symptoms),
             impact=Impact(expires=any(symptom.logged for symptom in symptoms)),
             sources=AGENT_SOURCES,
+            alert_after=DRIVER_LOADS if is_starting else timedelta(0),
             confirm_after=_FABRIC_STARTS if may_pass else timedelta(0),
         )
 

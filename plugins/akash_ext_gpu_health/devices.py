@@ -41,6 +41,12 @@ class Device(Struct, frozen=True):
         return bool(severe) and all(each.confirmed or each.kind == "probe" for each in severe)
 
     @property
+    def has_only_a_verdict(self) -> bool:
+        """Whether it is severe only by a request for a reset or reboot, which tenants can cause."""
+        severe = [symptom for symptom in self.symptoms if symptom.is_severe]
+        return bool(severe) and all(map(asks_for_recovery, severe))
+
+    @property
     def began(self) -> datetime | None:
         """When the fault first showed. An earlier, less severe symptom does not count."""
         own = (s for s in self.symptoms if s.is_fault and s.is_severe == self.is_severe)

@@ -62,7 +62,7 @@ def xid_meaning(
     code: int, fatal: bool | None, recovery_action: int | None, override: XidOverride | None
 ) -> Meaning:
     meaning = _by_payload(code, fatal, recovery_action) or TABLE.get(code, _UNLISTED)
-    # The driver's all-clear is never a fault, whatever class the settings give Xid 154.
+    # A change to `None` is never a fault, whatever class the settings give Xid 154.
     if override is None or recovery_action == 0:
         return meaning
     if override.fault_class in (None, meaning.fault_class):
@@ -72,8 +72,6 @@ def xid_meaning(
 
 def _by_payload(code: int, fatal: bool | None, recovery_action: int | None) -> Meaning | None:
     if code == RECOVERY_XID and (asked := RECOVERY_ACTIONS.get(recovery_action)):
-        if asked.fault_class in ("reset", "reboot"):
-            return Meaning("confirm", asked.name, ADVICE[asked.fault_class])
         return asked
     if fatal is None:
         return None
@@ -120,8 +118,8 @@ _SETUP_ERRORS: Mapping[int | None, tuple[str, str]] = {
     ),
     9: (
         "the NVIDIA driver is not loaded",
-        "`modprobe nvidia` says why. After a kernel upgrade, rebuild it with `dkms autoinstall`; "
-        "with Secure Boot, it must be signed.",
+        "`modprobe nvidia` says why. After a kernel upgrade it must be rebuilt, as dkms does for a "
+        "driver on the host; with Secure Boot, it must be signed.",
     ),
     12: (
         "nvidia-smi or its library is not installed",

@@ -151,6 +151,23 @@ class WarnedService(Struct, omit_defaults=True):
     without_pods_since: datetime | None = None
 
 
+class Sign(Struct, frozen=True, omit_defaults=True):
+    """An early warning about a card."""
+
+    text: str
+    until: datetime | None = None
+    """When it lapses. Without a time, it lasts until a probe shows the opposite."""
+
+
+class Slot(Struct, omit_defaults=True):
+    """A card in a PCI slot, with the widest links that it has had there, in any boot."""
+
+    uuid: str | None = None
+    pcie_width: int = 0
+    nvlinks: int = 0
+    signs: dict[str, Sign] = {}
+
+
 class NodeMemory(Struct, omit_defaults=True):
     boots: Boots = field(default_factory=Boots)
     boot: ThisBoot = field(default_factory=ThisBoot)
@@ -162,6 +179,7 @@ class NodeMemory(Struct, omit_defaults=True):
     cleared: dict[str, int] = {}
     """By symptom key, how many of its occurrences `clear-fault` has resolved."""
     uuids: list[str] = []
+    slots: dict[str, Slot] = {}
     faults: list[CountedFault] = field(default_factory=list, name="strikes")
     replacements: dict[str, Replacement] = field(default_factory=dict, name="verdicts")
     warned: dict[str, dict[str, WarnedService]] = {}

@@ -13,7 +13,7 @@ from akash_ext import (
     format_time,
     sentences,
 )
-from akash_ext_gpu_health.device_findings import BUG_REPORT
+from akash_ext_gpu_health.device_findings import DRIVER_LOADS
 from akash_ext_gpu_health.memory import Replacement, Storm
 from akash_ext_gpu_health.node_state import AGENT_SOURCES, NodeState
 from akash_ext_gpu_health.recurrence import within
@@ -52,7 +52,7 @@ def _storm(state: NodeState, storm: Storm) -> Iterator[Result]:
         message=message,
         advice=sentences(
             "On the node, run `dmesg | grep Xid`.",
-            BUG_REPORT,
+            state.bug_report_advice,
             f"It is over once a GPU pod starts there, after a reboot, or {state.clear_command}.",
             state.lease_advice,
         ),
@@ -145,8 +145,17 @@ def _outlook(state: NodeState, keeps_cordon: bool) -> str:
 
 _NEXT_PROBE = timedelta(minutes=6)
 _ESSENTIAL_READERS = ("kernel log", "boot id")
+_GIVE_ACCESS = (
+    "Give the agent the access that it lacks. If records were lost, run `nvidia-smi` on the node, "
+    "and find what floods its kernel log."
+)
+_REACH_THE_DRIVER = (
+    "Run `nvidia-smi` on the node. If it fails, fix the driver: the agent retries every minute. "
+    "If it works, set the chart's agent.runtimeClassName, which an agent without privilege needs. "
+    'To do without probes, set agent.probe = "off".'
+)
 _AFTER_FAILED_QUERY = (
-    "These are too few or too old to count as a storm, but a card may be lost. Run nvidia-smi on "
+    "These are too few or too old to count as a storm, but a card may be lost. Run `nvidia-smi` on "
     "the node, and look for Xid lines in its kernel log."
 )
 _AFTER_OTHER_REJECTION = (
@@ -187,13 +196,16 @@ def _impairment(state: NodeState, report: AgentReport) -> Finding:
     overrun = ["kernel log records were overwritten unread"] if report.lost_records else []
     blind = any(problem.startswith(_ESSENTIAL_READERS) for problem in report.problems)
     causes = "; ".join((*report.problems, *overrun))
+    only_probe = report.probe_problem and len(report.problems) == 1 and not overrun
     return Finding(
         code="agent-impaired",
         title="An agent may miss GPU faults",
         severity="warning" if blind or overrun else "info",
         message=f"the agent on {state.node.name} may miss faults: {causes}",
-        advice="Give the agent the access that it lacks. If records were lost, run nvidia-smi on "
-        "the node, and find what floods its kernel log.",
+        advice=sentences(
+            "" if only_probe else _GIVE_ACCESS, _REACH_THE_DRIVER if report.probe_problem else ""
+        ),
+        alert_after=DRIVER_LOADS if only_probe else timedelta(0),
         node=state.node.name,
         details={"problems": list(report.problems), "lost_records": report.lost_records},
         sources=AGENT_SOURCES,

@@ -34,6 +34,9 @@ from akash_ext_gpu_health.storms import update_storm
 
 AGENT_SOURCES = ("kubernetes", "agents")
 LEASES_NAMED = 2
+_BUG_REPORT = (
+    "Run nvidia-bug-report.sh on the node before rebooting: the evidence goes with the boot."
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,12 @@ class NodeState:
         severe = [device for device in self.devices if device.is_severe]
         is_probed = self.report and not self.report.silent and self.report.probe != "off"
         return bool(severe) and not is_probed and all(each.depends_on_probes for each in severe)
+
+    @property
+    def bug_report_advice(self) -> str:
+        if (root := self.node.agent and self.node.agent.driver_root) in (None, "/"):
+            return _BUG_REPORT
+        return f"{_BUG_REPORT} So does the report, unless you copy it out of {root}."
 
     @cached_property
     def unmovable_pods(self) -> list[Pod]:

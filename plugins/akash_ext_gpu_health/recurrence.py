@@ -37,7 +37,8 @@ def count_faults(
         if device.episode.has_recovered and not (device.is_faulty or device.episode.was_reset):
             record.forget_fault(_id(record, device))
     severe = [device for device in devices if device.is_severe]
-    present = {CountedFault(_id(record, d), now, d.pci, d.uuid): d for d in severe}
+    blamed = (device for device in severe if not device.has_only_a_verdict)
+    present = {CountedFault(_id(record, d), now, d.pci, d.uuid): d for d in blamed}
     owners = {fault: tuple(device.episode.owners) for fault, device in present.items()}
     if storm := record.boot.storm:
         storm.explained |= bool(severe)

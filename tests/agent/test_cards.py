@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from akash_ext import AgentReport, GpuCard, GpuEvent
+from akash_ext import AgentReport, GpuCard, GpuEvent, GpuTelemetry
 from akash_ext.agent.cards import FORGET_ABSENT_SECONDS, MAX_CARDS, Cards, ListedCard, PciBus
 from akash_ext.agent.checkpoint import Checkpoint
 from akash_ext.agent.memory import Memory
@@ -167,6 +167,10 @@ def test_the_largest_report_fits_in_an_objects_annotations():
         cards.note_affected_pods(pci)
     worst = {"probe_error": 999, "recovery_action": 4, "uncorrected_errors": 2**63}
     worst |= dict.fromkeys(("remap_pending", "remap_failed", "sram_worn", "readings_failed"), True)
+    reasons = ("power-cap", "sw-thermal", "hw-slowdown", "hw-thermal", "hw-power-brake")
+    readings = dict.fromkeys(GpuTelemetry.__struct_fields__, 2**32)
+    readings |= {"throttle_reasons": reasons, "slowdowns": dict.fromkeys(reasons[1:], 10)}
+    worst["telemetry"] = GpuTelemetry(**readings)
     cards.note_probe([GpuCard(pci=pci, fabric="waiting", **worst) for pci in addresses[:64]], [])
     report = AgentReport(events=fold.events(), cards=cards.report(), problems=("x" * 400,) * 6)
     assert len(report.cards) == MAX_CARDS

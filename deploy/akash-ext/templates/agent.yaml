@@ -3,6 +3,8 @@
 {{- $kmsg := eq $settings.kernelLog "/dev/kmsg" }}
 {{- /* A directory, because a mounted file would stay the old one after a rotation. */}}
 {{- $log := ternary $settings.kernelLog (dir $settings.kernelLog) $kmsg }}
+{{- /* Without privilege or the NVIDIA runtime, the container could not open the driver's devices. */}}
+{{- $probes := and (ne (toString ((.Values.config).agent).probe) "off") (or $kmsg .Values.agent.runtimeClassName) }}
 {{- range $key, $_ := .Values.agent.nodeSelector }}
   {{- if or (hasPrefix "akash.network" $key) (eq $key "nvidia.com/gpu.present") }}
     {{- fail (printf "agent.nodeSelector: a cordoned node loses the label %s, and would lose its agent" $key) }}
@@ -70,6 +72,14 @@ spec:
             {{- with $settings.checkpoint }}
             - {name: checkpoint, mountPath: {{ dir . | quote }}, readOnly: true}
             {{- end }}
+            {{- if $probes }}
+            - {name: host-driver, mountPath: /driver-root/usr, readOnly: true}
+            # The GPU Operator mounts its driver's root below this directory, at any time.
+            - name: operator-driver
+              mountPath: /driver-root/run/nvidia
+              readOnly: true
+              mountPropagation: HostToContainer
+            {{- end }}
             {{- if .Values.agent.runtimeClassName }}
             # Akash's guide has the NVIDIA runtime ignore the variable in unprivileged containers.
             - {name: all-gpus, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
@@ -86,5 +96,11 @@ spec:
         {{- with $settings.checkpoint }}
         - name: checkpoint
           hostPath: {path: {{ dir . | quote }}}
+        {{- end }}
+        {{- if $probes }}
+        - name: host-driver
+          hostPath: {path: /usr}
+        - name: operator-driver
+          hostPath: {path: /run/nvidia, type: DirectoryOrCreate}
         {{- end }}
 {{- end }}

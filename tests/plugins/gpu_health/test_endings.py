@@ -112,18 +112,18 @@ def test_a_reboot_while_the_agents_are_unknown_waits_for_them(broken):
     assert not broken.cordoned
 
 
-def test_the_drivers_all_clear_ends_a_fault_that_a_reset_cures():
+def test_only_a_probe_ends_a_fault_that_a_reset_cures():
     scene = Scene()
-    scene.xid(154, recovery_action=0)
     scene.xid(48)
+    scene.xid(154, recovery_action=3)
+    scene.xid(154, recovery_action=0)
     assert scene.cordoned
     scene.xid(154, recovery_action=1)
-    scene.xid(154, recovery_action=0)
+    scene.probe(recovery_action=0)
     assert not scene.cordoned
     assert "Xid 48, an uncorrectable memory error (reset since)" in scene.the("gpu-notice").message
-    scene.xid(154, recovery_action=3)
-    assert not scene.cordoned
     scene.xid(48)
+    scene.probe(recovery_action=0)
     assert scene.cordoned
 
 

@@ -26,9 +26,9 @@ def verdict(scene):
     ("codes", "expected"),
     [
         ((48, 64, 79, 95, 110, 140, 143), CORDON),
-        ((46, 62, 74, 119, 120), DOUBT),
-        ((32, 54, 63, 69, 94, 109, 136, 149, 154, 158, 9999), WARN),
-        ((8, 13, 31, 43, 45, 92), NOTE),
+        ((46, 62, 74, 119, 120, 167, 169, 173, 175), DOUBT),
+        ((32, 54, 63, 69, 94, 109, 136, 149, 154, 158, 159, 166, 168, 170, 176, 9999), WARN),
+        ((8, 13, 31, 43, 45, 92, 162, 163, 164, 165, 174), NOTE),
     ],
 )
 def test_xids(codes, expected):
@@ -45,8 +45,8 @@ def test_xids(codes, expected):
         ("xid", {"code": 149, "fatal": True}, CORDON),
         ("xid", {"code": 149, "fatal": False}, NOTE),
         ("xid", {"code": 154, "recovery_action": 0}, NOTE),
-        ("xid", {"code": 154, "recovery_action": 1}, DOUBT),
-        ("xid", {"code": 154, "recovery_action": 2}, DOUBT),
+        ("xid", {"code": 154, "recovery_action": 1}, CORDON),
+        ("xid", {"code": 154, "recovery_action": 2}, CORDON),
         ("xid", {"code": 154, "recovery_action": 3}, WARN),
         ("xid", {"code": 154, "recovery_action": 99}, WARN),
         ("sxid", {"code": 20034, "fatal": True}, CORDON),

@@ -177,6 +177,7 @@ def test_a_card_that_a_later_driver_has_taken_is_no_longer_refused(agent):
 
 def test_a_start_error_lasts_until_the_next_probe(agent):
     error = GpuEvent(kind="probe-error", code=18)
+    agent.note_probe(ProbeResult("ok", CARDS), datetime.now(UTC), "boot-1")
     agent.note_probe(ProbeResult("off", start_errors=(error,)), datetime.now(UTC), "boot-1")
     agent.restore(agent.snapshot()[0], None)
     assert "version mismatch" in live(agent).the(NOTICE).message

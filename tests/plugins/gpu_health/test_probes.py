@@ -76,14 +76,6 @@ def test_a_lost_card_still_needs_its_reboot():
     assert len(scene.the("gpu-fault").details["xids"]) == 2
 
 
-def test_a_card_for_which_the_driver_asked_for_a_reset_stays_a_warning():
-    scene = confirmed()
-    scene.xid(154, recovery_action=1)
-    scene.advance(DAY)
-    scene.probe()
-    assert (scene.the("gpu-fault").severity, scene.cordoned) == ("warning", False)
-
-
 def test_faults_that_passed_by_themselves_condemn_no_hardware():
     scene = Scene()
     for _ in range(5):

@@ -143,7 +143,8 @@ def test_faults_between_resets_count_apart():
     for _ in range(3):
         assert not scene.findings("replace-hardware")
         scene.xid(48)
-        scene.xid(154, recovery_action=0)
+        scene.xid(154, recovery_action=1)
+        scene.probe(recovery_action=0)
     assert scene.findings("replace-hardware")
 
 
