@@ -4,7 +4,7 @@ Plugins and wrapper scripts import from here, and tests also from `akash_ext.tes
 Every other module is private.
 """
 
-from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, GpuTelemetry, OomKill
 from akash_ext.api.facts import (
     Bid,
     Bidding,
@@ -94,6 +94,7 @@ __all__ = [
     "Finding",
     "GpuCard",
     "GpuEvent",
+    "GpuTelemetry",
     "Hold",
     "Host",
     "Impact",

@@ -93,6 +93,7 @@ class AgentConfig(_Table, frozen=True, kw_only=True):
     sysfs: str = "/sys"
     boot_id_file: str = "/proc/sys/kernel/random/boot_id"
     kubelet_checkpoint: str = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+    driver_root: str = "/"
     probe: Literal["auto", "nvml", "nvidia-smi", "off"] = "auto"
     nvidia_smi: str = "nvidia-smi"
     probe_seconds: _Interval = 300

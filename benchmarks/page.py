@@ -30,6 +30,8 @@ def run(quick: bool) -> list[Figure]:
     with ControlPlane() as plane, Rig(plane) as rig, chromium() as browser:
         rig.add_node("node1", gpus=8)
         rig.start_provider()
+        for gap in ("no-agent", "no-alerts"):
+            rig.command("dismiss", gap).check_returncode()
         for role, flags in (("leader", []), ("dry run", ["--dry-run"])):
             product, page = rig.start_product(None, "run", *flags), browser.new_page()
             page.goto(product.url)

@@ -7,6 +7,7 @@ from akash_ext.agent.log_sources import Batch, LogFile, LogStream, Replaced, ope
 from akash_ext.agent.observations import Observations, cannot_read
 from akash_ext.agent.probes import Probes
 from akash_ext.agent.publisher import AgentLease, Publisher
+from akash_ext.agent.trends import FOLLOW_UP_SECONDS
 from akash_ext.clock import system_time
 from akash_ext.config import Config
 from akash_ext.kube.client import Kube
@@ -19,7 +20,6 @@ _LAST_WRITE_SECONDS = 0.7
 # A card that is being reset drops off the bus for a moment.
 _RESCAN_SECONDS = 1.0
 _PROBE_GAP_SECONDS = 2.0
-_PROBE_RETRY_SECONDS = 60.0
 
 _REOPEN_SECONDS = 0.5
 # Far larger than the kernel's ring buffer.
@@ -106,9 +106,8 @@ class Agent:
             if stop.is_set():
                 return
             observed.note_probe(result, began, boot_id)
-            settled = result.state in ("ok", "off") and not result.problem
             observed.signals.probe_wanted.wait(
-                period if settled else min(period, _PROBE_RETRY_SECONDS)
+                period if result.is_settled else min(period, FOLLOW_UP_SECONDS)
             )
             stop.wait(limit.seconds_until())
 

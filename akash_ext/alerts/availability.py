@@ -144,12 +144,14 @@ OBSTACLES = {
 
 
 def step_against(obstacle: str, node: str, cluster: Cluster) -> str:
-    return OBSTACLES[obstacle].step.format(
+    step = OBSTACLES[obstacle].step.format(
         node=node,
         namespace=cluster.provider_namespace,
         provider=cluster.provider_name,
         operator=cluster.inventory_name,
     )
+    agent = cluster.nodes[node].agent if node in cluster.nodes else None
+    return agent.adapt_commands(step) if agent else step
 
 
 def unavailable_text(gpus: Gpus) -> str:

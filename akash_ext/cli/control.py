@@ -18,7 +18,7 @@ from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.control import Control, Pause, change_control
 from akash_ext.kube.election import running_leader
 from akash_ext.kube.store import Store
-from akash_ext.reporting.standing import NO_AGENT, NO_ALERTS
+from akash_ext.reporting.standing import NOT_MONITORED
 from akash_ext.sources.kubernetes.readers import list_nodes
 from akash_ext.text import clip, printable, suggestion
 
@@ -89,7 +89,7 @@ def dismiss(config: Config, undo: bool, code: str, node: str | None) -> None:
     with our_configmaps(config) as configmaps:
         if node and not undo:
             node_names(configmaps.kube, among_them=node)
-        if not undo and code not in (NO_AGENT, NO_ALERTS):
+        if not undo and code not in NOT_MONITORED:
             _require_open(configmaps, code, node)
         now = cluster_time(configmaps.kube)
 
@@ -111,7 +111,7 @@ def _require_open(configmaps: ConfigMaps, code: str, node: str | None) -> None:
     incidents = [each for each in Record(store).incidents if not each.closed_at]
     if not any(each.code == code and node in (None, each.node) for each in incidents):
         known = [sentences(each.code, each.node) for each in incidents]
-        choices = listed([*dict.fromkeys(known), NO_AGENT, NO_ALERTS], 20)
+        choices = listed([*dict.fromkeys(known), *NOT_MONITORED], 20)
         raise InputError(f"{sentences(code, node)} is not open; you can dismiss {choices}")
 
 

@@ -65,7 +65,7 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
         node=compared.name,
         message=f"{compared.title} should have at least {format_resource('gpu', should_have)}, "
         f"and has {has} allocatable. {cause.text}",
-        advice=cause.advice,
+        advice=node.agent.adapt_commands(cause.advice) if node.agent else cause.advice,
         details={
             "cause": cause.name,
             "expected": should_have,

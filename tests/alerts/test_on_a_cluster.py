@@ -115,7 +115,7 @@ def test_maintenance_of_a_node(rig, webhook):
         (["maintenance", "node1", "--for", "0s"], "more than 0"),
         (["maintenance", "node1", "--for", "99d"], "30d at most"),
         (["maintenance", "nodel", "--for", "1h30m"], "the nearest valid name is 'node1'"),
-        (["dismiss", "gpu-fault"], "gpu-fault is not open; you can dismiss no-agent and no-alerts"),
+        (["dismiss", "gpu-fault"], "gpu-fault is not open; you can dismiss no-agent, no-probe and"),
         (["dismiss", "no-agent", "nodel"], "the nearest valid name is 'node1'"),
         (["dismiss", "--undo", "no-agent"], "no-agent is not dismissed"),
         (["report", "--since", "yesterday"], "like 30m, 2h or 7d"),

@@ -87,7 +87,7 @@ class Release:
         (mounted,) = (volume["configMap"] for volume in pod["volumes"] if "configMap" in volume)
         data = self._rig.api.get("configmaps", mounted["name"], NAMESPACE)["data"]
         config = tomllib.loads(data["config.toml"])
-        del config["http"]["operator_listen"]
+        del config["http"]["operator_listen"], config["agent"]["driver_root"]
         plane = self._rig.control_plane
         token = plane.token_for(NAMESPACE, pod["serviceAccountName"], node)
         kubeconfig = plane.kubeconfig(token=token)

@@ -42,7 +42,8 @@ def test_the_readmes_five_commands_watch_first_and_then_allow_everything(rig, mo
     assert allowed[0] == ["publish-event", "refresh-inventory"]
     assert sorted(allowed[1]) == sorted(ALL_ACTIONS)
     checked = release.start_controller().command(*commands[3].split(" -- ")[1].split()[1:])
-    assert (checked.returncode, "INFO agent-missing" in checked.stdout) == (0, True)
+    assert checked.returncode == 0
+    assert re.search(r"^INFO .* \(agent-missing\)$", checked.stdout, re.MULTILINE)
 
 
 def test_a_live_check_says_what_is_not_set_up_until_it_is(rig, webhook):

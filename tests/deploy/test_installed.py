@@ -73,6 +73,7 @@ def test_the_five_incidents_are_fixed_with_the_charts_permissions(rig, webhook):
     agent.write_kernel_log(xid(79, CARD, "GPU has fallen off the bus."))
     eventually(lambda: rig.api.list("events", "default", "akash-ext.io/role=event"))
     assert rig.is_cordoned("node2")
+    eventually(lambda: any("gpu-fault on node2" in title for title in webhook.titles))
     agent.set_boot_id(rig.kubelet.reboot("node2"))
     eventually(lambda: not rig.is_cordoned("node2"))
 

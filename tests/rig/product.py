@@ -36,11 +36,12 @@ class Product:
         self.sysfs = self.folder / "sys"
         self.boot_id_file = self.folder / "boot_id"
         self.kubelet_checkpoint = self.folder / "kubelet_internal_checkpoint"
+        self.driver_root = self.folder / "driver-root"
         self.config_file = self.folder / "config.toml"
         (self.sysfs / "bus/pci/devices").mkdir(parents=True)
         self.kernel_log.touch()
         self.set_boot_id(uuid.uuid4())
-        agent_paths = ("kernel_log", "sysfs", "boot_id_file", "kubelet_checkpoint")
+        agent_paths = ("kernel_log", "sysfs", "boot_id_file", "kubelet_checkpoint", "driver_root")
         self.config = {
             "http": {"operator_listen": f"127.0.0.1:{free_port()}"},
             "agent": {name: getattr(self, name) for name in agent_paths} | {"probe": "off"},

@@ -28,7 +28,7 @@
 {{- $settings := include "akash-ext.settings" . | fromJson -}}
 {{- $tenant := .Values.tenant -}}
 {{- $tls := and $tenant.enabled $tenant.tlsSecretName -}}
-{{- range $table := list "state" "http" "actions" -}}
+{{- range $table := list "state" "http" "actions" "agent" -}}
   {{- $_ := set $config $table (get $config $table | default dict) -}}
 {{- end -}}
 
@@ -71,6 +71,7 @@
 {{- end -}}
 {{- $service := list .Release.Name (print .Release.Name "." .Release.Namespace) -}}
 {{- $_ := set $config.http "operator_hosts" (concat $service ($config.http.operator_hosts | default list)) -}}
+{{- $_ := set $config.agent "driver_root" ($config.agent.driver_root | default "/driver-root") -}}
 {{- $_ := set $config.actions "allow" $settings.allow -}}
 {{- include "akash-ext.tomlTable" (list "" $config) | trim -}}
 {{- end }}
