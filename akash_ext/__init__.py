@@ -5,6 +5,7 @@ Every other module is private.
 """
 
 from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.api.chain_facts import BidResult, Chain, ChainLease, ChainOrder, Coin, Wallet
 from akash_ext.api.facts import (
     Bid,
     Bidding,
@@ -79,9 +80,14 @@ __all__ = [
     "ActionRecord",
     "AgentReport",
     "Bid",
+    "BidResult",
     "Bidding",
+    "Chain",
+    "ChainLease",
+    "ChainOrder",
     "Change",
     "Cluster",
+    "Coin",
     "Config",
     "ConfigError",
     "Cordon",
@@ -136,6 +142,7 @@ __all__ = [
     "Source",
     "Unavailable",
     "Wake",
+    "Wallet",
     "counted",
     "format_amount",
     "format_duration",

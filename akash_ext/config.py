@@ -1,6 +1,7 @@
 """The host's settings, with their defaults and validation. The root `config.toml` explains each."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -43,6 +44,19 @@ class ProviderConfig(_Table, frozen=True, kw_only=True):
     poll_seconds: _Interval = 0.5
     timeout_seconds: _Interval = 5
     follow_log: bool = True
+
+
+class ChainConfig(_Table, frozen=True, kw_only=True):
+    rpc_url: str = ""
+    provider_address: str = ""
+    requests_per_day: Annotated[int, Meta(ge=0, le=5_000_000)] = 0
+    max_lag_seconds: _Interval = 60
+    timeout_seconds: _Interval = 10
+
+    @property
+    def url(self) -> str:
+        """The environment can replace `rpc_url`, which keeps a token out of the file."""
+        return os.environ.get("AKASH_EXT_CHAIN_RPC_URL", "").strip() or self.rpc_url
 
 
 class StateConfig(_Table, frozen=True, kw_only=True):
@@ -104,6 +118,7 @@ class AgentConfig(_Table, frozen=True, kw_only=True):
 class ConfigFile(_Table, frozen=True, kw_only=True):
     kubernetes: KubernetesConfig = field(default_factory=KubernetesConfig)
     provider: ProviderConfig = field(default_factory=ProviderConfig)
+    chain: ChainConfig = field(default_factory=ChainConfig)
     state: StateConfig = field(default_factory=StateConfig)
     history: HistoryConfig = field(default_factory=HistoryConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
@@ -124,6 +139,7 @@ class Config(ConfigFile, frozen=True, kw_only=True):
     """The directory against which a plugin's `file` is resolved."""
 
 
+ADDRESS = re.compile(r"akash1[a-z0-9]{38}")
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
@@ -148,6 +164,7 @@ def validation_errors(config: Config) -> Iterator[str]:
     if not re.fullmatch(r"(([01][0-9]|2[0-3]):[0-5][0-9])?", config.report.digest_at):
         yield "report.digest_at: expected a time of day in UTC, as in '07:00', or '' for no digest"
     yield from _provider_rules(config.provider)
+    yield from _chain_rules(config.chain)
     yield from _listener_rules(config.http)
     if (url := config.http.tenant_public_url) and not _is_safe_for_tokens(url):
         yield (
@@ -161,13 +178,25 @@ def _provider_rules(provider: ProviderConfig) -> Iterator[str]:
         ("status_url", provider.status_url),
         ("inventory_url", provider.inventory_url),
     ):
-        if url and not _is_http_url(url):
+        if url and not is_http_url(url):
             yield f"provider.{key}: expected a URL that starts with http:// or https://"
     if provider.ca_file and not provider.verify_tls:
         yield "provider.ca_file: has no effect unless provider.verify_tls = true"
 
 
-def _is_http_url(url: str) -> bool:
+def _chain_rules(chain: ChainConfig) -> Iterator[str]:
+    if chain.url not in ("", "off") and not is_http_url(chain.url):
+        yield (
+            "chain.rpc_url: expected '', 'off' or a URL that starts with http:// or https://, "
+            "here or in $AKASH_EXT_CHAIN_RPC_URL"
+        )
+    if chain.provider_address and not ADDRESS.fullmatch(chain.provider_address):
+        yield "chain.provider_address: expected the provider's address, which starts with akash1"
+    if 0 < chain.requests_per_day < 2000:
+        yield "chain.requests_per_day: expected 0, or at least 2000"
+
+
+def is_http_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -176,7 +205,7 @@ def _is_http_url(url: str) -> bool:
 
 
 def _is_safe_for_tokens(url: str) -> bool:
-    if not _is_http_url(url) or re.search(r"[@?#\s]", url):
+    if not is_http_url(url) or re.search(r"[@?#\s]", url):
         return False
     parts = urlsplit(url)
     return parts.scheme == "https" or is_loopback(parts.hostname or "")

@@ -20,6 +20,7 @@ from akash_ext.hooks.polls import pollers, source_names
 from akash_ext.kube.configmaps import ConfigMaps
 from akash_ext.kube.store import Store
 from akash_ext.loop import evaluate_once
+from akash_ext.sources.chain.reader import ChainReader
 from akash_ext.sources.history import HISTORY
 from akash_ext.sources.readers import READERS, StoreReader
 from akash_ext.sources.world import World
@@ -69,7 +70,7 @@ class Host:
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
         if not paths:
             world = self._world_at(now or self._clock())
-            store = read_live(self._config, world)
+            store = read_live(self._config, world, with_chain=True)
             polls = pollers(self._plugins, world, self._config.hooks.timeout_seconds)
             side_by_side("poll", [poller.read_once for poller in polls])
             return evaluate_once(self._config, self._plugins, world, store)
@@ -146,7 +147,7 @@ def bundle_of_live(config: Config) -> tuple[bytes, Report]:
 
     plugins, moment = load_plugins(config, {}), system_time()
     live, replayed = (World(config, lambda: moment, source_names(plugins)) for _ in range(2))
-    stored = read_live(config, live)
+    stored = read_live(config, live, with_chain=True)
     if (cluster := live.sources["kubernetes"]).state != "ok":
         raise Unavailable(f"cannot read the cluster: {cluster.error}")
     # A third-party plugin's memory may hold secrets.
@@ -158,13 +159,14 @@ def bundle_of_live(config: Config) -> tuple[bytes, Report]:
     return encode(bundle, report.findings), report
 
 
-def read_live(config: Config, world: World) -> Store:
-    """Read every source once, and return the store. A source that fails becomes unknown."""
+def read_live(config: Config, world: World, *, with_chain: bool = False) -> Store:
+    """Read the sources once, and return the store. A source that fails becomes unknown."""
     from akash_ext.kube.client import Kube
 
     with closing(Kube(config.kubernetes, read_only=True)) as kube:
         store = Store(SHAPES, ConfigMaps(kube, config.state.namespace))
-        readers = [reader(kube, config, world) for reader in READERS]
+        wanted = (reader for reader in READERS if with_chain or reader is not ChainReader)
+        readers = [reader(kube, config, world) for reader in wanted]
         readers.append(StoreReader(kube, config, world, store))
         # Read in parallel, so that an unreachable cluster costs one time-out in all.
         side_by_side("read", [reader.read_once for reader in readers])

@@ -33,7 +33,8 @@ def unknown_source_findings(cluster: Cluster) -> Iterator[Finding]:
     """Yields nothing in a single pass, whose report lists its unknown sources itself."""
     provider_stopped = cluster.provider_stopped
     for source in () if cluster.one_pass else cluster.sources.values():
-        if source.state != "unknown":
+        # A failing RPC node is a fault of the provider's setup, which is for a plugin to report.
+        if source.state != "unknown" or source.name == "chain":
             continue
         expected = source.name == "provider-log" or (provider_stopped and source.name == "provider")
         advice = _ADVICE.get("poll" if source.is_poll else source.name, _ADVICE["kubernetes"])

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.api.agent_facts import AgentReport, OomKill, OomScope
+from akash_ext.api.chain_facts import Chain
 from akash_ext.api.findings import ActionRecord, Diagnosis, Finding
 from akash_ext.labels import AKASH
 
@@ -693,6 +694,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     provider_stopped: bool = False
     """The provider is scaled to 0, as it is for maintenance."""
     lease_timeout: LeaseTimeout = LeaseTimeout()
+    chain: Chain | None = None
+    """`None` until the chain has been read, and if it is not read."""
     storage_classes: Mapping[str, bool] = {}
     """Whether each carries the label `akash.network=true`."""
     orders: tuple[Order, ...] = ()

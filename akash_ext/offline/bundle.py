@@ -80,6 +80,8 @@ def capture(world: World, stored: Mapping[str, Mapping[str, Any]]) -> Bundle:
             stored={prefix: dict(records) for prefix, records in stored.items()},
         )
     own = {each.lease.provider.encode() for each in bundle.namespaces if each.lease}
+    if cluster.chain and cluster.chain.provider:
+        own.add(cluster.chain.provider.encode())
     return decode_bundle(_anonymise(msgspec.json.encode(bundle, enc_hook=dict), own))
 
 

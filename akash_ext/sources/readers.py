@@ -16,6 +16,7 @@ from akash_ext.kube.permissions import Permission
 from akash_ext.kube.store import Store
 from akash_ext.labels import ROLE
 from akash_ext.log import log
+from akash_ext.sources.chain.reader import ChainReader
 from akash_ext.sources.gpus.reader import AgentReader
 from akash_ext.sources.kubernetes.readers import (
     NamespaceReader,
@@ -107,6 +108,7 @@ READERS: tuple[type[Reader], ...] = (
     PodEventsReader,
     ProviderReader,
     WorkloadReader,
+    ChainReader,
     StorageClassReader,
     AgentReader,
     ControlReader,

@@ -65,6 +65,8 @@ class World:
         self.problems: dict[str, Exception] = {}
         """The cause of each unknown source: `Waiting`, or the error from reading it."""
         self.control = Control()
+        self.provider_settings: Mapping[str, str] | None = None
+        """A few variables of the provider's environment, once read. One may hold a token."""
         self.contact: Contact | None = None
         """Set while Kubernetes is being followed."""
         self.cluster = Cluster(

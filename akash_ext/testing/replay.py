@@ -34,6 +34,7 @@ _SOURCE_OF = {
     "inventory": "inventory",
     "orders": "provider-log",
     "bidding": "provider-log",
+    "chain": "chain",
     "storage_classes": "storage-classes",
 }
 _TURNS_TO_SETTLE = 1000

@@ -257,7 +257,9 @@ def _refresh_on_suspicion(
 ) -> Iterator[Result]:
     """Refreshes once after a drop that the figures hide, or twice if annotating does nothing."""
     refused_at = next((bid.at for bid in reversed(cluster.bids) if bid.refusal), None)
-    times = [at for at in (dropped_at, refused_at) if at and _is_past(at, now)]
+    times = [
+        at for at in (dropped_at, refused_at, _ended_on_chain(cluster)) if at and _is_past(at, now)
+    ]
     if not times or (latest := max(times)) + _KEEP_DROP <= now:
         return
     if _are_enough(since := _begun_since(made, latest)):
@@ -266,3 +268,15 @@ def _refresh_on_suspicion(
     due = _next_paced(made, now)
     yield reservation_dropped((request,) if due <= now else ())
     yield Wake(due if due > now else latest + _KEEP_DROP)
+
+
+def _ended_on_chain(cluster: Cluster) -> datetime | None:
+    """Returns when the chain last ended an order whose release the log has not shown."""
+    if not cluster.chain:
+        return None
+    has_log = cluster.knows("provider-log")
+    released = {order.id for order in cluster.orders if order.released_at} if has_log else set()
+    # A sample of the blocks may lack our bid, so without the log any pending order may be it.
+    may_be_any = not has_log and bool(cluster.status and cluster.status.pending)
+    ours = (order for order in cluster.chain.orders if order.has_our_bid or may_be_any)
+    return max((o.ended_at for o in ours if o.ended_at and o.id not in released), default=None)

@@ -1,14 +1,16 @@
 """A real chain with one validator, whose keys and genesis are made for this run."""
 
+import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 
 from tests.rig import eventually, spawn
 from tests.rig.processes import kill
 
-CHAIN_ID = "local"
+CHAIN_ID, RPC_PORT = "local", 26657
 _FUNDS, _STAKE = 10**15, 10**12
 
 
@@ -21,7 +23,7 @@ class Chain:
             "AKASH_HOME": str(self.home),
             "AKASH_CHAIN_ID": CHAIN_ID,
             "AKASH_KEYRING_BACKEND": "test",
-            "AKASH_NODE": "http://127.0.0.1:26657",
+            "AKASH_NODE": f"http://127.0.0.1:{RPC_PORT}",
             "AKASH_GAS": "1000000",
             "AKASH_GAS_PRICES": "0.025uakt",
             "AKASH_YES": "true",
@@ -32,9 +34,7 @@ class Chain:
             self.addresses[name], self.mnemonics[name] = key["address"], key["mnemonic"]
         self._write_genesis()
         self.log = folder / "chain.log"
-        command = [release.folder / "akash", "start", "--minimum-gas-prices", "0.025uakt"]
-        with self.log.open("wb") as log:
-            self._process = spawn(command, env=self.environment, stdout=log, stderr=log)
+        self._start()
         try:
             eventually(lambda: self.query("bank", "total") and self._height() > 1, interval=0.5)
         except AssertionError as error:
@@ -43,6 +43,22 @@ class Chain:
 
     def close(self):
         kill(self._process)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """The node hangs, with its connections open."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    def stall(self):
+        """The node answers, but gets no more blocks: it has lost the only validator's key."""
+        self._process.terminate()
+        self._process.wait(30)
+        (self.home / "config/priv_validator_key.json").unlink()
+        self._start()
 
     def run(self, program, *arguments):
         """The output of one of upstream's commands."""
@@ -71,6 +87,11 @@ class Chain:
         [coin] = self.query("bank", "balances", self.addresses[account])["balances"]
         amount = int(coin["amount"]) - 25_000
         self.transact(account, "bank", "send", account, self.addresses[into], f"{amount}uakt")
+
+    def _start(self):
+        command = [self._release.folder / "akash", "start", "--minimum-gas-prices", "0.025uakt"]
+        with self.log.open("ab") as log:
+            self._process = spawn(command, env=self.environment, stdout=log, stderr=log)
 
     def _height(self):
         return int(re.search(r'"latest_block_height":\s*"(\d+)"', self.run("akash", "status"))[1])

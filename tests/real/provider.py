@@ -60,12 +60,14 @@ class RealProvider:
             self._register()
             self._prepare_cluster()
             self.hardware = self._keep(Hardware(rig.kubelet))
-            self._start_hostname_operator()
+            self._hostname_operator = None
+            self._stack.callback(self.stop_hostname_operator)
+            self.start_hostname_operator()
             self.operator = self._container(objects.OPERATOR_LABELS, self._operator_command())
             self.container = self._container(
                 objects.PROVIDER_LABELS, [*self._provider_command(), *flags], env
             )
-            self._install(env)
+            self._install(self._chain_settings() | (env or {}))
             self.url, self.operator.url, rig.provider = STATUS_URL, INVENTORY_URL, self
             self.close = self._stack.pop_all().close
 
@@ -140,6 +142,13 @@ class RealProvider:
         environment = self.chain.environment | (environment or {})
         return self._keep(Container(self._rig.kubelet, labels, command, environment))
 
+    def _chain_settings(self):
+        """As the chart has them. Older releases run on a chain that akash-ext does not read."""
+        if not self.release.since("0.10.0"):
+            return {}
+        shared = {name: self.chain.environment[name] for name in ("AKASH_NODE", "AKASH_CHAIN_ID")}
+        return shared | {"AKASH_FROM": self.chain.addresses["provider"]}
+
     def _register(self):
         record = self._rig.folder / "provider.yaml"
         attributes = [{"key": key, "value": value} for key, value in _ATTRIBUTES.items()]
@@ -175,7 +184,7 @@ class RealProvider:
         eventually(lambda: time.monotonic() > settled)
         self._rig.api.create(operators_service)
 
-    def _start_hostname_operator(self):
+    def start_hostname_operator(self):
         command = [self._program, "operator", "hostname", *self._kubeconfig]
         with (self._rig.folder / "hostname-operator.log").open("wb") as log:
             process = spawn(
@@ -184,8 +193,12 @@ class RealProvider:
                 stdout=log,
                 stderr=log,
             )
-        self._stack.callback(kill, process)
+        self._hostname_operator = process
         eventually(lambda: self.get(f"http://127.0.0.1:{_HOSTNAME_PORT}/health"))
+
+    def stop_hostname_operator(self):
+        if self._hostname_operator:
+            kill(self._hostname_operator)
 
     def _operator_command(self):
         return [

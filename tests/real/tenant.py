@@ -36,8 +36,9 @@ class Tenant:
         eventually(lambda: self.bids(lease), interval=0.3)
         return lease
 
-    def accept(self, lease):
-        self._chain.transact(self._account, "market", "lease", "create", *self._which(lease))
+    def accept(self, lease, provider=None):
+        which = ("--dseq", lease.dseq, "--provider", provider or self._provider)
+        self._chain.transact(self._account, "market", "lease", "create", *which)
 
     def deploy(self, **resources):
         self.accept(lease := self.order_with_bid(**resources))

@@ -6,8 +6,9 @@ from datetime import timedelta
 
 from msgspec import Raw, Struct, field
 
+from akash_ext.api.chain_facts import Chain, Coin, Wallet
 from akash_ext.api.facts import LeaseTimeout
-from akash_ext.config import Config
+from akash_ext.config import ADDRESS, ChainConfig, Config
 from akash_ext.kube.api import CONFIG_MAPS, STATEFUL_SETS, tolerate
 from akash_ext.kube.permissions import Permission
 from akash_ext.sources.decoding import Shape, decode_shape
@@ -17,7 +18,9 @@ from akash_ext.sources.reader import TableReader
 _RETRIES, _PERIOD, _JITTER = (
     f"AKASH_MONITOR_{name}" for name in ("MAX_RETRIES", "RETRY_PERIOD", "RETRY_PERIOD_JITTER")
 )
-_SETTINGS = (_RETRIES, _PERIOD, _JITTER)
+_NODE, _FROM, _CHAIN_ID = "AKASH_NODE", "AKASH_FROM", "AKASH_CHAIN_ID"
+_DEPOSIT, _WITHDRAWALS = "AKASH_BID_DEPOSIT", "AKASH_WITHDRAWAL_PERIOD"
+_SETTINGS = (_RETRIES, _PERIOD, _JITTER, _NODE, _FROM, _CHAIN_ID, _DEPOSIT, _WITHDRAWALS)
 _DEFAULTS = {_PERIOD: "4s", _JITTER: "15s"}
 _CHART_DEFAULTS = (
     ((18, 0, 2), timedelta(hours=24)),
@@ -36,6 +39,16 @@ class ProviderWorkload(Struct, frozen=True, kw_only=True):
     """Those of `_SETTINGS` that the StatefulSet's own `env` has."""
     config_maps: tuple[str, ...]
     """The names in its `envFrom`."""
+
+
+class ChainSettings(Struct, frozen=True, kw_only=True):
+    url: str
+    """Empty if no node is to be read. It may hold a token."""
+    is_providers_node: bool
+    address: str | None
+    chain_id: str
+    bid_deposit: Coin
+    withdrawal_period: timedelta
 
 
 class _Variable(Shape):
@@ -123,6 +136,24 @@ def _chart_timeout(label: str) -> LeaseTimeout:
     return LeaseTimeout(seconds=default.total_seconds(), assumed=True)
 
 
+def chain_settings(settings: Mapping[str, str], config: ChainConfig) -> ChainSettings:
+    """Lays our own settings over the provider's. What neither has takes the provider's default."""
+    providers_url, ours = settings.get(_NODE, "").strip(), config.url
+    # AKASH_FROM may also be the name of a key.
+    address = ADDRESS.fullmatch(config.provider_address or settings.get(_FROM, ""))
+    deposit = re.fullmatch(r"([1-9][0-9]{0,17})([a-z]{3,16})", settings.get(_DEPOSIT, ""))
+    period = settings.get(_WITHDRAWALS, "")
+    seconds = 0 if period == "0" else _seconds(period)
+    return ChainSettings(
+        url="" if ours == "off" else ours or providers_url,
+        is_providers_node=ours in ("", providers_url),
+        address=address[0] if address else None,
+        chain_id=settings.get(_CHAIN_ID, ""),
+        bid_deposit=Coin(int(deposit[1]), deposit[2]) if deposit else Wallet().bid_deposit,
+        withdrawal_period=Chain().withdrawal_period if seconds is None else timedelta(0, seconds),
+    )
+
+
 def _seconds(duration: str) -> float | None:
     """Parses a Go duration such as `1m30s`."""
     if not duration or _DURATION_PART.sub("", duration):
@@ -148,6 +179,7 @@ class WorkloadReader(TableReader[ProviderWorkload]):
         workload = next(iter(table.values()), None)
         self.world.update(provider_stopped=bool(workload and workload.replicas == 0))
         settings = {**self._from_config_map(workload), **workload.settings} if workload else {}
+        self.world.provider_settings = settings
         self.world.update(lease_timeout=lease_timeout(settings, workload.chart if workload else ""))
 
     def _from_config_map(self, workload: ProviderWorkload) -> dict[str, str]:
