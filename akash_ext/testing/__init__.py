@@ -2,6 +2,8 @@
 
 from akash_ext.testing.builders import (
     START,
+    make_chain,
+    make_chain_lease,
     make_exit,
     make_inventory,
     make_lease_id,
@@ -14,6 +16,8 @@ from akash_ext.testing.replay import Replay
 __all__ = [
     "START",
     "Replay",
+    "make_chain",
+    "make_chain_lease",
     "make_exit",
     "make_inventory",
     "make_lease_id",

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from akash_ext.api.chain_facts import Chain, ChainLease, Coin, Wallet
 from akash_ext.api.facts import (
     NOTHING,
     Exit,
@@ -92,6 +93,26 @@ def make_exit(
         container_id=pod.container_id,
     )
     return replace(exit, **fields)
+
+
+def make_chain(**fields: Any) -> Chain:
+    """In sync, with 100 AKT in the wallet, a certificate for a year, and no lease or order."""
+    chain = Chain(
+        height=1_000_000,
+        provider=make_lease_id().provider,
+        wallet=Wallet(balances={"uakt": 100_000_000}),
+        certificate_expires_at=START + timedelta(days=365),
+        withdrawal_period=timedelta(hours=1),
+    )
+    return replace(chain, **fields)
+
+
+def make_chain_lease(**fields: Any) -> ChainLease:
+    """Active at 100 uakt a block, and first read at `START`."""
+    lease = ChainLease(
+        state="active", price=Coin(100, "uakt"), read_at=START, withdrawn_since=START
+    )
+    return replace(lease, **fields)
 
 
 def make_inventory(nodes: Iterable[Node]) -> Inventory:

@@ -32,12 +32,13 @@ from akash_ext.sources.chain.queries import MarketEvent, Queries, checked_order,
 from akash_ext.sources.chain.rpc import RateLimited, Rpc
 from akash_ext.sources.provider.workload import ChainSettings
 from akash_ext.sources.world import World
+from akash_ext.text import describe_crash
 
 V = TypeVar("V")
 _DAY_SECONDS = 86_400
 _INSIDE_A_DAY, _OUTSIDE_A_DAY = 25_000, 3_000
 _REQUESTS_PER_ROUND = 4
-_ROUNDS_PER_ACCOUNT, _ROUNDS_PER_LISTING = 5, 20
+_ROUNDS_PER_ACCOUNT = 5
 # Blocks leave this many requests unused, so that the account need not wait for them.
 _RESERVE = 40
 _MOST_BURST = 300
@@ -74,6 +75,8 @@ class ChainPoller:
         self._wait, self._monotonic = wait, monotonic
         a_day = config.requests_per_day or (_INSIDE_A_DAY if rpc.is_in_cluster else _OUTSIDE_A_DAY)
         self._period = _REQUESTS_PER_ROUND * _DAY_SECONDS / a_day
+        # Every 9 minutes inside the cluster, and every 38 outside.
+        self._rounds_per_listing = 40 if rpc.is_in_cluster else 20
         burst = min(a_day // 40, _MOST_BURST)
         self._allowance = TokenBucket((a_day - burst) / _DAY_SECONDS, burst, monotonic)
         self._queries = Queries(rpc, self._spend)
@@ -106,6 +109,9 @@ class ChainPoller:
             problem, pause = str(error), max(pause, min(error.seconds, _LONGEST_PAUSE_SECONDS))
         except (Unavailable, InputError) as error:
             problem = str(error)
+        except Exception as error:
+            # A crash would start a new poller, with a new allowance of requests.
+            problem = f"a bug in akash-ext: {self._rpc.fit_to_show(describe_crash(error))}"
         chain = replace(
             self._chain,
             leases=dict(self._leases),
@@ -135,7 +141,7 @@ class ChainPoller:
             self._list_leases(provider)
             expiry = self._queries.certificate_expiry(provider)
             self._chain = replace(self._chain, certificate_expires_at=expiry)
-            self._listing_round = self._rounds + _ROUNDS_PER_LISTING
+            self._listing_round = self._rounds + self._rounds_per_listing
         if provider and self._rounds >= self._account_round:
             deployed = {str(id) for id in namespaces if id.provider == provider}
             self._read_doubtful_leases(provider, deployed)
@@ -228,7 +234,7 @@ class ChainPoller:
         deadline = self._monotonic() + self._config.timeout_seconds
         # Newest first: if the node is slow or has pruned, the older blocks are left out.
         read: list[tuple[int, list[MarketEvent]]] = []
-        self._block_read = max(self._block_read, newest)
+        self._block_read = newest
         for height in range(newest, max(newest - count, self._queries.earliest_height - 1), -1):
             read.append((height, list(self._queries.market_events(height))))
             if self._monotonic() > deadline:

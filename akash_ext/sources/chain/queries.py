@@ -120,11 +120,11 @@ class Queries:
         yield from self._leases("reclaiming", empty_on="invalid state value")
 
     def lease(self, order: str, provider: str) -> messages.LeaseReply | None:
-        data = self._query(f"{_MARKET}/Lease", _by_id(order, provider), empty_on="lease not found")
+        data = self._query(f"{_MARKET}/Lease", _by_id(order, provider), empty_on="not found")
         return messages.decode(data, messages.LeaseReply) if data else None
 
     def bid(self, order: str, provider: str) -> messages.Bid | None:
-        data = self._query(f"{_MARKET}/Bid", _by_id(order, provider), empty_on="bid not found")
+        data = self._query(f"{_MARKET}/Bid", _by_id(order, provider), empty_on="not found")
         return messages.decode(data, messages.BidReply).bid if data else None
 
     def balances(self, address: str) -> dict[str, int]:

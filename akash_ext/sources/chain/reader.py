@@ -1,6 +1,8 @@
 """The source `chain`: finds the RPC node, and has it polled."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
@@ -15,7 +17,7 @@ from akash_ext.sources.world import World
 if TYPE_CHECKING:
     from akash_ext.kube.client import Kube
 
-_LOOK_FOR_NODE_SECONDS = 0.25
+_LOOK_FOR_NODE_SECONDS, _LOOK_AT_SETTINGS_SECONDS = 0.25, 5
 
 
 class ChainReader(Reader):
@@ -41,12 +43,23 @@ class ChainReader(Reader):
 
     def follow(self, stop: threading.Event) -> None:
         while self.config.chain.url != "off" and not stop.wait(_LOOK_FOR_NODE_SECONDS):
-            if not self._can_begin():
-                continue
-            settings = self._settings()
-            with self._polling(settings, stop.wait) as poll:
-                while settings == self._settings() and not stop.wait(poll()):
-                    pass
+            if self._can_begin():
+                self._follow_node(self._settings(), stop)
+
+    def _follow_node(self, settings: ChainSettings, stop: threading.Event) -> None:
+        """Polls until the settings change, which also ends a long back-off."""
+
+        def wait(seconds: float) -> bool:
+            end = time.monotonic() + seconds
+            while not stop.is_set() and settings == self._settings():
+                if (left := end - time.monotonic()) <= 0:
+                    return False
+                stop.wait(min(left, _LOOK_AT_SETTINGS_SECONDS))
+            return True
+
+        with self._polling(settings, wait) as poll:
+            while not wait(poll()):
+                pass
 
     def _can_begin(self) -> bool:
         """Whether the provider's settings and the leases' namespaces are as known as they get."""
@@ -87,4 +100,4 @@ class ChainReader(Reader):
         with self.world.lock:
             self.world.set_source("chain", "unknown" if problem else "absent", problem)
             self.world.update(chain=None)
-        return 1
+        return math.inf

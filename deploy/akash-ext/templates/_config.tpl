@@ -38,6 +38,9 @@
 {{- if (($config.plugins).notify).urls -}}
   {{- fail "config.plugins.notify.urls would put tokens in a ConfigMap; use notify.secretName" -}}
 {{- end -}}
+{{- if regexMatch "://[^/]*(@|[?]|/.)" (($config.chain).rpc_url | default "" | toString) -}}
+  {{- fail "config.chain.rpc_url may hold a token, which would be in a ConfigMap; set AKASH_EXT_CHAIN_RPC_URL in a Secret, and name that in controller.envFrom" -}}
+{{- end -}}
 {{- range $name, $text := .Values.pluginFiles -}}
   {{- if or (eq $name "config.toml") (not (regexMatch "^[A-Za-z0-9_][A-Za-z0-9_.-]*$" $name)) -}}
     {{- fail (printf "pluginFiles: %q must be a plain file name, such as my_plugin.py" $name) -}}
