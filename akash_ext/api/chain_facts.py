@@ -44,7 +44,7 @@ class ChainOrder(Struct, frozen=True, kw_only=True, gc=False):
     """Estimated from its block's height. `None` if that block was not read."""
     has_our_bid: bool = False
     ended_at: datetime | None = None
-    """When akash-ext saw that it was closed, or leased to another provider."""
+    """When akash-ext saw it closed, leased to another provider, or our bid on it closed."""
 
 
 ChainLeaseState = Literal["active", "insufficient_funds", "closed", "reclaiming"]

@@ -65,7 +65,11 @@ def ignored_orders(
             f"The provider does not react to orders: its log has none of at least {count} in a "
             f"row that the chain had by {since}."
         )
-        advice = f"Run `{restart}`. It has lost its subscription to the RPC node's events."
+        advice = (
+            f"Run `{restart}`, which renews its subscription to the RPC node's events. If that "
+            f"does not help, run `kubectl -n {cluster.provider_namespace} get pods`: it takes no "
+            "order until operator-hostname, and operator-ip if there is one, are ready."
+        )
         yield _finding(_IGNORED, "critical", message, advice, ("chain", "provider-log"))
     else:
         message = (
@@ -119,9 +123,9 @@ def hanging_reservations(
         "critical" if is_confirmed else "warning",
         f"The provider has taken up {counted(len(known.orders), 'order')} in a row, and has "
         "neither reserved capacity for them nor declined them.",
-        f"It reserves nothing until its operators answer. Run `kubectl -n {namespace} get pods`, "
-        "and repair operator-hostname, operator-inventory or operator-ip if one is not ready. "
-        f"Then run `{restart_command(cluster)}`.",
+        "It reserves nothing until it hears from the inventory operator. Run `kubectl -n "
+        f"{namespace} get pods,services`, and repair {cluster.inventory_name} if it is missing or "
+        f"not ready. Then run `{restart_command(cluster)}`.",
         ("provider-log",),
     )
 

@@ -60,9 +60,7 @@ class RealProvider:
             self._register()
             self._prepare_cluster()
             self.hardware = self._keep(Hardware(rig.kubelet))
-            self._hostname_operator = None
-            self._stack.callback(self.stop_hostname_operator)
-            self.start_hostname_operator()
+            self._start_hostname_operator()
             self.operator = self._container(objects.OPERATOR_LABELS, self._operator_command())
             self.container = self._container(
                 objects.PROVIDER_LABELS, [*self._provider_command(), *flags], env
@@ -184,7 +182,7 @@ class RealProvider:
         eventually(lambda: time.monotonic() > settled)
         self._rig.api.create(operators_service)
 
-    def start_hostname_operator(self):
+    def _start_hostname_operator(self):
         command = [self._program, "operator", "hostname", *self._kubeconfig]
         with (self._rig.folder / "hostname-operator.log").open("wb") as log:
             process = spawn(
@@ -193,12 +191,8 @@ class RealProvider:
                 stdout=log,
                 stderr=log,
             )
-        self._hostname_operator = process
+        self._stack.callback(kill, process)
         eventually(lambda: self.get(f"http://127.0.0.1:{_HOSTNAME_PORT}/health"))
-
-    def stop_hostname_operator(self):
-        if self._hostname_operator:
-            kill(self._hostname_operator)
 
     def _operator_command(self):
         return [

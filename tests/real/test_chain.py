@@ -47,7 +47,7 @@ def restart_provider(rig, provider):
         rig.api.get("pods", objects.PROVIDER_POD, objects.SERVICES_NAMESPACE), 0
     )
     eventually(lambda: provider.container.starts, equals=2)
-    offers(provider, 8)
+    eventually(provider.status, interval=0.3)
 
 
 def advised(finding):
@@ -108,17 +108,16 @@ def test_a_provider_that_is_cut_off_from_its_events(rig, start_provider):
 def test_reservations_that_hang(rig, start_provider):
     provider = start_provider()
     product = start_product(rig)
-    provider.stop_hostname_operator()
-    rig.kubelet.exit_container(
-        rig.api.get("pods", objects.PROVIDER_POD, objects.SERVICES_NAMESPACE), 0
-    )
-    eventually(lambda: provider.container.starts, equals=2)
+    service = rig.api.get("services", "operator-inventory", objects.SERVICES_NAMESPACE)
+    rig.api.delete(service)
+    restart_provider(rig, provider)
     for _ in range(3):
         provider.tenant.order()
     finding = product.wait_for_finding("bid-engine-silent", severity="critical")
     assert "neither reserved" in finding["message"]
 
-    provider.start_hostname_operator()
+    del service["metadata"]["resourceVersion"]
+    rig.api.create(service)
     eventually(lambda: product.findings("bid-engine-silent"), 120, equals=[])
 
 
@@ -201,7 +200,7 @@ def test_a_rivals_cheaper_bids(rig, start_provider):
 
 @pytest.mark.parametrize("rpc_url", ["off", ""], ids=["without-the-chain", "with-it"])
 def test_a_closed_order_is_released_without_the_log(rig, start_provider, rpc_url):
-    provider = start_provider()
+    provider = start_provider(flags=["--bid-timeout=8s"])
     blind = {
         "provider": {"follow_log": False, "status_seconds": 600},
         "chain": {"rpc_url": rpc_url},

@@ -52,10 +52,11 @@ def assert_the_scenario(world, accounts):
     leases = {dseq(id): (e.state, e.price, e.withdrawn > 0) for id, e in chain.leases.items()}
     assert leases == {1003: ("active", ours, False), 1004: ("closed", ours, True)}
     orders = {dseq(o.id): (o.has_our_bid, bool(o.ended_at)) for o in chain.orders if o.created_at}
-    assert orders.pop(1005)[0] is False
+    assert orders.pop(1005) == (False, False)
+    # The node announces nothing when 1002 is closed, since it has no lease.
     assert orders == {
         1001: (True, True),
-        1002: (True, True),
+        1002: (True, False),
         1003: (True, False),
         1004: (True, True),
     }

@@ -250,7 +250,10 @@ class ChainPoller:
             order = replace(order, created_at=self._time_of(height))
         elif event.kind in ("BidCreated", "LeaseCreated") and is_ours:
             order = replace(order, has_our_bid=True)
-        elif event.kind != "BidCreated":
+        elif event.kind == "BidClosed" and is_ours:
+            # Nodes up to v2.0 announce no end of an order that has no lease, only of its bids.
+            order = replace(order, has_our_bid=True, ended_at=self._world.clock())
+        elif event.kind in ("OrderClosed", "LeaseCreated"):
             order = replace(order, ended_at=order.ended_at or self._world.clock())
         _keep(self._orders, id, order)
         if event.kind == "LeaseCreated" and event.price and id in self._orders_bid_on():

@@ -21,7 +21,7 @@ from akash_ext.sources.decoding import Time, decode_shape
 
 _MARKET = "akash.market.v1beta5.Query"
 _EVENT = "akash.market.v1.Event"
-_EVENTS = ("OrderCreated", "OrderClosed", "BidCreated", "LeaseCreated")
+_EVENTS = ("OrderCreated", "OrderClosed", "BidCreated", "BidClosed", "LeaseCreated")
 _PAGE_SIZE, _MOST_PAGES = 200, 25
 # One address may lead to several nodes, at different heights.
 _MOST_BLOCKS_BEHIND = 20
