@@ -16,5 +16,5 @@ def test_a_plain_address_is_passed_on(url):
 
 @pytest.mark.parametrize("rest", ["rpc.invalid/key", "rpc.invalid?key=1", "a:key@rpc.invalid"])
 def test_any_other_is_refused(rest):
-    with pytest.raises(Exception, match="AKASH_EXT_CHAIN_RPC_URL"):
+    with pytest.raises(AssertionError, match="AKASH_EXT_CHAIN_RPC_URL"):
         with_url(f"https://{rest}")
