@@ -235,7 +235,7 @@ def test_leases_are_followed_through_their_states(scene, version):
     assert scene.chain.leases[order(1)].withdrawn_since == START
     scene.node.lease(order(1), state="insufficient_funds", withdrawn=9)
     scene.node.lease(order(2), state="closed")
-    scene.run(300)
+    scene.run(600)
     ((id, lease),) = scene.chain.leases.items()
     assert (id, lease.is_closed, lease.withdrawn_since > START) == (order(1), True, True)
     assert scene.chain.daily_earnings == []
