@@ -166,6 +166,7 @@ class Loop:
         self.world.save_history(self.store)
         self.incidents.hand_over(cluster, now)
         self.reporting.hours.stop(now)
+        self.reporting.market.save()
 
     def end_for_clock_step(self, step: timedelta) -> None:
         """Call this before the clock shows the step. Then start a new loop on the same store."""

@@ -17,6 +17,7 @@ from akash_ext.reporting.activity import ActivityLog, Gap
 from akash_ext.reporting.cards import FailedCards
 from akash_ext.reporting.digest import Digest
 from akash_ext.reporting.hours import STORED_EVERY, Hours
+from akash_ext.reporting.market import Market
 from akash_ext.reporting.period import Period, period_of
 from akash_ext.reporting.reminder import Reminder
 from akash_ext.reporting.standing import Standing
@@ -30,6 +31,7 @@ class Reporting:
         self, store: Store, world: World, incidents: Incidents, outbox: Outbox, digest_at: str
     ) -> None:
         self.hours, self.cards, self.activity = Hours(store), FailedCards(store), ActivityLog(store)
+        self.market = Market(store)
         self.gpus: Gpus | None = None
         """The cluster's GPUs now; `None` while the cluster cannot be read."""
         self._world, self._incidents, self._outbox = world, incidents, outbox
@@ -55,7 +57,7 @@ class Reporting:
         )
 
     def period(self, since: datetime, until: datetime) -> Period:
-        parts = (self._incidents.record, self.cards, self.hours, self.activity.latest)
+        parts = (self._incidents.record, self.cards, self.hours, self.market, self.activity.latest)
         return period_of(*parts, since, until)
 
     def note_gap(self, now: datetime, *, was_frozen: bool, is_leader: bool) -> None:
@@ -85,6 +87,7 @@ class Reporting:
             self.gpus = self._incidents.account.total if known else None
             self._by_incident = self._with_codes() if known else None
         self.hours.note(self._by_incident, cluster, now, has_recipients=self._outbox.has_recipients)
+        self.market.note(cluster, now)
         self._digest.send_if_due(now)
         if has_changed or (self._reminder.next_due and self._reminder.next_due <= now):
             self._reminder.send_if_due(self.standing(), now)
@@ -92,7 +95,7 @@ class Reporting:
     def drop_old(self, now: datetime) -> None:
         if not self._expire_at or now >= self._expire_at:
             self._expire_at = now + STORED_EVERY
-            for kept in (self._incidents.record, self.cards, self.hours):
+            for kept in (self._incidents.record, self.cards, self.hours, self.market):
                 kept.forget_old(now)
 
     def _with_codes(self) -> Gpus:

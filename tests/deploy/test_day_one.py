@@ -82,9 +82,7 @@ def test_the_one_file_examples_reach_a_helm_install_and_the_secret_no_config_map
         if exchange.route == "/metrics":
             exchange.reply(b'DCGM_FI_DEV_GPU_TEMP{gpu="0"} %d\n' % degrees["now"])
         else:
-            exchange.reply(
-                {"balance": {"amount": "2500000"}}, 200 if token in exchange.route else 403
-            )
+            exchange.reply({"akash-network": {"usd": 2.5}}, 200 if token in exchange.route else 403)
 
     server = rig.enter(Server(answer))
     rig.add_node("node1", gpus=8)
@@ -101,12 +99,11 @@ def test_the_one_file_examples_reach_a_helm_install_and_the_secret_no_config_map
         "controller": {"envFrom": [{"secretRef": {"name": "chain"}}]},
     }
     release = Release(rig).install(values)
-    url = {"CHAIN_REST_URL": f"{server.url}/{token}"}
+    url = {"AKT_PRICE_URL": f"{server.url}/{token}"}
     rig.api.create(objects.manifest("Secret", "chain", NAMESPACE, stringData=url))
     product = release.start_controller()
 
-    product.wait_for_finding("wallet-low")
-    assert "akash_ext_wallet_akt 2.5" in product.get("/metrics").text
+    eventually(lambda: "akash_ext_income_akt_usd 2.5" in product.get("/metrics").text)
 
     degrees["now"] = 95
     eventually(lambda: "night: it is the quiet window" in product.get("/").text)
