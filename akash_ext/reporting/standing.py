@@ -121,7 +121,10 @@ class Standing:
 
     def headline(self, caveats: Sequence[Item], others: Sequence[Finding]) -> tuple[Tone, str]:
         """Returns the worst news first. `others` are the unconfirmed findings, and the tenants'."""
-        problems = [*caveats[:1], *self._problems()]
+        problems = list(self._problems())
+        if caveats:
+            is_lesser = problems and problems[0].severity == "critical" != caveats[0].severity
+            problems.insert(1 if is_lesser else 0, caveats[0])
         gpus = self.account.total if self.cluster.knows("kubernetes") else Gpus()
         about_gpus = unavailable_text(gpus)
         if gpus.unknown and not about_gpus:

@@ -57,6 +57,7 @@ class Notify(Struct, frozen=True, kw_only=True, dict=True):
         elif cluster.knows("state") and not self._services and not memory.get("has_urls"):
             yield Finding(
                 code="nobody-to-notify",
+                title="Alerts are not set up",
                 severity="info",
                 message="No alert URL is set, so nobody is alerted when a finding opens.",
                 advice="Put an apprise URL under the key urls of a Secret, and name that in the "

@@ -79,3 +79,13 @@ def test_another_node_is_followed_without_waiting_for_the_back_off(rig):
     rig.api.patch(workload, {"spec": {"template": {"spec": {"containers": [container]}}}})
     eventually(lambda: product.findings("rpc-unhealthy"), equals=[])
     assert other.requests and len(node.requests) == 1
+
+
+def test_the_page_and_the_report_show_the_earning_rate_also_after_a_stop(rig):
+    start(rig)
+    product = rig.start_product(QUICK)
+    eventually(lambda: "Open leases pay nothing a day." in product.get("/").text)
+    assert "Open leases pay nothing a day." in product.command("report").stdout
+    product.stop()
+    market = json.loads(product.command("report", "--json").stdout)["market"]
+    assert market == {"daily_earnings": [], "models": []}
