@@ -30,6 +30,7 @@ def _finding(kill: OomKill) -> Finding:
         find = "These lines name no pod; `dmesg | grep oom-kill:` shows the process's cgroup."
     return Finding(
         code="process-killed",
+        title="A process was killed for lack of memory",
         severity="warning" if kill.scope == "node" else "info",
         message=f"the kernel killed a process{whose} {_WHY[kill.scope]}{when}",
         advice=sentences(_ADVICE[kill.scope], find),

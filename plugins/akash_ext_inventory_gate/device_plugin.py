@@ -149,6 +149,7 @@ def check_configured_names(context: CheckContext) -> Iterator[Result]:
         if name not in context.nodes:
             yield Finding(
                 code="configured-node-unknown",
+                title="The settings name a node that does not exist",
                 severity="info",
                 key=name,
                 message=f"expected_gpus names {name}, but the cluster has no such node.",

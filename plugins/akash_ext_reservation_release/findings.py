@@ -73,6 +73,7 @@ def leak_suspected(gpus: int, cluster: Cluster) -> Finding:
 def reservation_dropped(requests: tuple[RefreshInventory, ...]) -> Finding:
     return Finding(
         code="reservation-dropped",
+        title="The provider has dropped reservations",
         severity="info",
         message="A reservation was dropped, and the figures may hide the capacity that it took.",
         advice="A refresh gives it back, and does no harm if nothing is missing.",

@@ -303,6 +303,13 @@ def test_it_never_says_that_all_is_well_while_a_source_is_unknown(desk):
     assert "All is well" not in desk.get("/").text
 
 
+def test_a_critical_fault_leads_the_headline_before_a_lesser_source(desk):
+    desk.report(Finding(code="odd", severity="critical", message="It is odd."))
+    desk.world.set_source("chain", "unknown", "no answer")
+
+    assert '<h1 class="critical">It is odd, and 1 more problem' in desk.get("/").text
+
+
 def test_it_is_read_only_and_allows_nothing_from_outside(desk):
     policy = desk.get("/").headers["Content-Security-Policy"]
 
