@@ -1,4 +1,4 @@
-"""`akash-ext demo`: five incidents, replayed through the real loop and plugins.
+"""`akash-ext demo`: typical incidents, replayed through the real loop and plugins.
 
 A scenario scripts the cluster's side. The decisions, actions and alerts come from the loop.
 """
@@ -15,7 +15,9 @@ from msgspec.structs import replace
 
 from akash_ext import (
     AgentReport,
+    ChainOrder,
     GpuEvent,
+    Order,
     Pod,
     PublishEvent,
     RefreshInventory,
@@ -28,13 +30,21 @@ from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections, heading, paragraph
 from akash_ext.config import Config
 from akash_ext.hooks.loader import load_plugins
-from akash_ext.testing import START, Replay, make_inventory, make_node, make_pod, make_status
+from akash_ext.testing import (
+    START,
+    Replay,
+    make_chain,
+    make_inventory,
+    make_node,
+    make_pod,
+    make_status,
+)
 
 _NOT_DONE = ("held", "failed")
 _EIGHT_GPUS = Resources(cpu=32_000, gpu=8, memory=2**38)
 _GPU_LOST = "Pod was rejected: Allocate failed due to error getting NVLink: GPU is lost"
 _OPENING = (
-    "This is a replay: five incidents, re-created as facts and run through the real loop and "
+    "This is a replay: typical incidents, re-created as facts and run through the real loop and "
     "plugins on a fake clock, with every action allowed. No cluster is touched, and the "
     "provider's part is scripted."
 )
@@ -216,6 +226,25 @@ def _lost_gpu(timeline: Timeline) -> str:
     return f"node1 {state}. Of {rejected} rejected pods, {node.dead_pods} are left."
 
 
+def _silent_provider(timeline: Timeline) -> str:
+    replay = timeline.replay
+    provider = make_pod("akash-provider-0", namespace="akash-services", service="")
+    replay.put(make_node(), provider, chain=make_chain(), orders=())
+    _recount(replay)
+    timeline.see("The provider loses its event subscription. It stays Ready, and logs no order.")
+    orders: list[ChainOrder] = []
+    for dseq in range(1, 11):
+        replay.advance(120)
+        orders.append(ChainOrder(id=f"akash1tenant/{dseq}/1/1", created_at=replay.now))
+        replay.put(chain=make_chain(orders=tuple(orders)))
+    timeline.see("A person restarts the provider, which bids on the next order.")
+    replay.put(replace(provider, running_since=replay.now))
+    replay.advance(120)
+    replay.put(orders=(Order(id="akash1tenant/11/1/1", reserved_at=replay.now, bid_at=replay.now),))
+    replay.advance(60)
+    return f"The provider missed {len(orders)} orders."
+
+
 def _rejected(replay: Replay, number: int) -> Pod:
     pod = make_pod(f"llm-{number}", gpus=1, phase="Failed", ready=False, running_since=None)
     return replace(pod, reason="UnexpectedAdmissionError", message=_GPU_LOST, created_at=replay.now)
@@ -240,13 +269,14 @@ SCENARIOS = (
     Scenario("0 GPUs after a reboot", _zero_gpus),
     Scenario("A GPU count wraps around", _wrapped_count),
     Scenario("A GPU falls off the bus", _lost_gpu),
+    Scenario("The provider stops bidding", _silent_provider),
 )
 
 
 @click.command()
 @config_option
 def demo(config: Config) -> None:
-    """Replay five incidents, without a cluster."""
+    """Replay typical incidents, without a cluster."""
     set_up_logging(logging.WARNING)
     load_plugins(config, {})  # so that a mistake in a plugin's table is reported with its file
     echo_sections([paragraph(_OPENING), *_incidents(config), paragraph(_CLOSING)])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cli.command import akash_ext
 
-PLUGINS = ("gpu-health", "inventory-gate", "reservation-release", "pod-status")
+PLUGINS = ("gpu-health", "inventory-gate", "reservation-release", "pod-status", "chain-watch")
 
 
 def incidents(result):
@@ -24,7 +24,7 @@ def demo(tmp_path):
     return demo
 
 
-def test_it_fixes_the_five_incidents_without_cluster_or_config(monkeypatch, tmp_path):
+def test_it_handles_each_incident_without_cluster_or_config(monkeypatch, tmp_path):
     monkeypatch.delenv("AKASH_EXT_CONFIG")
     result = akash_ext("demo", cwd=tmp_path)
     stories = (
@@ -36,6 +36,8 @@ def test_it_fixes_the_five_incidents_without_cluster_or_config(monkeypatch, tmp_
         r"Cordoned node1; 8 free GPUs are unavailable\. .* reboots .* done remove .* alert "
         r"RESOLVED: gpu-fault on node1 is over\. Ended by a reboot\. All 8 GPUs .* "
         r"1\.3 GPU-hours unavailable.* Of 2 rejected pods, 0 are left\.",
+        r"decided bid-engine-silent: .* alert CRITICAL: The provider does not react to orders .* "
+        r"restarts the provider.* alert RESOLVED: .* GPU-hours unavailable",
     )
     for story, told in zip(stories, incidents(result), strict=True):
         assert re.search(story, told), told
@@ -52,6 +54,7 @@ def test_with_the_plugins_off_nothing_is_decided_and_the_faults_stay(demo):
         "/status offers 0 GPUs, and 8 are free.",
         "/status offers 18446744073709551615 GPUs, and 7 are free.",
         "node1 takes pods. Of 600 rejected pods, 600 are left.",
+        "The provider missed 10 orders.",
     ]
 
 
