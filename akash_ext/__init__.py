@@ -4,7 +4,8 @@ Plugins and wrapper scripts import from here, and tests also from `akash_ext.tes
 Every other module is private.
 """
 
-from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, OomKill
+from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent, GpuTelemetry, OomKill
+from akash_ext.api.chain_facts import BidResult, Chain, ChainLease, ChainOrder, Coin, Wallet
 from akash_ext.api.facts import (
     Bid,
     Bidding,
@@ -79,9 +80,14 @@ __all__ = [
     "ActionRecord",
     "AgentReport",
     "Bid",
+    "BidResult",
     "Bidding",
+    "Chain",
+    "ChainLease",
+    "ChainOrder",
     "Change",
     "Cluster",
+    "Coin",
     "Config",
     "ConfigError",
     "Cordon",
@@ -94,6 +100,7 @@ __all__ = [
     "Finding",
     "GpuCard",
     "GpuEvent",
+    "GpuTelemetry",
     "Hold",
     "Host",
     "Impact",
@@ -136,6 +143,7 @@ __all__ = [
     "Source",
     "Unavailable",
     "Wake",
+    "Wallet",
     "counted",
     "format_amount",
     "format_duration",

@@ -121,6 +121,8 @@ class Loop:
         now = self.world.clock()
         self._executor.collect_outcomes(now)
         self.memories.expire(now)
+        mode = self._mode()
+        self.bids.begin_turn(mode.leading and not mode.dry_run)
         self.hooks.mark_due(self.world.take_changes(), now)
         if self.tracker.keep_open(self._doubted_findings(now)):
             self.hooks.mark_all_due()
@@ -164,6 +166,7 @@ class Loop:
         self.world.save_history(self.store)
         self.incidents.hand_over(cluster, now)
         self.reporting.hours.stop(now)
+        self.reporting.market.save()
 
     def end_for_clock_step(self, step: timedelta) -> None:
         """Call this before the clock shows the step. Then start a new loop on the same store."""

@@ -17,6 +17,7 @@ from akash_ext.reporting.activity import ACTIVITY, Activity
 from akash_ext.reporting.cards import FAULT, CardFault
 from akash_ext.reporting.digest import DIGEST
 from akash_ext.reporting.hours import HOUR, LATEST, Hour, Latest
+from akash_ext.reporting.market import MARKET, MarketHour
 from akash_ext.reporting.reminder import REMINDER
 from akash_ext.sources.history import HISTORY, LeaseHistory
 
@@ -30,6 +31,7 @@ SHAPES = {
     FAULT: CardFault,
     HOUR: Hour,
     LATEST: Latest,
+    MARKET: MarketHour,
     DIGEST: datetime,
     REMINDER: datetime,
     ACTIVITY: Activity,

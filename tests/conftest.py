@@ -70,6 +70,7 @@ def _away_from_this_machine(monkeypatch, tmp_path_factory):
     for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "NODE_NAME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.delenv("AKASH_EXT_NOTIFY_URLS", raising=False)
+    monkeypatch.delenv("AKASH_EXT_CHAIN_RPC_URL", raising=False)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -28,6 +28,7 @@ from akash_ext.kube.store import Store
 from akash_ext.reporting.activity import ActivityLog
 from akash_ext.reporting.cards import KEEP_FAULTS, CardFault, FailedCards
 from akash_ext.reporting.hours import STORED_EVERY, Hours
+from akash_ext.reporting.market import Market
 from akash_ext.reporting.period import (
     LeaseExits,
     Period,
@@ -102,7 +103,7 @@ def _stored(store: Store, span: timedelta, is_running: bool) -> Period:
     # The leader stores a change within 5 minutes, so its last sample can be extended to now.
     if is_running and stored_at and now - stored_at < STORED_EVERY * 1.1:
         hours.carry_on(now)
-    parts = (Record(store), FailedCards(store), hours, ActivityLog(store).latest)
+    parts = (Record(store), FailedCards(store), hours, Market(store), ActivityLog(store).latest)
     return replace(period_of(*parts, now - span, now), counted_until=stored_at)
 
 

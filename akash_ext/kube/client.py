@@ -51,7 +51,9 @@ class Kube:
     def server_time(self) -> datetime:
         """Returns the API server's time, accurate to a second and independent of our clock."""
         if self._server_time is None:
-            raise Unavailable("the API server has not reported its time yet")
+            self.read("/version")
+        if self._server_time is None:
+            raise Unavailable("the API server's replies have no Date header")
         reported, received_at = self._server_time
         return datetime.fromtimestamp(reported.timestamp() + time.monotonic() - received_at, UTC)
 

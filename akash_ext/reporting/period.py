@@ -16,6 +16,7 @@ from akash_ext.api.report import FORMAT, Row, time_or_null
 from akash_ext.reporting.activity import Activity, Gap
 from akash_ext.reporting.cards import CardFault, FailedCards
 from akash_ext.reporting.hours import Hours, Orders, start_of_hour
+from akash_ext.reporting.market import Market, MarketSummary, market_lines, market_row
 from akash_ext.sources.history import LeaseHistory
 
 
@@ -44,6 +45,8 @@ class Period(Struct, frozen=True, kw_only=True):
     hours_without_log: float
     cards: list[list[CardFault]]
     """Every recorded card with its faults, whether or not they are in the period."""
+    market: MarketSummary | None
+    """`None` if the chain was not read in the period."""
     exits: list[LeaseExits] = []
 
     def as_dict(self) -> Row:
@@ -73,6 +76,7 @@ class Period(Struct, frozen=True, kw_only=True):
                 "declined": [{"reason": why, "orders": n} for why, n in orders.declined.items()],
                 "unseen_hours": round(self.hours_without_log, 4),
             },
+            "market": market_row(self.market) if self.market else None,
             "cards": list(map(card_row, self.cards)),
             "gaps": [
                 {
@@ -90,6 +94,7 @@ def period_of(
     record: Record,
     cards: FailedCards,
     hours: Hours,
+    market: Market,
     activity: Activity,
     since: datetime,
     until: datetime,
@@ -122,6 +127,7 @@ def period_of(
         orders=reduce(Orders.plus, (hour.orders for hour in counted), Orders()),
         hours_without_log=max(0, span - sum(hour.log_seconds for hour in counted)) / 3600,
         cards=cards.by_card,
+        market=market.summary(since, until),
     )
 
 
@@ -197,6 +203,12 @@ def gpu_lines(period: Period) -> Iterator[str]:
 
 
 def order_lines(period: Period) -> Iterator[str]:
+    yield from _logged_orders(period)
+    if period.market:
+        yield from market_lines(period.market)
+
+
+def _logged_orders(period: Period) -> Iterator[str]:
     orders, unseen = period.orders, period.hours_without_log
     read_for = period.until - period.counted_since - timedelta(hours=unseen)
     if not orders.seen and read_for < timedelta(milliseconds=1):

@@ -54,7 +54,7 @@ controller:
 
 agent:
   enabled: true
-  # "nvidia" lets the agent probe the driver. Only with a nodeSelector for NVIDIA nodes.
+  # "nvidia" lets an agent without privilege probe the driver. Only with a nodeSelector for NVIDIA nodes.
   runtimeClassName: ""
   # Never select by akash.network* or nvidia.com/gpu.present: a cordoned node loses those labels.
   nodeSelector: {}

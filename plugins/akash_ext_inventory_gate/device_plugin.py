@@ -65,7 +65,7 @@ def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iter
         node=compared.name,
         message=f"{compared.title} should have at least {format_resource('gpu', should_have)}, "
         f"and has {has} allocatable. {cause.text}",
-        advice=cause.advice,
+        advice=node.agent.adapt_commands(cause.advice) if node.agent else cause.advice,
         details={
             "cause": cause.name,
             "expected": should_have,
@@ -149,6 +149,7 @@ def check_configured_names(context: CheckContext) -> Iterator[Result]:
         if name not in context.nodes:
             yield Finding(
                 code="configured-node-unknown",
+                title="The settings name a node that does not exist",
                 severity="info",
                 key=name,
                 message=f"expected_gpus names {name}, but the cluster has no such node.",

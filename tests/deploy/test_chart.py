@@ -187,13 +187,43 @@ def test_the_agent_gets_only_what_its_readers_need(log, mounted, privileged):
     (container,) = pod["containers"]
 
     paths = [volume["hostPath"]["path"] for volume in pod["volumes"] if "hostPath" in volume]
-    assert paths == [mounted, Config().agent.kubelet_checkpoint.rpartition("/")[0]]
+    driver = ["/usr", "/run/nvidia"] if privileged else []
+    assert paths == [mounted, Config().agent.kubelet_checkpoint.rpartition("/")[0], *driver]
     assert all(mount["readOnly"] for mount in container["volumeMounts"])
     assert container["securityContext"].get("privileged") == privileged
     assert permissions(manifests, AGENT) == {
         (verb, "coordination.k8s.io", "leases", NAMESPACE, None)
         for verb in ("get", "create", "patch")
     }
+
+
+@pytest.mark.parametrize(
+    ("values", "is_mounted"),
+    [
+        ({}, True),
+        ({"config": {"agent": {"probe": "off"}}}, False),
+        ({"config": {"agent": {"kernel_log": "/a/b"}}, "agent": {"runtimeClassName": "x"}}, True),
+    ],
+)
+def test_both_driver_roots_are_mounted_where_the_agent_looks(values, is_mounted):
+    manifests = render(values)
+    pod, root = (
+        pod_of(manifests, "DaemonSet"),
+        tomllib.loads(config_text(manifests))["agent"]["driver_root"],
+    )
+    on_host = {each["name"]: each.get("hostPath") for each in pod["volumes"]}
+    mounted = [
+        (mount["mountPath"], on_host[mount["name"]], mount.get("mountPropagation"))
+        for mount in pod["containers"][0]["volumeMounts"]
+        if mount["mountPath"].startswith(root)
+    ]
+
+    operator = {"path": "/run/nvidia", "type": "DirectoryOrCreate"}
+    both = [
+        (f"{root}/usr", {"path": "/usr"}, None),
+        (f"{root}/run/nvidia", operator, "HostToContainer"),
+    ]
+    assert mounted == (both if is_mounted else [])
 
 
 def test_each_example_in_the_guide_renders_a_config_that_loads():

@@ -120,6 +120,7 @@ def test_the_chart_leads_again_when_another_owners_lease_is_deleted(rig):
 
 def test_an_observer_with_the_leaders_alert_url_sends_no_second_alert(rig, webhook):
     rig.add_node("node1", gpus=8)
+    rig.start_provider()
     config = QUICK | {"plugins": {"notify": {"urls": [webhook.url]}}}
     rig.start_product(config, "run", "--chart")
     observer, agent = rig.start_product(config), start_agent(rig)

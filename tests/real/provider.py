@@ -65,7 +65,7 @@ class RealProvider:
             self.container = self._container(
                 objects.PROVIDER_LABELS, [*self._provider_command(), *flags], env
             )
-            self._install(env)
+            self._install(self._chain_settings() | (env or {}))
             self.url, self.operator.url, rig.provider = STATUS_URL, INVENTORY_URL, self
             self.close = self._stack.pop_all().close
 
@@ -139,6 +139,13 @@ class RealProvider:
     def _container(self, labels, command, environment=None):
         environment = self.chain.environment | (environment or {})
         return self._keep(Container(self._rig.kubelet, labels, command, environment))
+
+    def _chain_settings(self):
+        """As the chart has them. Older releases run on a chain that akash-ext does not read."""
+        if not self.release.since("0.10.0"):
+            return {}
+        shared = {name: self.chain.environment[name] for name in ("AKASH_NODE", "AKASH_CHAIN_ID")}
+        return shared | {"AKASH_FROM": self.chain.addresses["provider"]}
 
     def _register(self):
         record = self._rig.folder / "provider.yaml"

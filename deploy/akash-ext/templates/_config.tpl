@@ -28,7 +28,7 @@
 {{- $settings := include "akash-ext.settings" . | fromJson -}}
 {{- $tenant := .Values.tenant -}}
 {{- $tls := and $tenant.enabled $tenant.tlsSecretName -}}
-{{- range $table := list "state" "http" "actions" -}}
+{{- range $table := list "state" "http" "actions" "agent" -}}
   {{- $_ := set $config $table (get $config $table | default dict) -}}
 {{- end -}}
 
@@ -37,6 +37,9 @@
 {{- end -}}
 {{- if (($config.plugins).notify).urls -}}
   {{- fail "config.plugins.notify.urls would put tokens in a ConfigMap; use notify.secretName" -}}
+{{- end -}}
+{{- if regexMatch "://[^/]*(@|[?]|/.)" (($config.chain).rpc_url | default "" | toString) -}}
+  {{- fail "config.chain.rpc_url may hold a token, which would be in a ConfigMap; set AKASH_EXT_CHAIN_RPC_URL in a Secret, and name that in controller.envFrom" -}}
 {{- end -}}
 {{- range $name, $text := .Values.pluginFiles -}}
   {{- if or (eq $name "config.toml") (not (regexMatch "^[A-Za-z0-9_][A-Za-z0-9_.-]*$" $name)) -}}
@@ -71,6 +74,7 @@
 {{- end -}}
 {{- $service := list .Release.Name (print .Release.Name "." .Release.Namespace) -}}
 {{- $_ := set $config.http "operator_hosts" (concat $service ($config.http.operator_hosts | default list)) -}}
+{{- $_ := set $config.agent "driver_root" ($config.agent.driver_root | default "/driver-root") -}}
 {{- $_ := set $config.actions "allow" $settings.allow -}}
 {{- include "akash-ext.tomlTable" (list "" $config) | trim -}}
 {{- end }}
