@@ -65,6 +65,7 @@ class Resources(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True)
 
 
 NOTHING = Resources()
+UNNAMED_POD, UNNAMED_NODE, UNNAMED_NAMESPACE = "unnamed-pod", "unnamed-node", "unnamed-namespace"
 
 
 Oom = Literal["yes", "maybe", "no"]
@@ -180,6 +181,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     """The pod's reason, else the termination's, else the waiting one, else the scheduler's."""
     message: str | None = None
     """What the kubelet or the scheduler said about the pod."""
+    runtime_error: str | None = None
+    """Why the container runtime cannot start the container. Never set for a lease's pod."""
     container: str | None = None
     container_id: str = ""
     """The first 12 digits of the runtime's id."""
@@ -212,6 +215,27 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def last_exit(self) -> Exit | None:
         return self.exits[-1] if self.exits else None
+
+    @property
+    def describe_command(self) -> str:
+        """The command that describes the pod, or finds it if a saved file does not name it."""
+        if self.namespace == UNNAMED_NAMESPACE:
+            selector = (
+                "" if self.name == UNNAMED_POD else f" --field-selector metadata.name={self.name}"
+            )
+            return f"kubectl get pods -A -o wide{selector}"
+        what = "pods" if self.name == UNNAMED_POD else f"pod {self.name}"
+        return f"kubectl -n {self.namespace} describe {what}"
+
+    @property
+    def crash_log_command(self) -> str:
+        """The command that prints the log of the run that ended, else `describe_command`."""
+        if not self.exits or self.namespace == UNNAMED_NAMESPACE or self.name == UNNAMED_POD:
+            return self.describe_command
+        # A table shows neither images nor containers' names.
+        which = f"-c {self.container}" if self.container and self.image else "--all-containers"
+        previous = "" if self.ended else " --previous"
+        return f"kubectl -n {self.namespace} logs {self.name} {which}{previous}"
 
 
 class LeaseId(Struct, frozen=True, kw_only=True, gc=False):
@@ -259,6 +283,7 @@ _NFD_LABEL = re.compile(
     r"feature\.node\.kubernetes\.io/"
     r"(pci-(03\w\w_)?10de\.present|pci-(0380|1200)_1002\.present|amd-gpu)"
 )
+_GOOD_IF_TRUE = re.compile(r"(?<!Not)(Ready|Healthy|Available|Voter|OK)$")
 
 
 class Hold(Struct, frozen=True, kw_only=True):
@@ -300,6 +325,8 @@ class Node(Struct, frozen=True, kw_only=True):
     labels: Mapping[str, str] = {}
     conditions: Mapping[str, str] = {}
     """Each condition's status by type, as in `{"DiskPressure": "False"}`."""
+    condition_messages: Mapping[str, str] = {}
+    """The message of each of `bad_conditions` that has one."""
     capacity: Resources | None = None
     allocatable: Resources | None = None
     gpus_by_resource: Mapping[str, int] = {}
@@ -333,6 +360,28 @@ class Node(Struct, frozen=True, kw_only=True):
     def free(self) -> Resources | None:
         """What the scheduler could still place here."""
         return None if self.allocatable is None else self.allocatable - self.used
+
+    @property
+    def bad_conditions(self) -> list[str]:
+        """The types of the conditions that report a problem. Most do so by being true."""
+        return [
+            name
+            for name, status in self.conditions.items()
+            if status == ("False" if _GOOD_IF_TRUE.search(name) else "True")
+        ]
+
+    @property
+    def pressures(self) -> list[str]:
+        """What the kubelet is short of, going by conditions and taints: `disk`, `memory`, `pid`."""
+        signs = {name.lower() for name in self.bad_conditions}
+        signs |= {key.removeprefix("node.kubernetes.io/").replace("-", "") for key in self.taints}
+        return [each for each in ("disk", "memory", "pid") if f"{each}pressure" in signs]
+
+    @property
+    def describe_command(self) -> str:
+        """The command that describes the node, or all nodes if a saved file does not name it."""
+        is_named = self.name not in (None, UNNAMED_NODE)
+        return f"kubectl describe node {self.name}" if is_named else "kubectl describe nodes"
 
     @property
     def requested(self) -> Resources:
@@ -508,6 +557,11 @@ class Bidding(Struct, frozen=True, kw_only=True):
     """The last leases given up because a service stayed down; again with `detail` if not closed."""
     unclosed: tuple[Order, ...] = ()
     """The last bids that it failed to close, with the error as `detail`."""
+    unanswered: tuple[Order, ...] = ()
+    """The first and the last requests for a reservation since one was answered.
+
+    `reserved_at` is when each was made.
+    """
 
 
 class Bid(Struct, frozen=True, kw_only=True):
@@ -646,16 +700,26 @@ class Source(Struct, frozen=True, kw_only=True):
 
 
 class LoggedError(Struct, frozen=True, kw_only=True):
-    """Lines of a saved log about one error, or Kubernetes' warnings with one reason."""
+    """Like error lines of a saved log, or like Warning Events."""
 
-    program: Literal["provider", "inventory operator", "device plugin", "kubernetes", "helm"]
+    program: str
+    """Such as `provider`, `kernel` or `kubernetes`. Empty for a log that may be a tenant's."""
     text: str
-    """The last of them. Whatever it quotes of a lease is left out."""
+    """The first of them, without what it quotes of a lease. Empty if `program` is."""
     subject: str | None = None
-    """The node, card, object or release that it names."""
+    """What it names: `lease 7`, `node gpu1`, `pod/web-0`, a card's UUID or a Helm release."""
+    namespace: str | None = None
+    """Of the object or the release."""
     fatal: bool = False
     """The program ended with it."""
+    frame: str | None = None
+    """The first file and line of its stack trace outside Go's runtime."""
+    origin: str = ""
+    """The file and line of the first."""
     count: int = 1
+
+
+_NEEDED_BY_THE_PROVIDER = re.compile(r"akash-node-|operator-(hostname|ip)-")
 
 
 class Paste(Struct, frozen=True, kw_only=True):
@@ -672,7 +736,16 @@ class Paste(Struct, frozen=True, kw_only=True):
     replicas: Mapping[str, tuple[int, int]] = {}
     """By service, how many are available and how many are wanted."""
     system_pods: tuple[Pod, ...] = ()
-    """Pods outside any lease, where the files are about those."""
+    """Pods outside any lease."""
+    torn_down: tuple[str, ...] = ()
+    """The dseq of each lease that the provider's log shows being torn down."""
+
+    def awaited_by(self, provider: Pod | None) -> Pod | None:
+        """The RPC node or operator that is down, if the provider is not ready and so may wait."""
+        if provider is None or provider.ready:
+            return None
+        down = (pod for pod in self.system_pods if not (pod.ready or pod.ended))
+        return next((pod for pod in down if _NEEDED_BY_THE_PROVIDER.match(pod.name)), None)
 
 
 class Cluster(Struct, frozen=True, kw_only=True):

@@ -21,7 +21,8 @@ def sections(report: Report) -> Iterator[list[str]]:
     seen: Counter[str] = Counter()
     account = GpuAccount()
     account.update(report.cluster, report.now, report.findings)
-    for lead, *rest in by_cause(report.findings, report.cluster, report.now, account.losses()):
+    groups = by_cause(report.findings, report.cluster, report.now, account.losses())
+    for lead, *rest in _causes_first(groups):
         seen[lead.code] += 1
         if seen[lead.code] <= _SHOWN_PER_CODE:
             done = _done([lead, *rest], report.cluster, account)
@@ -29,6 +30,20 @@ def sections(report: Report) -> Iterator[list[str]]:
     for code, count in seen.items():
         if count > _SHOWN_PER_CODE:
             yield paragraph(f"And {count - _SHOWN_PER_CODE:,} more {code}; --json lists them all.")
+
+
+def _causes_first(groups: list[list[Finding]]) -> Iterator[list[Finding]]:
+    """Moves a node's warnings up, to before the first finding that is because of that node."""
+    of_node: dict[str | None, list[int]] = {}
+    for at, (lead, *_) in enumerate(groups):
+        if lead.node and not lead.namespace and lead.severity != "info":
+            of_node.setdefault(lead.node, []).append(at)
+    order = (
+        each
+        for at, group in enumerate(groups)
+        for each in (*of_node.pop(group[0].impact.because_of, ()), at)
+    )
+    return (groups[at] for at in dict.fromkeys(order))
 
 
 def _done(findings: list[Finding], cluster: Cluster, account: GpuAccount) -> str:

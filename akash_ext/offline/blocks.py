@@ -34,7 +34,8 @@ _PRIVATE = re.compile(
     re.VERBOSE,
 )
 _MESSAGE = re.compile(
-    rb"(\n +Message:.*+)((?:\n(?! *+(?:Message|Name):).*+){1,80}?)(?=\n +Exit Code:)"
+    rb"((?P<runtimes>\n +Reason: +StartError *+)?\n +Message:.*+)"
+    rb"(?P<rest>(?:\n(?! *+(?:Message|Name):).*+){1,80}?)(?=\n +Exit Code:)"
 )
 
 UNRECOGNISED = "not recognised"
@@ -110,7 +111,13 @@ def sanitise(text: bytes) -> bytes:
     if b"`" in text:
         text = _CODE_MARKS.sub(lambda found: b"\n" * found[0].count(b"\n"), text)
     text = _PRIVATE.sub(lambda found: _elided(found[0]), text)
-    return _MESSAGE.sub(lambda found: found[1] + _elided(found[2]), text)[1:]
+    return _MESSAGE.sub(_on_one_line, text)[1:]
+
+
+def _on_one_line(message: re.Match[bytes]) -> bytes:
+    """Joins a termination message that the runtime wrote. Any other loses its later lines."""
+    rest = message["rest"].replace(b"\n", b" ") if message["runtimes"] else b""
+    return message[1] + rest + _elided(message["rest"])
 
 
 def _elided(lines: bytes) -> bytes:

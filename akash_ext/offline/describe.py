@@ -13,14 +13,13 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from akash_ext.api.facts import UNNAMED_NODE, UNNAMED_POD
 from akash_ext.errors import InputError
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.limits import CONTAINERS
 from akash_ext.offline.merging import Saved
 from akash_ext.offline.tables import (
     DESCRIBED_EVENT,
-    UNNAMED_NODE,
-    UNNAMED_POD,
     described_events,
     parse_time,
 )
@@ -41,6 +40,7 @@ _OPENING = (
     r"(?:Name|Namespace|Node|Roles|Labels|Taints|Unschedulable|Status|Reason|(?:Init )?Containers"
     r"|(?:Last )?State|Exit Code|Restart Count|Conditions|Capacity|Allocatable|Allocated resources"
     r"|Events):(?![^\s])|(?:nvidia|amd)\.com/gpu(?:: ++| ++\d++ ++)\d++ *+(?![^\n])"
+    r"|\w+Pressure ++(?:True|False) "
 )
 _OTHER_KEYS = (
     r"(?:Priority[\w ]*+|Runtime Class Name|Service Account|Start Time|Message|IPs?|Controlled By"
@@ -55,7 +55,8 @@ _EVENT = re.sub(r"\?P<\w+>", "?:", DESCRIBED_EVENT)
 DESCRIPTION = re.compile(
     (
         rf"\n(?: *+(?:{_OPENING})|{_EVENT}).*+"
-        rf"(?:\n++ *+(?:{_OPENING}|{_OTHER_KEYS}).*+|\n(?:{_INDENTED}|{_UNINDENTED}|{_EVENT}).*+)*"
+        rf"(?:\n++ *+(?:{_OPENING}|{_OTHER_KEYS}).*+|\n(?:{_INDENTED}|{_UNINDENTED}|{_EVENT}).*+"
+        rf"|\n[a-z].*+(?=\n{_EVENT}))*"
     ).encode()
 )
 _NODE_KEY = re.compile(r" *+(?:Roles|Taints|Unschedulable|Allocatable|Allocated resources):")
@@ -70,7 +71,7 @@ _NODE_LABEL = re.compile(
     r" *+(?:Labels: ++)?\"?((?:[\w.-]++/[\w.-]++|akash\.network))\"?(?:=|: \"?)([\w.-]*+)"
 )
 _NODE_CONDITION = re.compile(
-    r" *+(\w++) ++(True|False|Unknown) ++(?:\w{3}, .{26} ++(\w{3}, .{26}))?"
+    r" *+(\w++) ++(True|False|Unknown) ++(?:\w{3}, .{26} ++(\w{3}, .{26}))?(?: ++\w++ ++(.*))?"
 )
 _IN_USE = re.compile(r" *+(cpu|memory|ephemeral-storage|\w++\.com/p?gpu) ++(\d\S*+)")
 _TAINT = re.compile(r" *+(?:Taints: ++)?([\w./-]++)(?:=\S*?)?:(NoSchedule|NoExecute)$")
@@ -149,9 +150,7 @@ def _read_node(saved: Saved, block: Block, lines: list[str]) -> bool:
 
 def _add_node(saved: Saved, node: _NodeDescription, name: str) -> bool:
     status = {section: node.whole(section) for section in ("capacity", "allocatable")}
-    has_state = any(
-        each["type"] == "Ready" and each["lastTransitionTime"] for each in node.conditions
-    )
+    has_state = any(each["lastTransitionTime"] for each in node.conditions)
     if not (status["allocatable"] or has_state or node.taints or node.cordoned):
         return False
     manifest = {
@@ -198,9 +197,10 @@ def _note_other(node: _NodeDescription, section: str, line: str) -> None:
         node.taints.append({"key": found[1], "effect": found[2]})
     elif section in ("", "labels") and (found := _NODE_LABEL.match(line)):
         node.labels[found[1]] = found[2]
-    elif section == "conditions" and (found := _NODE_CONDITION.match(line)):
-        since = parse_time(found[3] or "")
-        node.conditions.append({"type": found[1], "status": found[2], "lastTransitionTime": since})
+    elif section in ("", "conditions") and (found := _NODE_CONDITION.match(line)):
+        values = found[1], found[2], parse_time(found[3] or ""), found[4]
+        keys = "type", "status", "lastTransitionTime", "message"
+        node.conditions.append(dict(zip(keys, values, strict=True)))
     elif found := _IN_USE.match(line):
         node.amounts.setdefault("allocated resources", {})[found[1]] = found[2]
 

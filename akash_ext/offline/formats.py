@@ -11,7 +11,7 @@ from akash_ext.offline import describe, program_logs, status_text, tables
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
 from akash_ext.sources.gpus.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
-from akash_ext.sources.gpus.saved_log import looks_like_kernel_log, read_kernel_report
+from akash_ext.sources.gpus.saved_log import looks_like_kernel_log, other_errors, read_kernel_report
 from akash_ext.sources.provider.saved_log import read_provider_log
 
 
@@ -30,10 +30,11 @@ class Log(NamedTuple):
     """A format for which the whole block is read if any part of it matches."""
 
     name: str
+    """Empty if `read` names what it has read."""
     lines: re.Pattern[bytes]
     """Matches the lines that then count as read."""
     matches: Callable[[Block], bool]
-    read: Callable[[Saved, Block], None] | None = None
+    read: Callable[[Saved, Block], None]
     stream: Callable[[Saved, Iterable[bytes]], None] | None = None
     """Reads a log of any length in constant memory, from chunks of whole lines."""
     stream_finds: str = ""
@@ -69,6 +70,11 @@ def _read_kernel_log(saved: Saved, pieces: Iterable[bytes]) -> None:
     saved.add_report(read_kernel_report(pieces))
 
 
+def _read_kernel_errors(saved: Saved, block: Block) -> None:
+    for error in other_errors(block.text[1:], block.file, block.line):
+        saved.add_error(error)
+
+
 def _with_query(block: Block) -> bytes:
     """Returns the block with its command, which names the columns of CSV without a header."""
     return (f"$ {block.command}".encode() if "--query-gpu" in block.command else b"") + block.text
@@ -88,31 +94,21 @@ FORMATS: tuple[Excerpt | Log, ...] = (
     Excerpt("helm list", tables.HELM, tables.read_helm),
     Excerpt("a table of images", tables.IMAGES, tables.read_images),
     Log(
-        "the inventory operator's log",
-        program_logs.OPERATOR_LINES,
-        program_logs.is_operator_log,
-        program_logs.read_operator,
-    ),
-    Log(
-        "the device plugin's log",
-        program_logs.PLUGIN_LINES,
-        program_logs.is_device_plugin_log,
-        program_logs.read_device_plugin,
-    ),
-    Log(
         "the provider's log",
-        program_logs.PROVIDER_LINES,
+        program_logs.LINES,
         program_logs.is_provider_log,
         program_logs.read_provider,
         _read_orders,
         stream_finds="orders",
         strips_colours=True,
     ),
+    Log("", program_logs.LINES, program_logs.is_log, program_logs.read_errors),
     Log(
         "a kernel log",
         _KERNEL_LINES,
         lambda block: looks_like_kernel_log(block.text),
-        stream=_read_kernel_log,
+        _read_kernel_errors,
+        _read_kernel_log,
         stream_finds="the kernel's lines",
     ),
     Log(

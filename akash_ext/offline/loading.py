@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from akash_ext.api.facts import (
     NOTHING,
+    UNNAMED_NODE,
     Bidding,
     Inventory,
     Node,
@@ -16,9 +17,9 @@ from akash_ext.errors import InputError
 from akash_ext.kube.store import Store
 from akash_ext.offline.bundle import restore
 from akash_ext.offline.merging import Saved, Snapshot, with_fallback
-from akash_ext.offline.pod_facts import all_pods, is_system, other_warnings
-from akash_ext.offline.tables import UNNAMED_NODE
+from akash_ext.offline.pod_facts import all_pods, other_warnings
 from akash_ext.sources.kubernetes.objects import Namespace
+from akash_ext.sources.kubernetes.ownership import is_system
 from akash_ext.sources.kubernetes.pod_events import with_oom_kills
 from akash_ext.sources.provider.log_lines import MAX_UNREAD_LINES, NOT_UNDERSTOOD
 from akash_ext.sources.world import World
@@ -30,8 +31,8 @@ def load(saved: Saved, world: World, store: Store) -> None:
             raise InputError("a bundle is a whole cluster; check it without other input")
         return restore(saved.bundle, world, store)
     status, inventory = _status(saved), _inventory(saved)
-    whole, from_text = all_pods(saved, world.cluster.provider_namespace)
-    pods = [with_oom_kills(pod, saved.report, saved.now) for pod in (*whole, *from_text)]
+    pods = all_pods(saved, world.cluster.provider_namespace)
+    pods = [with_oom_kills(pod, saved.report, saved.now) for pod in pods]
     leases = _leases(saved, pods, world.cluster.provider_namespace)
     world.replace_leases(leases)
     for node in _nodes(saved, pods, status):
@@ -43,7 +44,7 @@ def load(saved: Saved, world: World, store: Store) -> None:
     if saved.report:
         world.put_node(Node(name=None))
         world.put_report("", saved.report)
-    for warning in other_warnings(saved):
+    for warning in other_warnings(saved, pods):
         saved.add_error(warning)
     tenants = {lease.name for lease in leases}
     world.update(
@@ -57,9 +58,8 @@ def load(saved: Saved, world: World, store: Store) -> None:
             errors=tuple(saved.errors.values()),
             versions=saved.versions,
             replicas=saved.replicas,
-            system_pods=tuple(
-                p for p in (from_text if leases else pods) if p.namespace not in tenants
-            ),
+            system_pods=tuple(pod for pod in pods if pod.namespace not in tenants),
+            torn_down=tuple(saved.torn_down),
         ),
     )
     for source in saved.sources:
@@ -132,7 +132,8 @@ def _leases(saved: Saved, pods: list[Pod], provider_namespace: str) -> list[Name
     tenant_pods = [pod for pod in pods if pod.service] or [
         pod
         for pod in pods
-        if pod.namespace != provider_namespace and not is_system(pod.namespace, pod.name)
+        if pod.namespace != provider_namespace
+        and not is_system(pod.namespace, pod.name, pod.controller_kind, pod.image)
     ]
     missing = {pod.namespace for pod in tenant_pods} - saved.namespaces.keys()
     known = [namespace for namespace in saved.namespaces.values() if namespace.lease]

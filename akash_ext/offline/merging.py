@@ -1,5 +1,6 @@
 """Collects and merges the facts of all input files, before any is evaluated."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
@@ -28,7 +29,6 @@ from akash_ext.sources.kubernetes.shapes import PodObject
 from akash_ext.sources.provider.orders import merge_bidding
 
 S = TypeVar("S", bound=Struct)
-_MAX_ERRORS = 1000
 _SUPERSEDED = (
     "another snapshot counts in its place: the last that shows a wrapped count, else the last"
 )
@@ -82,6 +82,7 @@ class Saved:
     errors: dict[object, LoggedError] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     replicas: dict[str, tuple[int, int]] = field(default_factory=dict)
+    torn_down: dict[str, None] = field(default_factory=dict)
     report: AgentReport | None = None
     """The merged kernel logs and `nvidia-smi` output, which do not name their node."""
     bundle: Bundle | None = None
@@ -104,12 +105,10 @@ class Saved:
         )
 
     def add_error(self, error: LoggedError) -> None:
-        """Records an error. Errors that differ only in their digits count as one."""
-        key = error.program, error.subject, "".join(c for c in error.text if not c.isdigit())
-        known = self.errors.pop(key, None)
-        self.errors[key] = replace(error, count=known.count + 1) if known else error
-        if len(self.errors) > _MAX_ERRORS:
-            del self.errors[next(iter(self.errors))]
+        """Records an error. Those that differ only in numbers and addresses count as one."""
+        key = error.program, error.subject, re.sub(r"\b\d++|akash1\w++", "", error.text)
+        known = self.errors.get(key)
+        self.errors[key] = replace(known, count=known.count + 1) if known else error
 
     def add_orders(self, orders: tuple[Order, ...], bidding: Bidding) -> None:
         """Merges orders by id, since an order's lines may span two files of a rotated log."""

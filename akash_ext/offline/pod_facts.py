@@ -8,18 +8,17 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from akash_ext.api.facts import Exit, LoggedError, Pod
+from akash_ext.api.facts import UNNAMED_NAMESPACE, UNNAMED_POD, Exit, LoggedError, Pod
 from akash_ext.labels import SERVICE
 from akash_ext.offline.merging import Event, Saved
 from akash_ext.offline.tables import (
     POD_ENDED,
-    UNNAMED_NAMESPACE,
-    UNNAMED_POD,
     replica_set_of,
     service_of,
 )
 from akash_ext.sources.kubernetes.exits import UNDATED, kubelet_text
-from akash_ext.sources.kubernetes.pod_events import KEEPS_FROM_STARTING
+from akash_ext.sources.kubernetes.ownership import AKASH_POD, is_system
+from akash_ext.sources.kubernetes.pod_events import FAILED_PROBE, KEEPS_FROM_STARTING
 from akash_ext.sources.kubernetes.pods import pod_from
 from akash_ext.sources.kubernetes.shapes import (
     ContainerState,
@@ -30,15 +29,9 @@ from akash_ext.sources.kubernetes.shapes import (
     PodObject,
     PodStatus,
 )
-from akash_ext.text import clip, printable
+from akash_ext.sources.redaction import LEASE_NAMESPACE, fit_to_show, quotable
 
 _Key = tuple[str, str]
-_LEASE_NAMESPACE = re.compile(r"[0-9a-v]{45}")
-_AKASH_POD = re.compile(r"akash-(provider|node)-|operator-(inventory|hostname|ip)-")
-_SYSTEM = re.compile(
-    r"akash-|kube-|calico|cilium|coredns|ingress-nginx|rook-|metallb|cert-manager|local-path"
-    r"|nvidia|nvdp|gpu-operator|gpu-feature|node-feature"
-)
 # Event reasons that the pod's status already shows, or that only follow from another Event.
 _COVERED_REASONS = (
     "FailedScheduling",
@@ -49,14 +42,10 @@ _COVERED_REASONS = (
 )
 
 
-def is_system(namespace: str, name: str) -> bool:
-    return bool(_SYSTEM.match(namespace) or _SYSTEM.match(name))
-
-
-def all_pods(saved: Saved, provider_namespace: str) -> tuple[list[Pod], list[Pod]]:
-    """Returns the pods given as objects, and the pods known only from text."""
+def all_pods(saved: Saved, provider_namespace: str) -> list[Pod]:
+    """Returns the pods given as objects, then the pods known only from text."""
     if not (saved.described_pods or saved.events):
-        return saved.pods, []
+        return saved.pods
     namespaces, named = (
         _namespaces_by_pod(saved),
         {pod.metadata.name for pod in saved.described_pods} - {UNNAMED_POD},
@@ -66,7 +55,7 @@ def all_pods(saved: Saved, provider_namespace: str) -> tuple[list[Pod], list[Pod
 
     def key(namespace: str | None, name: str) -> _Key:
         name = unnamed if name == UNNAMED_POD else name
-        default = provider_namespace if _AKASH_POD.match(name) else UNNAMED_NAMESPACE
+        default = provider_namespace if AKASH_POD.match(name) else UNNAMED_NAMESPACE
         return namespace or namespaces.get(name) or default, name
 
     events_by_pod: dict[_Key, list[Event]] = defaultdict(list)
@@ -85,21 +74,29 @@ def all_pods(saved: Saved, provider_namespace: str) -> tuple[list[Pod], list[Pod
     ]
     for known in whole:
         snapshots.pop((known.namespace, known.name), None)
-    return whole, [
+    return whole + [
         _best(seen, at, events_by_pod.get(at, [])) for at, seen in snapshots.items() if seen
     ]
 
 
-def other_warnings(saved: Saved) -> Iterator[LoggedError]:
-    """Yields other warning Events by reason only: a probe's message is the tenant's output."""
+def other_warnings(saved: Saved, pods: list[Pod]) -> Iterator[LoggedError]:
+    """Yields the Warning Events that no pod's state accounts for."""
+    known = {pod.name: pod for pod in pods}
+    scheduled = {event.name for event in saved.events if event.reason == "Scheduled"}
     for event in saved.events:
-        is_covered = event.kind == "pod" and (
-            event.reason in _COVERED_REASONS or POD_ENDED.fullmatch(event.reason)
+        pod = known.get(event.name) if event.kind == "pod" else None
+        is_covered = event.reason in _COVERED_REASONS or POD_ENDED.fullmatch(event.reason)
+        is_over = event.reason == "FailedScheduling" and event.name in scheduled
+        if not event.warning or is_over or (is_covered and (pod or event.name == UNNAMED_POD)):
+            continue
+        namespace = event.namespace or (pod.namespace if pod else "")
+        is_own = event.kind == "node" or is_system(namespace, "")
+        yield LoggedError(
+            program="kubernetes",
+            text=quotable(f"{event.reason}: {event.message}", of_tenant=not is_own),
+            subject=fit_to_show(f"{event.kind}/{event.name}"),
+            namespace=fit_to_show(namespace) or None,
         )
-        if event.warning and not is_covered:
-            subject = clip(printable(f"{event.kind}/{event.name}"), 300)
-            reason = clip(printable(event.reason), 80)
-            yield LoggedError(program="kubernetes", text=reason, subject=subject)
 
 
 def _namespaces_by_pod(saved: Saved) -> dict[str, str]:
@@ -167,8 +164,9 @@ def _fact(pod: PodObject, at: _Key, events: list[Event]) -> Pod:
     metadata, status = pod.metadata, pod.status
     metadata.namespace, metadata.name = at
     namespace, labels = metadata.namespace, metadata.labels or {}
-    is_unnamed = namespace == UNNAMED_NAMESPACE and not is_system("", metadata.name)
-    if is_unnamed or _LEASE_NAMESPACE.fullmatch(namespace):
+    bare = pod_from(pod)
+    is_own = is_system(namespace, bare.name, bare.controller_kind, bare.image)
+    if not is_own and (namespace == UNNAMED_NAMESPACE or LEASE_NAMESPACE.fullmatch(namespace)):
         metadata.labels = {SERVICE: service_of(metadata.name), **labels}
     if not metadata.owner_references and (owner := replica_set_of(metadata.name)):
         metadata.owner_references = [Owner("ReplicaSet", owner, controller=True)]
@@ -199,7 +197,14 @@ def _without_guesses(exit: Exit, pod: Pod) -> Exit:
 
 
 def _with_events(pod: Pod, events: list[Event]) -> Pod:
-    """Adds the Event message that says why a pod has no sandbox or, in text, no node."""
+    """Adds what only Events say: which probe failed, and why a pod cannot start."""
+    kills = (FAILED_PROBE.match(event.message) for event in events if event.reason == "Killing")
+    exit, kill = pod.last_exit, next(filter(None, kills), None)
+    if kill and exit and exit.reason in (None, "Error", "Completed"):
+        pod = replace(pod, exits=(*pod.exits[:-1], replace(exit, failed_probe=kill[2])))
+    failure = next((event.message for event in events if event.reason == "Failed"), None)
+    if failure and not pod.service and is_system(pod.namespace, pod.name):
+        pod = replace(pod, runtime_error=pod.runtime_error or quotable(failure))
     if pod.phase != "Pending" or pod.message:
         return pod
     for event in reversed(events):

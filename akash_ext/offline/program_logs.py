@@ -1,72 +1,218 @@
-"""Finds errors in the logs of the provider, the inventory operator and NVIDIA's device plugin."""
+"""Finds the errors and crashes in programs' logs, and tells whose they are.
+
+An error is quoted only if something shows that the program is not a tenant's.
+"""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 from itertools import takewhile
-from typing import Literal
+from typing import NamedTuple
 
 from akash_ext.api.facts import LoggedError
 from akash_ext.offline import status_text
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
-from akash_ext.sources.provider.log_formats import PREFIX
-from akash_ext.sources.provider.log_lines import (
-    ORDER_MODULE,
-    SNAPSHOT,
-    fit_to_show,
-    looks_like_provider_log,
-    parse_line,
+from akash_ext.sources.log_prefix import PREFIX
+from akash_ext.sources.provider.log_lines import ORDER_MODULE, SNAPSHOT, is_told_by_its_order
+from akash_ext.sources.redaction import LEASE_NAMESPACE, quotable
+
+# By logging library, all that stands before the message.
+_HEADS = {
+    "cosmos": rb"[DIE]\[\d{4}-[\d|:.-]++\] |\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR|FTL|PNC) ",
+    "zap": rb"(?:DEBUG|INFO|WARN|ERROR|FATAL)[ \t]++(?:[a-z.]++\t)?",
+    "klog": rb"[IWEF]\d{4} [\d:.]++ ++\d++ [\w-]++\.go:\d++\] |\d{4}/\d\d/\d\d [\d:]{8} ",
+    "logfmt": rb'time="[^"\n]++" level=\w++ msg=',
+    "crash": rb"(?=(?:panic|fatal error): )",
+    "exit": rb"(?=Error: )",
+    "trace": rb"(?=goroutine \d|\[signal |created by |panic\(|[\w/-]++\.[^\s(]*+\("
+    rb"|Running with config|[ \t]*+(?:#011)?\S+\.(?:go|s):\d)",
+}
+_ANY_HEAD = b"|".join(b"(?P<%b>%b)" % (style.encode(), head) for style, head in _HEADS.items())
+_ENTRY = re.compile(rb"\n%b(?:%b).*+" % (PREFIX, _ANY_HEAD))
+LINES = re.compile(rb"%b(?:\n[\t ]++[\w>].*+)*|\n\d{4}-\S++ ?(?![^\n])" % _ENTRY.pattern)
+_ERROR_LEVEL = re.compile(r"[EF][\[\d]|ERROR|FATAL|\S++ (?:ERR|FTL|PNC)|.*level=(?:error|fatal)")
+# The device plugin logs its worst news as information.
+_PLUGIN_PROBLEM = re.compile(r"unhealthy|No devices found|(?i:failed to|could not|error:)")
+_FRAME = re.compile(r"(?:#011|\s)*+(\S+\.go:\d++)")
+_GO_ITSELF = re.compile(r"(?:^|/src/)(?:runtime|internal|sync|reflect)/")
+_ERROR_FIELD = re.compile(r'[ "]err(?:or)?(?:=|": ?)(?:"((?:[^"\\]|\\.)*+)|(\S*+))')
+_SUBJECT = re.compile(
+    r'lease="?\w++/(?P<lease>\d++)/|"node": "(?P<node>[\w.-]++)|((?:GPU|MIG)-[0-9a-f-]{8,36})'
+)
+_TEARDOWN = re.compile(r"(?i)tear(?:ing)? ?down|purged |lease (?:removed|closed)")
+_REPLICAS = re.compile(r"service=([\w-]++) available=(\d{1,9}) target=(\d{1,9})")
+_TENANTS_LOG = re.compile(rf"lease-(?:logs|shell)|{LEASE_NAMESPACE.pattern}")
+_MAX_LINE_BYTES, _MAX_TRACE_LINES = 8000, 60
+
+
+class _Program(NamedTuple):
+    name: str
+    style: str
+    named: str
+    """How a command, a line's prefix or a stack trace names it."""
+    says: str
+    """What only its own lines in that style hold."""
+
+
+_PROGRAMS = (
+    _Program(
+        "inventory operator",
+        "zap",
+        r"operator[-/ ]inventory|inventory-operator",
+        r"(?m)^\w++\s++[\w.]*?(?:nodes|watcher|inventory|rancher|ceph)[\w.]*+\s"
+        r"|(?:rest|grpc) listening",
+    ),
+    _Program("provider", "cosmos", "(?!)", r"module=(?:bidengine|provider-)|cmp=waiter"),
+    _Program("IP operator", "cosmos", r"operator[-/]ip|ip-?operator", r"operator=ip"),
+    _Program("hostname operator", "cosmos", r"operator[-/]hostname|hostname-?op", r"or=hostname"),
+    _Program("RPC node", "cosmos", r"akash-node", r"module=(?:p2p|consensus|state|pex)\b"),
+    _Program(
+        "provider",
+        "cosmos",
+        r"akash-provider|provider-services(?! (?:tx|query|lease|send))|provider\.sh"
+        r"|(?:akash-network|ovrclk)/",
+        r"(?m)^[DIE]\[| (?:module|cmp|order|lease)=|starting provider|grpc listening|akash",
+    ),
+    _Program("kubelet", "klog", r"kubelet|\bk3s|rke2", r" (?:kube\w+|pod_workers)\.go:"),
+    _Program(
+        "device plugin",
+        "klog",
+        r"device-plugin|nvdp",
+        r"(?m)^(?:\d{4}/|.*? (?:main|server|health|rm|factory|nvidia|\w*nvml\w*)\.go:)"
+        r".*?(?:NVML|(?i:nvidia)|FS watcher|XidCritical|Retr\w+ plugins|No devices found)",
+    ),
+    _Program("container runtime", "logfmt", r"containerd", r"containerd|RunPodSandbox"),
 )
 
-_Program = Literal["provider", "inventory operator", "device plugin"]
-_LINE = rb"\n" + PREFIX.replace(b"?P<stamp>", b"?:")
-_PROVIDER = rb"(?:[DIE]\[\d{4}-[\d|:.-]++\]|\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR|FTL)) "
-_OPERATOR = rb"(?:[\d:.TZ+-]++\s)?(?:DEBUG|INFO|WARN|ERROR)[ \t]++"
-_PLUGIN = rb"(?:[IWEF]\d{4} [\d:.]++ ++\d++ [\w-]++\.go:\d++\]|\d{4}/\d\d/\d\d [\d:]{8})"
-_CRASH = rb"(?:panic|fatal error): "
-_TRACE = (
-    rb"(?:%b|Error: |goroutine \d|\[signal |created by |[\w/-]++\.[^\s(]*+\(|[ \t]++/\S+\.go:)"
-    % (_CRASH)
-)
-PROVIDER_LINES = re.compile(rb"%b(?:%b|%b|(?![^\n])).*+" % (_LINE, _PROVIDER, _TRACE))
-OPERATOR_LINES = re.compile(rb"%b(?:%b|%b|%b|(?![^\n])).*+" % (_LINE, _OPERATOR, _PROVIDER, _TRACE))
-PLUGIN_LINES = re.compile(
-    rb"%b(?:%b|%b|Running with config).*+(?:\n[\t ]++[\w>].*+)*" % (_LINE, _PLUGIN, _TRACE)
-)
 
-_OPERATOR_MARKER = re.compile(
-    rb"%b%b(?:[\w.]*?(?:nodes|watcher|inventory|rancher|ceph)[\w.]*+\s|(?:rest|grpc) listening)"
-    % (_LINE, _OPERATOR)
-)
-# The kubelet logs in the same format, also about NVIDIA, but from other source files.
-_PLUGIN_SOURCE_FILE = (
-    rb"(?=\d{4}/|[^\]\n]*? (?:main|server|health|rm|factory|nvidia|\w*nvml\w*)\.go:)"
-)
-_PLUGIN_MARKER = re.compile(
-    rb"%b%b%b.*?(?:NVML|(?i:nvidia)|FS watcher|XidCritical|Retr\w+ plugins|No devices found)"
-    % (_LINE, _PLUGIN_SOURCE_FILE, _PLUGIN)
-)
-_PROVIDER_MARKER = re.compile(
-    rb"%b%b(?:starting provider|.*? (?:lease|err|operator)=)" % (_LINE, _PROVIDER)
-)
-_CRASHED = re.compile(rb"%b(%b.*+)" % (_LINE, _CRASH))
-# Every command-line tool says `Error:`, so it counts only right after a line of the log.
-_EXIT_ERROR = re.compile(rb"%b(?:%b|%b).*+%b(Error: .*+)" % (_LINE, _PROVIDER, _OPERATOR, _LINE))
-_PROVIDER_ERROR = re.compile(rb"(%b(?:E\[[\d|:.-]++\]|\d\d?:\d\d[AP]M (?:ERR|FTL)) (.*+))" % _LINE)
-_OPERATOR_ERROR = re.compile(
-    rb"%b(?=\S*+\s?ERROR|ERROR)%b(?:[a-z.]++\t)?(.*+)" % (_LINE, _OPERATOR)
-)
-_PLUGIN_LINE = re.compile(rb"%b(?=([EF]?))%b (.*+)" % (_LINE, _PLUGIN))
-_PLUGIN_PROBLEM = re.compile(
-    r"unhealthy|No devices found|(?i:(?:failed to|could not) (?:initialize|register|start))"
-)
-_MISSING_REPLICAS = re.compile(
-    rb"%b%bservice available replicas below target .*? lease=\w++/(\d++)/\S++ "
-    rb".*?service=([\w-]++) available=(\d{1,9}) target=(\d{1,9})" % (_LINE, _PROVIDER)
-)
-_MAX_LINE_BYTES = 4000
+class _Entry(NamedTuple):
+    line: int
+    style: str
+    prefix: str
+    head: str
+    message: str
+    program: str = ""
+    """Empty if nothing shows whose line it is, or if it is a tenant's."""
+
+    @property
+    def is_error(self) -> bool:
+        is_problem = self.program == "device plugin" and _PLUGIN_PROBLEM.search(self.message)
+        return bool(self.style in ("crash", "exit") or _ERROR_LEVEL.match(self.head) or is_problem)
+
+
+@lru_cache(maxsize=1)
+def _entries(block: Block) -> list[_Entry]:
+    """Parses the block's log lines, and attributes each to a program."""
+    entries = []
+    for found, part in block.parts(_ENTRY):
+        start, end = found.span(style := found.lastgroup or "")
+        cuts = (found.start() + 1, start), (start, end), (end, found.end())
+        pieces = (block.text[a:b][:_MAX_LINE_BYTES].decode(errors="replace") for a, b in cuts)
+        entries.append(_Entry(part.line, style, *pieces))
+    prefixes = {re.sub(r"\b\d++", "", entry.prefix) for entry in entries}
+    if any(map(_TENANTS_LOG.search, (block.command, *{entry.prefix for entry in entries}))):
+        return entries
+    by_prefix = {prefix: _named_in(prefix) for prefix in prefixes}
+    by_style = {style: _writer_of(style, entries) for style in _HEADS}
+    by_command = _named_in(block.command)
+    for at, entry in enumerate(entries):
+        program = by_prefix[re.sub(r"\b\d++", "", entry.prefix)] or by_command
+        if entry.style in ("crash", "exit"):
+            follows = at and entries[at - 1].line >= entry.line - 1
+            program = program or (entries[at - 1].program if follows else "")
+            program = _named_in(" ".join(_trace(entries, at))) or program
+        entries[at] = entry._replace(program=program or by_style[entry.style])
+    return entries
+
+
+def _named_in(text: str) -> str:
+    return next((each.name for each in _PROGRAMS if re.search(each.named, text)), "")
+
+
+def _writer_of(style: str, entries: list[_Entry]) -> str:
+    text = "\n".join(entry.head + entry.message for entry in entries if entry.style == style)
+    return next((p.name for p in _PROGRAMS if p.style == style and re.search(p.says, text)), "")
+
+
+def _trace(entries: list[_Entry], at: int) -> list[str]:
+    """Returns the stack trace that follows a crash."""
+    following = entries[at + 1 : at + _MAX_TRACE_LINES]
+    return [each.message for each in takewhile(lambda each: each.style == "trace", following)]
+
+
+def is_log(block: Block) -> bool:
+    return any(entry.program or entry.is_error for entry in _entries(block))
+
+
+def is_provider_log(block: Block) -> bool:
+    programs = {entry.program for entry in _entries(block)}
+    # The inventory operator's first line is in the provider's format.
+    return "provider" in programs and (
+        "inventory operator" not in programs or b" module=" in block.text
+    )
+
+
+def read_errors(saved: Saved, block: Block) -> None:
+    entries = _entries(block)
+    for at, entry in enumerate(entries):
+        if entry.program not in ("", "provider"):
+            saved.kinds[f"the {entry.program}'s log"] = None
+        if not entry.is_error or is_told_by_its_order((entry.head + entry.message).encode()):
+            continue
+        if not entry.program:
+            saved.kinds["another program's errors"] = None
+        frames = (found[1] for found in map(_FRAME.match, _trace(entries, at)) if found)
+        own = next((frame for frame in frames if not _GO_ITSELF.search(frame)), None)
+        error = LoggedError(
+            program=entry.program,
+            text=_error_text(entry) if entry.program else "",
+            subject=_subject(entry.message) if entry.program else None,
+            fatal=bool(entry.program) and entry.style in ("crash", "exit"),
+            frame=own if entry.program else None,
+            origin=f"{block.file}, line {entry.line}",
+        )
+        saved.add_error(error)
+
+
+def _error_text(entry: _Entry) -> str:
+    """Returns the message and its error. Other fields may hold a tenant's manifest."""
+    text = entry.message
+    if entry.head and entry.program != "device plugin":
+        message = re.split(r' [\w.-]++=(?! )|\s\{"', text, maxsplit=1)[0].strip(' "')
+        field = _ERROR_FIELD.search(text)
+        text = f"{message}: {field[1] or field[2] or ''}" if field else message
+    return quotable(re.sub(r"\\[nt]", " ", text).replace('\\"', '"'), entry.message)
+
+
+def _subject(message: str) -> str | None:
+    found = _SUBJECT.search(message)
+    return found and " ".join(filter(None, (found.lastgroup, found[found.lastindex or 0])))
+
+
+def read_provider(saved: Saved, block: Block) -> None:
+    """Reads teardowns, replica counts and status from the provider's log. Orders are streamed."""
+    saved.order_lines += block.text.count(ORDER_MODULE)
+    snapshot = None
+    for entry in _entries(block):
+        if entry.message.startswith(SNAPSHOT.decode()):
+            snapshot = entry.line
+        elif (found := _SUBJECT.search(entry.message)) and found["lease"]:
+            if _TEARDOWN.search(entry.message.partition("=")[0]):
+                saved.torn_down[found["lease"]] = None
+            if short := _REPLICAS.search(entry.message):
+                saved.replicas[f"{short[1]} of lease {found['lease']}"] = (
+                    int(short[2]),
+                    int(short[3]),
+                )
+    if snapshot:
+        text = b"\n" + block.text[block.text.rfind(SNAPSHOT) :].partition(b"\n")[0]
+        if status_text.WRAPPED_COUNT.search(text):
+            status_text.read_fragment(saved, block._replace(line=snapshot, text=text))
+
+
 _WRAPPED_LINE = re.compile(
-    rb"%b%b.*+(?:\n(?!%b(?:%b|%b)).++)++" % (_LINE, _PROVIDER, _LINE[2:], _PROVIDER, _TRACE)
+    rb"\n%b(?:%b).*+(?:\n(?!%b(?:%b)).++)++"
+    % (PREFIX, _HEADS["cosmos"], PREFIX.replace(b"?P<stamp>", b"?:"), b"|".join(_HEADS.values()))
 )
 _MIN_TERMINAL_WIDTH = 60
 
@@ -87,82 +233,3 @@ def unwrapped(block: Block) -> Block:
         return b"\n".join([b"", whole, *[b""] * full, *rows[full + 1 :]])
 
     return block._replace(text=_WRAPPED_LINE.sub(joined, block.text))
-
-
-def is_operator_log(block: Block) -> bool:
-    is_named = b"/operator/inventory" in block.text or "inventory" in block.command
-    return bool(_OPERATOR_MARKER.search(block.text) or (is_named and _CRASHED.search(block.text)))
-
-
-def is_device_plugin_log(block: Block) -> bool:
-    is_named = re.search("device-plugin|nvdp", block.command) and _PLUGIN_LINE.search(block.text)
-    return bool(is_named or _PLUGIN_MARKER.search(block.text))
-
-
-def is_provider_log(block: Block) -> bool:
-    text = block.text
-    if is_operator_log(block):  # its first line is in the provider's format
-        return b" module=" in text and looks_like_provider_log(text)
-    is_named = b"akash-network/provider" in text or "akash-provider" in block.command
-    found = _PROVIDER_MARKER.search(text) or (is_named and _CRASHED.search(text))
-    return bool(found) or looks_like_provider_log(text)
-
-
-def read_operator(saved: Saved, block: Block) -> None:
-    for line in _lines(_OPERATOR_ERROR, block):
-        node = re.search(r'node"?:? \\?"([\w.-]+)', line)
-        cause = re.search(r'"error": "((?:[^"\\]|\\.)*)', line)
-        text = ": ".join([re.split(r'\s\{"', line)[0], *(cause.groups() if cause else ())])
-        _note(saved, "inventory operator", text, subject=node[1] if node else None)
-    _note_crashes(saved, "inventory operator", block)
-
-
-def read_device_plugin(saved: Saved, block: Block) -> None:
-    for level, message in _PLUGIN_LINE.findall(block.text):
-        line = message[:_MAX_LINE_BYTES].decode(errors="replace")
-        if level or _PLUGIN_PROBLEM.search(line):
-            card = re.search(r"(?:GPU|MIG)-[0-9a-f-]{8,36}", line)
-            _note(saved, "device plugin", line, subject=card[0] if card else None)
-    _note_crashes(saved, "device plugin", block)
-
-
-def read_provider(saved: Saved, block: Block) -> None:
-    """Reads errors, replica counts and status from the provider's log. Orders are streamed."""
-    saved.order_lines += block.text.count(ORDER_MODULE)
-    for whole, message in _PROVIDER_ERROR.findall(block.text):
-        if not parse_line(whole[1:]):
-            text = message[:_MAX_LINE_BYTES].decode(errors="replace")
-            _note(saved, "provider", _without_fields(text))
-    for dseq, service, available, target in _MISSING_REPLICAS.findall(block.text):
-        saved.replicas[f"{service.decode()} of lease {dseq.decode()}"] = int(available), int(target)
-    if (at := block.text.rfind(SNAPSHOT)) >= 0:
-        line = block.line + block.text.count(b"\n", 0, at) - 1
-        snapshot = block._replace(line=line, text=b"\n" + block.text[at:].partition(b"\n")[0])
-        if status_text.WRAPPED_COUNT.search(snapshot.text):
-            status_text.read_fragment(saved, snapshot)
-    if not is_operator_log(block):
-        _note_crashes(saved, "provider", block)
-
-
-def _without_fields(line: str) -> str:
-    """Returns the message and its error, without quoted text that may come from a manifest."""
-    message = re.split(r" [\w.-]++=", line, maxsplit=1)[0].strip()
-    if not (field := re.search(r' err(?:or)?=(?:"((?:[^"\\]|\\.)*)|(\S*))', line)):
-        return message
-    error = (field[1] or field[2] or "").replace('\\"', '"').replace("\\n", " ")
-    if re.search(r" (?:lease|deployment)=|manifest", line):
-        error = re.sub(r"[\"'`\[{(].*|(?<=\benv).*", "...", error)
-    return f"{message}: {error}"
-
-
-def _note_crashes(saved: Saved, program: _Program, block: Block) -> None:
-    for line in (*_lines(_CRASHED, block), *_lines(_EXIT_ERROR, block)):
-        saved.add_error(LoggedError(program=program, text=fit_to_show(line), fatal=True))
-
-
-def _note(saved: Saved, program: _Program, text: str, subject: str | None = None) -> None:
-    saved.add_error(LoggedError(program=program, text=fit_to_show(text), subject=subject))
-
-
-def _lines(pattern: re.Pattern[bytes], block: Block) -> Iterator[str]:
-    return (line[:_MAX_LINE_BYTES].decode(errors="replace") for line in pattern.findall(block.text))

@@ -3,11 +3,10 @@
 import os
 import re
 import textwrap
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -72,14 +71,17 @@ def read_files(paths: Iterable[str | os.PathLike[str]], now: datetime) -> Saved:
 
 def read_file(saved: Saved, name: str, chunks: Iterator[bytes], size: int = 0) -> None:
     """Reads one file into `saved`. `size` is 0 if it is not known in advance."""
-    start = deque(islice(chunks, 1 if size > PASTE_BYTES else PASTE_BYTES // BLOCK_BYTES + 1))
-    if form := binary_format(start[0] if start else b""):
+    start = bytearray()
+    for chunk in chunks:
+        start += chunk
+        if max(size, len(start)) > PASTE_BYTES:
+            break
+    if form := binary_format(first := bytes(start[:BLOCK_BYTES])):
         raise InputError(form)
-    if max(size, sum(map(len, start))) <= PASTE_BYTES:
-        PasteReader(saved, name).read(sanitise(clean(b"".join(start))))
+    if max(size, len(start)) <= PASTE_BYTES:
+        PasteReader(saved, name).read(sanitise(clean(bytes(start))))
     else:
-        first = start[0] if start else b""
-        _read_long(saved, name, first, chain(_drained(start), chunks), size)
+        _read_long(saved, name, first, chain([bytes(start)], chunks), size)
 
 
 def _read_long(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes], size: int) -> None:
@@ -123,11 +125,6 @@ def _stream(saved: Saved, name: str, log: Log, chunks: Iterator[bytes]) -> None:
         f"it was searched only for {log.stream_finds}"
     )
     saved.unread.append(Unread(file=name, why=why))
-
-
-def _drained(chunks: deque[bytes]) -> Iterator[bytes]:
-    while chunks:
-        yield chunks.popleft()
 
 
 def _size(path: str) -> int:
@@ -214,8 +211,7 @@ class PasteReader:
             elif form.matches(block):
                 if form.stream and form is not self._streamed:
                     form.stream(self._saved, [block.text[1:] + b"\n"])
-                if form.read:
-                    form.read(self._saved, block)
+                form.read(self._saved, block)
                 self._note_read([form.name])
                 rest = rest._replace(text=form.lines.sub(_emptied, rest.text))
         return rest
@@ -236,7 +232,7 @@ class PasteReader:
 
     def _note_read(self, kinds: Iterable[str]) -> None:
         for kind in kinds:
-            self._saved.kinds[kind] = None
+            self._saved.kinds |= {kind: None} if kind else {}
             self._recognised = True
 
     def _note_unread(self, new: Unread) -> None:

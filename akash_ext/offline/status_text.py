@@ -30,7 +30,7 @@ _NUMBER = r"-?\d{1,24}+(?:\.\d{1,24}+)?(?:e[+-]?\d\d?)?"
 _NODE_ROW = rf' *+"?([\w.-]++)"?((?:[ \t]++"?{_NUMBER}/{_NUMBER}/{_NUMBER}"?){{4}}) *+'
 _TOTALS = rf" *+{_NUMBER}(?:[ \t]++{_NUMBER}){{3,9}} *+"
 _POOL = rf' *+"(\w++)"[ \t]++({_NUMBER}) *+'
-_TITLES = "PROVIDER INFO|BALANCE:|Total/A|(?:ACTIVE|PENDING) TOTAL|PERSISTENT STORAGE"
+_TITLES = "PROVIDER INFO|jq: error|BALANCE:|Total/A|(?:ACTIVE|PENDING) TOTAL|PERSISTENT STORAGE"
 _HEADING = rf' *+(?:{_TITLES}|"[^"\n]++" ++").*+'
 PROVIDER_INFO2 = re.compile(
     rf"\n(?:{_NODE_ROW}|{_HEADING})(?:\n++(?:{_NODE_ROW}|{_HEADING}|{_TOTALS}|{_POOL})(?![^\n]))*".encode()
@@ -95,13 +95,14 @@ def read_provider_info2(saved: Saved, block: Block) -> bool:
             totals[heading] = (Reservation(resources=_resources(line.split())),)
         elif "TOTAL" in line:
             heading = line.split()[0]
-    if nodes:
+    # The table of nodes is empty, and not cut off, if the next one follows its header.
+    if has_nodes_table := bool(nodes or re.search(rb'"name" .*\s+ACTIVE TOTAL', block.text)):
         status = ProviderStatus(
             nodes=tuple(nodes), storage=storage, active=totals["ACTIVE"], pending=totals["PENDING"]
         )
         has_totals = b"ACTIVE TOTAL" in block.text and b"PENDING TOTAL" in block.text
         saved.add_snapshot(status, block, whole=False, reservations=has_totals)
-    return bool(nodes)
+    return has_nodes_table
 
 
 def read_provider_info(saved: Saved, block: Block) -> bool:

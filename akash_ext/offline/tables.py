@@ -28,7 +28,6 @@ from akash_ext.sources.kubernetes.shapes import (
     PodStatus,
 )
 
-UNNAMED_POD, UNNAMED_NODE, UNNAMED_NAMESPACE = "unnamed-pod", "unnamed-node", "unnamed-namespace"
 AGE = r"(?:(?:\d{1,4}[ydhms]){1,2}|<unknown>|<invalid>)"
 _SECONDS = {"y": 365 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _MAX_AGE = timedelta(days=365 * 30)
@@ -68,7 +67,8 @@ DESCRIBED_EVENT = (
 )
 
 _RELEASE = (
-    r"[ \t]*+(?P<name>[a-z][\w.-]*+)[ \t]++\S++[ \t]++\d++[ \t]++\d{4}-\d\d-\d\d [\d:.]++ \S++ \S++"
+    r"[ \t]*+(?P<name>[a-z][\w.-]*+)[ \t]++(?P<ns>\S++)[ \t]++\d++[ \t]++"
+    r"\d{4}-\d\d-\d\d [\d:.]++ \S++ \S++"
     r"[ \t]++(?P<state>[a-z-]++)[ \t]++(?P<chart>\S++)[ \t]*+v?(?P<version>\S*+).*+"
 )
 HELM = re.compile(rb"(?:\nNAME[ \t]++NAMESPACE[ \t]++REVISION.*+)?(?:\n%b)+" % _RELEASE.encode())
@@ -192,7 +192,10 @@ def read_helm(saved: Saved, block: Block) -> bool:
     for row in filter(None, map(re.compile(_RELEASE).match, block.lines())):
         saved.versions |= _versions(_CHART_NAMES, row["chart"], row["version"])
         if row["state"] != "deployed":
-            saved.add_error(LoggedError(program="helm", text=row["state"], subject=row["name"]))
+            state, name, namespace = row.group("state", "name", "ns")
+            saved.add_error(
+                LoggedError(program="helm", text=state, subject=name, namespace=namespace)
+            )
     return True
 
 

@@ -30,19 +30,14 @@ _ESCAPES = re.compile(
 
 
 def read_chunks(path: str) -> Iterator[bytes]:
-    """Returns the file as UTF-8 chunks, which may split lines and contain invalid bytes.
-
-    Only the last chunk is short.
-    """
+    """Returns the file as UTF-8 chunks, which may split lines and contain invalid bytes."""
     rest = _unpacked(path)
     first = next(rest, b"")
     chunks = chain([first], rest)
     encoding = json.detect_encoding(_LEADING_NULS.sub(b"", first))
     if encoding.startswith("utf-8"):
         return chunks
-    return _rechunked(
-        text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace")
-    )
+    return (text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace"))
 
 
 class _CountingReader:
@@ -83,18 +78,6 @@ def _unpacked(path: str) -> Iterator[bytes]:
             f"it unpacks to over {GZIP_RATIO} times its size, which is the limit; "
             "if it is genuine, pipe it through zcat"
         )
-
-
-def _rechunked(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Joins small pieces, so that only the last chunk is short."""
-    buffer = bytearray()
-    for piece in pieces:
-        buffer += piece
-        if len(buffer) >= BLOCK_BYTES:
-            yield bytes(buffer)
-            buffer.clear()
-    if buffer:
-        yield bytes(buffer)
 
 
 def clean(text: bytes, *, keep_colours: bool = False) -> bytes:

@@ -80,6 +80,7 @@ _NOT_FOR_US = {"attributes", "reclamation", "order-gone"}
 _KEY, _UNCLOSED, _REFUSED = "failing", "bid-not-closed", "lease-close-refused"
 _MOST_UNCLOSED = 20
 _UNTIL_REFUSED = timedelta(seconds=30)
+_ANSWERS_WITHIN, _UNDATED_REQUESTS = timedelta(minutes=2), 3
 _SOURCES = ("provider-log",)
 
 
@@ -129,6 +130,66 @@ def _finding(bidding: Bidding, reason: str, severity: Severity) -> Finding:
         impact=Impact(blocks_bids=severity == "critical"),
         sources=_SOURCES,
     )
+
+
+_ROUTINE = {
+    "capacity": (
+        "No node had the capacity. A full provider logs the same.",
+        "If the nodes should have room, run akash-ext check on the cluster: it compares what is "
+        "offered with what Kubernetes has.",
+    ),
+    "order-gone": (
+        "The order was full or closed before the bid arrived.",
+        "Nothing, unless it keeps recurring.",
+    ),
+}
+
+
+def other_declines(bidding: Bidding) -> Iterator[Finding]:
+    """Explains the declines in a saved log that are routine, or whose error is unknown."""
+    for reason, count in bidding.declined.items():
+        if reason in _ROUTINE and not bidding.bid:
+            why, advice = _ROUTINE[reason]
+        elif reason in ("chain-error", "script-failed") and reason not in bidding.since_bid:
+            why, advice = (
+                f"It has bid since, but {_FAULTS[reason][0]} at times.",
+                _FAULTS[reason][1],
+            )
+        else:
+            continue
+        yield Finding(
+            code="logged-error",
+            title="The provider has declined orders",
+            severity="info" if reason in _ROUTINE else "warning",
+            key=reason,
+            message=f"The provider declined {counted(count, 'order')} "
+            f"({bidding.latest[reason].detail or reason}). {why}",
+            advice=advice,
+            details={"program": "provider", "count": count},
+            sources=(),
+        )
+
+
+def unanswered(bidding: Bidding, cluster: Cluster) -> Iterator[Finding]:
+    """Reports a provider whose inventory service no longer answers its bid engine."""
+    if len(orders := bidding.unanswered) < 2:
+        return
+    first, last = orders[0].reserved_at, orders[-1].reserved_at
+    # A provider that has just started asks for many reservations at once.
+    if (last - first >= _ANSWERS_WITHIN) if first and last else len(orders) >= _UNDATED_REQUESTS:
+        kubectl = f"kubectl -n {cluster.provider_namespace}"
+        yield Finding(
+            code="reservations-unanswered",
+            title="The provider gets no answer to its reservations",
+            severity="critical",
+            message=f"Since order {_name(orders[0])}, each one stops at 'requesting reservation'. "
+            "The provider's inventory service does not answer, so it places no bid.",
+            advice=f"That service waits for the inventory and IP operators: {kubectl} get pods. If "
+            f"they are up, run: {kubectl} rollout restart statefulset/{cluster.provider_name}",
+            impact=Impact(blocks_bids=True),
+            sources=_SOURCES,
+            alert_after=_ANSWERS_WITHIN,
+        )
 
 
 # These errors mean that the chain had already closed the bid.
@@ -297,6 +358,8 @@ class BidWatch(Struct, frozen=True, kw_only=True):
         yield from failing_bids(
             bidding, memory, self.failed_bids, self.orders_without_a_bid, pasted
         )
+        yield from other_declines(bidding) if pasted else ()
+        yield from unanswered(bidding, cluster)
         yield from closings(bidding, cluster, memory, recent, now)
         if cluster.knows("provider-log"):
             yield Metric("orders_seen", bidding.seen)

@@ -1,4 +1,4 @@
-"""Reports a node that is not Ready or is under maintenance, to the admin and to its tenants."""
+"""Reports a node that is not Ready, short of resources or under maintenance."""
 
 from collections.abc import Iterator
 from datetime import UTC, timedelta
@@ -23,6 +23,16 @@ _NOT_YOURS = Diagnosis(
     next_step="Nothing in your deployment needs to change. Wait, or deploy with another provider.",
 )
 _A_REBOOT = timedelta(minutes=5)
+# The kubelet keeps a pressure condition for 5 minutes after an eviction has relieved it.
+_PRESSURE_PASSES = timedelta(minutes=10)
+_PRESSURES = {
+    "disk": (
+        "disk space",
+        "On the node, see what is full with `df -h`; `crictl rmi --prune` removes unused images.",
+    ),
+    "memory": ("memory", "On the node, see what uses it with `ps aux --sort=-rss | head`."),
+    "pid": ("process ids", "On the node, see what uses them with `ps -eo nlwp,comm --sort=-nlwp`."),
+}
 _OVER = "The machine is up again, or your service no longer depends on it."
 
 
@@ -64,7 +74,7 @@ def _node_finding(
     names = listed([lease_name(each, cluster) for each in leases])
     hit = f"{counted(len(leases), 'lease')}: {names}" if leases else "no lease"
     gpus = counted(node.expected_gpus, "GPU") if node.expected_gpus else "no GPUs"
-    advice = f"Check its power and network. Then run `kubectl describe node {node.name}`."
+    advice = f"Check its power and network. Then run `{node.describe_command}`."
     if leases:
         advice += f" The provider closes a lease that stays down {cluster.lease_deadline}."
     # A node that is cordoned and empty has been taken down on purpose.
@@ -74,7 +84,7 @@ def _node_finding(
         title="A node is down",
         severity=severity,
         node=node.name,
-        message=f"{node.name} is not Ready{since}. It has {gpus} and {hit}.",
+        message=f"{node.name} is not Ready{since}. It has {gpus} and {hit}.{_said(node, 'Ready')}",
         advice=advice,
         details={
             "gpus": node.expected_gpus,
@@ -83,6 +93,47 @@ def _node_finding(
         confirm_after=delay,
         alert_after=timedelta(0) if leases else _A_REBOOT,
     )
+
+
+def _said(node: Node, condition: str) -> str:
+    message = node.condition_messages.get(condition)
+    return f' Kubernetes says: "{message}"' if message else ""
+
+
+def node_pressure(node: Node) -> Iterator[Finding]:
+    # The last conditions of a node that is down say nothing about it now.
+    if not (node.pressures and node.ready):
+        return
+    short, fixes = zip(*(_PRESSURES[each] for each in node.pressures), strict=True)
+    yield Finding(
+        code="node-pressure",
+        title=f"A node is short of {listed(short)}",
+        severity="warning",
+        node=node.name,
+        message=f"{node.name} is short of {listed(short)}. Its kubelet evicts pods, and the node "
+        "takes no new lease.",
+        advice=f"{' '.join(fixes)} For the evictions, run `{node.describe_command}`.",
+        details={"short_of": node.pressures},
+        alert_after=_PRESSURE_PASSES,
+    )
+
+
+def other_conditions(cluster: Cluster) -> Iterator[Finding]:
+    """Reports, in `check` only, the bad conditions that no other finding is about."""
+    gpu_faults = {each.node for each in cluster.findings if each.impact.gpu_fault}
+    for node in cluster.nodes.values() if cluster.one_pass else ():
+        for name in node.bad_conditions if node.ready and node.name not in gpu_faults else ():
+            if name not in ("DiskPressure", "MemoryPressure", "PIDPressure"):
+                yield Finding(
+                    code="node-condition",
+                    title="A node has a bad condition",
+                    severity="warning",
+                    node=node.name,
+                    key=name,
+                    message=f"{node.name} has {name}={node.conditions[name]}.{_said(node, name)}",
+                    advice=f"Run `{node.describe_command}`.",
+                    details={"condition": name},
+                )
 
 
 def _event(node: Node, pod: Pod, since: str) -> PublishEvent:

@@ -1,7 +1,7 @@
-"""Reports a provider or inventory operator that is in a crash loop or does not start."""
+"""Reports a provider or inventory operator that keeps dying or does not start."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from akash_ext import Cluster, Finding, Impact, Memory, Pod, Remember, Result, Wake
@@ -9,6 +9,11 @@ from akash_ext import Cluster, Finding, Impact, Memory, Pod, Remember, Result, W
 # A pod in a crash loop is up for moments, which must not count as a recovery.
 _SHORT_RUN, _STEADY = timedelta(minutes=5), timedelta(minutes=1)
 _RESTARTS_IN_A_LOOP = 2
+_KILLS_APART, _PROBE_GRACE = timedelta(hours=1), timedelta(minutes=10)
+_PROBE_STEP = (
+    "If the program works between the kills, relax or remove the probe. Its Events have the "
+    "probe's output:"
+)
 
 
 class _Service(NamedTuple):
@@ -44,6 +49,8 @@ def services_down(
             found = _failing(service, pod, cluster, delay, now)
         else:
             found = _gone(service, cluster, delay) if opens_at else None
+        if pod and not (found and not found.confirm_after):
+            yield from _killed_by_probe(service, pod, cluster, memory, now)
         is_open = opens_at and opens_at <= now.timestamp()
         if found and (is_open or not cluster.provider_stopped):
             due = (now + found.confirm_after).timestamp()
@@ -62,15 +69,52 @@ def _failing(
     message = f"{service.name} {'keeps dying' if looping else _state(pod)}.{_last_exit(pod)}"
     if service is _PROVIDER and pod.exits and cluster.provider_error:
         message += f' Its last error: "{cluster.provider_error}"'
+    if pod.runtime_error:
+        message += f' The container runtime says: "{pod.runtime_error}"'
+    awaited = cluster.paste.awaited_by(pod) if cluster.paste and service is _PROVIDER else None
+    step = (
+        f"It needs {awaited.name}, which is down: fix that first." if awaited else _next_step(pod)
+    )
     return Finding(
         code=service.code,
-        severity="critical",
+        severity="warning" if awaited else "critical",
         title=f"{service.name} is down",
         message=message,
-        impact=Impact(blocks_bids=True),
-        advice=f"{service.loss} {_next_step(pod)}",
+        impact=Impact(blocks_bids=not awaited),
+        advice=f"{service.loss} {step}",
         details=_details(pod),
         confirm_after=timedelta(0) if looping else delay,
+    )
+
+
+def _killed_by_probe(
+    service: _Service, pod: Pod, cluster: Cluster, memory: Memory, now: datetime
+) -> Iterator[Result]:
+    """Reports repeated kills until the pod has stayed up for an hour, or is replaced.
+
+    The last kill is remembered, because each exit is seen before the Event that explains it.
+    """
+    key, exit = f"{service.code}/probe", pod.last_exit
+    uid, probe, until = memory.get(key) or (None, None, 0)
+    is_repeat = exit and pod.restart_count >= _RESTARTS_IN_A_LOOP
+    if exit and exit.failed_probe and is_repeat and (exit.ran_for or timedelta(0)) < _KILLS_APART:
+        # A saved file is evaluated whatever its age.
+        killed_at = now if cluster.paste else exit.at
+        uid, probe, until = pod.uid, exit.failed_probe, (killed_at + _KILLS_APART).timestamp()
+    if uid != pod.uid or until <= now.timestamp():
+        yield Remember(key, None)
+        return
+    yield from (Remember(key, [uid, probe, until]), Wake(datetime.fromtimestamp(until, UTC)))
+    yield Finding(
+        code="killed-by-probe",
+        title=f"{service.name} keeps being killed by its {probe} probe",
+        severity="warning",
+        key=service.code,
+        message=f"The kubelet keeps killing {pod.name}, because its {probe} probe fails; restart "
+        f"count {pod.restart_count}. No bid is placed until it is back.",
+        advice=f"{_PROBE_STEP} {pod.describe_command}",
+        details=_details(pod),
+        alert_after=_PROBE_GRACE,
     )
 
 
@@ -111,16 +155,19 @@ def _last_exit(pod: Pod) -> str:
         return ""
     who = f"Its init container {exit.container}" if exit.init else "It"
     code = "no exit code" if exit.exit_code is None else f"exit code {exit.exit_code}"
-    return f" {who} last ended with {code} ({exit.reason}); restart count {pod.restart_count}."
+    why = f"its {exit.failed_probe} probe failed" if exit.failed_probe else exit.reason
+    ending = f"{code} ({why})" if why else code
+    return f" {who} last ended with {ending}; restart count {pod.restart_count}."
 
 
 def _next_step(pod: Pod) -> str:
-    kubectl = f"kubectl -n {pod.namespace}"
     if pod.last_exit and pod.last_exit.oom == "yes":
         return "It ran out of memory: raise resources.limits.memory in its chart's values."
-    if pod.exits:
-        return f"Read its log: {kubectl} logs {pod.name} -c {pod.container} --previous"
-    return f"See why: {kubectl} describe pod {pod.name}"
+    if pod.last_exit and pod.last_exit.failed_probe:
+        return f"{_PROBE_STEP} {pod.describe_command}"
+    if pod.exits and not pod.runtime_error:
+        return f"Read its log: {pod.crash_log_command}"
+    return f"See why: {pod.describe_command}"
 
 
 def _details(pod: Pod) -> dict[str, object]:

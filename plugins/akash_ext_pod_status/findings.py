@@ -13,6 +13,7 @@ from akash_ext import (
     Finding,
     Impact,
     Lease,
+    Node,
     OomKill,
     Pod,
     PublishEvent,
@@ -31,13 +32,13 @@ from akash_ext_pod_status.wording import is_dated
 
 _ADVICE = {
     "tenant": "Nothing for you to do. The tenant is told the cause, and how to fix it.",
-    "provider": "The cause is on your side. Run `kubectl describe node {node}`.",
+    "provider": "The cause is on your side. Run `{describe}`.",
     "unknown": "The cause may be on either side. The tenant is told what to try.",
 }
 # Saved output may be a tenant's own.
 _ADVICE_FOR_A_PASTE = {
     "tenant": "The tenant can fix this: {step}",
-    "provider": "The cause is on the provider's side. To see more: kubectl describe node {node}",
+    "provider": "The cause is on the provider's side. To see more: {describe}",
     "unknown": "The cause may be on either side. For the tenant: {step}",
 }
 # Most containers exit moments after their process, and that exit is then reported instead.
@@ -70,7 +71,8 @@ def _exited(plan: EventPlan, lease: Lease, cluster: Cluster, recent: timedelta) 
     is_news = may_be_recent and not _has_outlived_its_cause(exit, diagnosis, cluster)
     advice = advice_for(diagnosis, exit.node, lease, cluster)
     if is_not_shown(exit):
-        advice = f"Check the output of: kubectl -n {lease.namespace} describe pod {exit.pod}"
+        describe = Pod(namespace=lease.namespace, name=exit.pod).describe_command
+        advice = f"Check the output of: {describe}"
     return Finding(
         code="service-exited",
         title="A tenant's service has stopped",
@@ -96,9 +98,18 @@ def _exited(plan: EventPlan, lease: Lease, cluster: Cluster, recent: timedelta) 
             "crash_loop": looping,
             "side": diagnosis.side,
         },
-        impact=Impact(lease_at_risk=looping or service.is_down),
+        impact=Impact(
+            lease_at_risk=looping or service.is_down,
+            because_of=_short_node(exit.node, diagnosis, cluster),
+        ),
         for_tenant=diagnosis,
     )
+
+
+def _short_node(name: str | None, diagnosis: Diagnosis, cluster: Cluster) -> str | None:
+    """Returns the pod's node if it is under pressure, and the fault is on the provider's side."""
+    node = cluster.nodes.get(name or "")
+    return name if node and node.pressures and diagnosis.side == "provider" else None
 
 
 def _has_outlived_its_cause(exit: Exit, diagnosis: Diagnosis, cluster: Cluster) -> bool:
@@ -123,7 +134,7 @@ def _blocked(plan: EventPlan, lease: Lease, cluster: Cluster) -> Finding | None:
             code="service-cannot-start",
             title="A tenant's service cannot start",
             severity="warning",
-            impact=Impact(lease_at_risk=True),
+            impact=Impact(lease_at_risk=True, because_of=_short_node(pod.node, diagnosis, cluster)),
             alert_after=POD_STARTS,
             message=f"{notes.cannot_start(service.name, waiting)} {diagnosis.cause}",
             advice=fault.admin_advice if fault else advice_for(diagnosis, pod.node, lease, cluster),
@@ -144,10 +155,10 @@ def _blocked(plan: EventPlan, lease: Lease, cluster: Cluster) -> Finding | None:
 
 def advice_for(diagnosis: Diagnosis, node: str | None, lease: Lease, cluster: Cluster) -> str:
     advice = (_ADVICE_FOR_A_PASTE if cluster.paste else _ADVICE)[diagnosis.side]
-    advice = advice if node else advice.replace("node {node}", "nodes")
+    describe = Node(name=node).describe_command
     id = None if cluster.paste else lease.id
     history = f"`akash-ext lease {id.dseq}` shows more." if id else ""
-    return sentences(advice.format(step=diagnosis.next_step, node=node), history)
+    return sentences(advice.format(step=diagnosis.next_step, describe=describe), history)
 
 
 def killed_processes(

@@ -9,14 +9,13 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from akash_ext import Cluster, Finding, Lease, LoggedError, Paste, Pod, Result, counted, hookimpl
-from akash_ext_saved_output.meanings import CRASHES, DECLINES, MEANINGS, Meaning
-
-_INTRODUCTIONS = {"kubernetes": "Kubernetes warns", "helm": "Helm gives the state"}
+from akash_ext import Cluster, Finding, Impact, Lease, Paste, Pod, Result, counted, hookimpl
+from akash_ext_saved_output.errors import is_withdrawal, logged_errors
 
 _LIST_GPUS_COMMAND = "kubectl describe nodes | grep -E '^Name:|nvidia.com/gpu'"
 
 _STARTUP_GRACE = timedelta(minutes=5)
+_MANY_RESTARTS = 5
 _STARTING_REASONS = (None, "ContainerCreating", "PodInitializing")
 
 
@@ -24,12 +23,15 @@ class SavedOutput(Struct, frozen=True, kw_only=True):
     @hookimpl
     def cluster_health(self, cluster: Cluster, now: datetime) -> Iterator[Result]:
         if paste := cluster.paste:
-            yield from _logged_errors(paste, cluster)
-            yield from _declined_orders(cluster)
+            pods = list(_system_pods(paste, cluster, now))
+            operator = cluster.inventory_operator
+            yield from pods
+            yield from logged_errors(
+                paste, cluster, bool(pods or (operator and not operator.ready))
+            )
             yield from _withdrawn_cards(paste)
             yield from _cards_not_offered(cluster)
             yield from _short_services(paste)
-            yield from _system_pods(paste, cluster, now)
 
     @hookimpl
     def pod_status(self, lease: Lease, cluster: Cluster, now: datetime) -> Iterator[Result]:
@@ -37,88 +39,9 @@ class SavedOutput(Struct, frozen=True, kw_only=True):
             yield from _unexplained_pods(lease, now)
 
 
-def _logged_errors(paste: Paste, cluster: Cluster) -> Iterator[Finding]:
-    """Yields one finding for each kind of error, quoting its last line."""
-    # The provider's broadcaster logs an order's error again, and the order has its own finding.
-    orders = (*cluster.orders, *(cluster.bidding.unclosed if cluster.bidding else ()))
-    order_errors = {order.detail for order in orders}
-    groups: dict[tuple[str, bool, Meaning], list[LoggedError]] = {}
-    for error in paste.errors:
-        if not _is_withdrawal(error) and error.text.partition(": ")[2] not in order_errors:
-            groups.setdefault((error.program, error.fatal, _meaning(error)), []).append(error)
-    for number, ((_, fatal, meaning), errors) in enumerate(groups.items()):
-        yield (_crash if fatal else _error)(errors, meaning, f"{number:04}")
-
-
-def _declined_orders(cluster: Cluster) -> Iterator[Finding]:
-    """Explains orders declined for reasons that look like a fault but are not."""
-    bidding = cluster.bidding
-    for reason, meaning in DECLINES.items():
-        if bidding and not bidding.bid and (count := bidding.declined.get(reason)):
-            yield Finding(
-                code="logged-error",
-                severity=meaning.severity,
-                key=reason,
-                message=f"The provider declined {counted(count, 'order')} "
-                f"({bidding.latest[reason].detail or reason}). {meaning.text}",
-                advice=meaning.advice,
-                details={"program": "provider", "count": count},
-                sources=(),
-            )
-
-
-def _meaning(error: LoggedError) -> Meaning:
-    meanings = CRASHES if error.fatal else MEANINGS[error.program]
-    return next(meaning for meaning in meanings if re.search(meaning.pattern, error.text))
-
-
-def _crash(errors: list[LoggedError], meaning: Meaning, key: str) -> Finding:
-    return Finding(
-        code="program-crashed",
-        severity=meaning.severity,
-        key=key,
-        message=f"The {errors[-1].program} crashed{_quoted(errors)} {meaning.text}".strip(),
-        advice=meaning.advice,
-        details=_details(errors),
-        sources=(),
-    )
-
-
-def _error(errors: list[LoggedError], meaning: Meaning, key: str) -> Finding:
-    last = errors[-1]
-    introduction = _INTRODUCTIONS.get(last.program, f"The {last.program} logs")
-    return Finding(
-        code="logged-error",
-        severity=meaning.severity,
-        key=key,
-        message=f"{introduction}{_quoted(errors)} {meaning.text}",
-        advice=meaning.advice.replace("SUBJECT", last.subject or "NAME"),
-        details=_details(errors),
-        sources=(),
-    )
-
-
-def _quoted(errors: list[LoggedError]) -> str:
-    last, count = errors[-1], sum(error.count for error in errors)
-    about = f" for {last.subject}" if last.subject else ""
-    return f'{about}: "{last.text}"' + (f" (the last of {count:,})." if count > 1 else ".")
-
-
-def _details(errors: list[LoggedError]) -> dict[str, object]:
-    return {
-        "program": errors[-1].program,
-        "count": sum(error.count for error in errors),
-        "errors": [error.text for error in errors],
-    }
-
-
-def _is_withdrawal(error: LoggedError) -> bool:
-    return error.program == "device plugin" and "unhealthy" in error.text
-
-
 def _withdrawn_cards(paste: Paste) -> Iterator[Finding]:
     xids: dict[str | None, set[str]] = {}
-    for error in filter(_is_withdrawal, paste.errors):
+    for error in filter(is_withdrawal, paste.errors):
         xids.setdefault(error.subject, set()).update(re.findall(r"Xid=(\d+)", error.text))
     for card, codes in xids.items():
         after = f" after Xid {', '.join(sorted(codes))}" if codes else ""
@@ -183,14 +106,17 @@ def _cards_not_offered(cluster: Cluster) -> Iterator[Finding]:
 def _short_services(paste: Paste) -> Iterator[Finding]:
     for service, (available, wanted) in paste.replicas.items():
         if available < wanted:
+            dseq = service.partition(" of lease ")[2]
             yield Finding(
                 code="service-short",
+                title="A service is short of replicas",
                 severity="warning",
                 key=service,
                 message=f"The service {service} has {available} of {wanted} replicas available. "
                 "The input does not show why.",
-                advice="As the tenant, check the output of provider-services lease-events; "
-                "as the provider, run akash-ext lease DSEQ.",
+                advice=f"See why: akash-ext lease {dseq}"
+                if dseq
+                else "As the tenant, read the lease's Events. As the provider: akash-ext check",
                 details={"service": service, "available": available, "wanted": wanted},
                 sources=(),
             )
@@ -206,10 +132,31 @@ def _unexplained_pods(lease: Lease, now: datetime) -> Iterator[Finding]:
 
 
 def _system_pods(paste: Paste, cluster: Cluster, now: datetime) -> Iterator[Finding]:
-    reported = {pod.uid for pod in (cluster.provider_pod, cluster.inventory_operator) if pod}
-    stuck = (pod for pod in paste.system_pods if pod.uid not in reported and _is_stuck(pod, now))
-    for key, pod in {f"{p.namespace}/{p.controller_name or p.name}": p for p in stuck}.items():
-        yield _not_ready(pod, key, None)
+    own = {pod.uid for pod in (cluster.provider_pod, cluster.inventory_operator) if pod}
+    findings = {}
+    for pod in paste.system_pods:
+        key = f"{pod.namespace}/{pod.controller_name or pod.name}"
+        if pod.uid not in own and _is_stuck(pod, now):
+            findings[key] = _not_ready(
+                pod, key, None, pod is paste.awaited_by(cluster.provider_pod)
+            )
+        elif _keeps_restarting(pod, now) and not (pod.uid in own and pod.exits[-1].failed_probe):
+            findings[key] = Finding(
+                code="pod-restarting",
+                title="A system pod keeps restarting",
+                severity="warning",
+                key=key,
+                message=f"The pod {pod.name} has restarted {pod.restart_count:,} times, "
+                "the last time within the hour.",
+                advice=f"See why: {pod.crash_log_command}",
+                details={"pod": pod.name, "node": pod.node, "restarts": pod.restart_count},
+            )
+    yield from findings.values()
+
+
+def _keeps_restarting(pod: Pod, now: datetime) -> bool:
+    is_recent = pod.running_since and now - pod.running_since < timedelta(hours=1)
+    return bool(is_recent and pod.ready and pod.exits) and pod.restart_count >= _MANY_RESTARTS
 
 
 def _is_stuck(pod: Pod, now: datetime) -> bool:
@@ -218,20 +165,20 @@ def _is_stuck(pod: Pod, now: datetime) -> bool:
     return not (pod.ready or pod.deleting or pod.phase == "Succeeded" or is_starting)
 
 
-def _not_ready(pod: Pod, key: str, lease: str | None) -> Finding:
+def _not_ready(pod: Pod, key: str, lease: str | None, blocks_bids: bool = False) -> Finding:
     state = pod.waiting_reason or pod.reason or pod.phase
     exit = pod.last_exit
     ended = f" It last ended with exit code {exit.exit_code}." if exit and exit.exit_code else ""
-    reason_text = (
-        f' Kubernetes says: "{pod.message}"' if pod.message else " The input does not show why."
-    )
-    command = f"logs {pod.name} --previous" if exit else f"describe pod {pod.name}"
+    said = pod.runtime_error or pod.message
+    reason_text = f' Kubernetes says: "{said}"' if said else " The input does not show why."
     return Finding(
         code="pod-not-ready",
-        severity="warning",
+        title="A pod is not ready",
+        severity="critical" if blocks_bids else "warning",
+        impact=Impact(blocks_bids=blocks_bids),
         namespace=lease,
         key=key,
         message=f"The pod {pod.name} is not ready ({state}).{ended}{reason_text}",
-        advice=f"Check the output of: kubectl -n {pod.namespace} {command}",
+        advice=f"Check the output of: {pod.describe_command if said else pod.crash_log_command}",
         details={"pod": pod.name, "node": pod.node, "state": state},
     )

@@ -79,7 +79,7 @@ def test_the_inventory_operators_errors(check, format):
     log.say("unable to query gpu", "operator-inventory.nodes", "E", node="gpu1", error="no route")
     report = check(log.text)
     [found] = report.findings
-    assert 'operator logs for gpu1: "unable to query gpu: no route"' in found.message
+    assert 'line 1): "unable to query gpu: no route"' in found.message
     assert (report.as_dict()["read"], found.severity) == (
         ["the inventory operator's log"],
         "warning",
@@ -92,7 +92,7 @@ def test_the_providers_other_errors_quote_no_manifest(check, format):
     error = 'Deployment "web" is invalid: env KEY=hunter2'
     log.say("applying deployment", "deployment-manager", "E", lease=f"{ID}/akash1p", error=error)
     [found] = check(log.text).findings
-    assert '"applying deployment: Deployment ..."' in found.message
+    assert '"applying deployment: Deployment ... is invalid: env ..."' in found.message
     assert "hunter2" not in str(found)
 
 

@@ -8,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from akash_ext import Resources
+from akash_ext.offline.blocks import Block
+from akash_ext.offline.program_logs import is_provider_log
 from akash_ext.sources.provider import saved_log as provider_log
 from akash_ext.sources.provider.log_formats import in_earlier_format
-from akash_ext.sources.provider.log_lines import looks_like_provider_log, uncoloured
+from akash_ext.sources.provider.log_lines import uncoloured
 from akash_ext.sources.provider.saved_log import read_provider_log
 from tests.sources.provider_logs import ENDINGS, OWNER, RESOURCE, STYLES, Log, busy_log
 
@@ -41,7 +43,7 @@ def test_an_order_from_reservation_to_outcome(style, prefix, outcome):
 
     (order,) = orders_in([text])
 
-    assert looks_like_provider_log(in_earlier_format(b"\n" + uncoloured(text)))
+    assert is_provider_log(Block("log", 1, in_earlier_format(b"\n" + uncoloured(text))))
     assert (order.id, order.owner, order.outcome) == (A, OWNER, outcome)
     assert order.total == Resources(cpu=8000, gpu=2, memory=16 * 2**30, storage=2 * 2**30)
     assert order.reserved_at == datetime(2026, 3, 2, 9, 0, 4, 250000, UTC)
@@ -92,7 +94,7 @@ def test_a_restart_drops_reservations_and_catching_up_makes_them_anew(style):
     "text", [b"", b"[ 12.3] NVRM: Xid (PCI:0000:3b:00): 79", b'{"order": "order closed"}']
 )
 def test_other_text_is_no_provider_log(text):
-    assert not looks_like_provider_log(text)
+    assert not is_provider_log(Block("log", 1, b"\n" + text))
 
 
 def forgeries():

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from akash_ext.api.agent_facts import AgentReport, GpuCard, GpuEvent
+from akash_ext.api.facts import LoggedError
 from akash_ext.sources.gpus.driver_messages import MessageReader
 from akash_ext.sources.gpus.event_fold import EventFold
 from akash_ext.sources.gpus.fabric_manager import is_fabric_manager
 from akash_ext.sources.gpus.kernel_log import Driver, Record, Resolved, parse_line
 from akash_ext.sources.gpus.oom_kills import SavedKills
+from akash_ext.sources.redaction import fit_to_show
 
 MAX_SAVED_CARDS = 128
 
@@ -29,6 +31,31 @@ _ANY_KEYWORD = re.compile(b"|".join(map(re.escape, _KEYWORDS + _TRIGGERS + _NEAR
 # The journal writes a message as a list of numbers when a process name in it is unprintable.
 _JOURNAL_KEYWORDS = (b'"MESSAGE":[', b'"MESSAGE" : [', b'"MESSAGE": [')
 _DRIVERS = ("NVRM: ", "nvidia-nvswitch", "amdgpu ", "pcieport ")
+
+# A healthy boot says "error" and "failed" too, about ACPI tables and firmware. So only the GPU
+# drivers' lines count by their words, and the rest of the kernel's by its own marks of a fault.
+_MAY_BE_AN_ERROR = re.compile(
+    rb"(?i)err|fail|fault|time[d ]*out|lost|panic|bug|oops|blocked|stall|lockup|read-only|dead|full"
+)
+_ERRORS = {
+    "GPU driver": re.compile(
+        r"(?:NVRM|nvidia[-_]\w++|nvidia [\w:.]++): (?!S?Xid |The NVIDIA probe routine)"
+        r".*?(?i:error|fail|time[d ]*out|lost|fatal|NV_ERR)|amdgpu [\w:.]++ .*?(?i:failed|fatal)"
+    ),
+    "kernel": re.compile(
+        r"Kernel panic|(?:watchdog: )?BUG: |kernel BUG |Oops|general protection fault|INFO: task "
+        r"|(?:rcu: )?INFO: rcu|(?:NMI )?[Ww]atchdog.*LOCKUP|NETDEV WATCHDOG"
+        r"|(?:mce: |\{\d+\})?\[Hardware Error"
+        r"|EDAC .* UE |(?:\w++: |Buffer )?(?:I/O|critical \w++) error|nf_conntrack: .*table full"
+        r"|(?:EXT4-fs|XFS|BTRFS) .*?(?:error(?!s=)|[Cc]orrupt|read-only)"
+        r"|nvme nvme\d++: .*(?:timeout|is down)"
+    ),
+}
+# Too long to be a process name. The driver itself cannot say what caused such an Xid.
+_UNEXPLAINED_XID = re.compile(r"NVRM: Xid .*UNRECOGNIZED_[A-Z]{4}")
+_PROCESS_NAME = re.compile(
+    r"(?<=name=)[^,]*+|(?<=task ).*(?=:\d)|(?<=\[).*(?=:\d+\]$)|(?<=[Cc]omm[: ]).*"
+)
 
 
 def looks_like_kernel_log(head: bytes) -> bool:
@@ -73,6 +100,23 @@ def read_kernel_report(blocks: Iterable[bytes]) -> AgentReport:
     return AgentReport(
         driver=driver, events=fold.events(), cards=tuple(cards.values()), oom_kills=kills.kills()
     )
+
+
+def other_errors(text: bytes, file: str, first_line: int) -> Iterator[LoggedError]:
+    """Yields the errors of the kernel and the GPU drivers that `read_kernel_report` passes over."""
+    messages = MessageReader()
+    for number, line in enumerate(text.split(b"\n"), first_line):
+        if not (b"NVRM" in line or _MAY_BE_AN_ERROR.search(line)):
+            continue
+        record = parse_line(line)
+        is_known = any([*messages.read(record)])
+        if not (record.from_kernel and record.starts_message):
+            continue
+        program = next((name for name, form in _ERRORS.items() if form.match(record.text)), None)
+        if (program and not is_known) or _UNEXPLAINED_XID.match(record.text):
+            shown = fit_to_show(_PROCESS_NAME.sub("...", record.text[:1000]))
+            origin = f"{file}, line {number}"
+            yield LoggedError(program=program or "GPU driver", text=shown, origin=origin)
 
 
 def _updated_identity(known: GpuCard, seen: GpuCard) -> GpuCard:

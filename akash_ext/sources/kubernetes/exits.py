@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 from sys import intern
@@ -14,6 +15,7 @@ from akash_ext.api.facts import Exit, Pod, Resources
 from akash_ext.clock import real_time
 from akash_ext.sources.kubernetes.pod_spec import image_of, is_sidecar, limits_of, spec_of
 from akash_ext.sources.kubernetes.shapes import ContainerStatus, Phase, PodObject
+from akash_ext.sources.redaction import quotable
 from akash_ext.text import clip, printable
 
 UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
@@ -283,3 +285,15 @@ def signs_in(reason: str | None, message: Raw) -> tuple[str, ...]:
 
 def _matching_phrases(phrases: dict[str, re.Pattern[str]], text: str) -> tuple[str, ...]:
     return tuple(name for name, phrase in phrases.items() if phrase.search(text))
+
+
+def runtime_error(container: ContainerStatus) -> str | None:
+    """Returns the runtime's message if it cannot start the container, never the program's own."""
+    state, last = container.state, container.last_state
+    for phase in () if state.running else (state.waiting, state.terminated, last.terminated):
+        if phase and phase.message and phase.reason != "CrashLoopBackOff":
+            if phase is not state.waiting and phase.reason not in _WRITTEN_BY_THE_RUNTIME:
+                return None
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                return quotable(msgspec.json.decode(phase.message, type=str))
+    return None

@@ -18,6 +18,7 @@ from akash_ext.sources.decoding import (
     parse_resources,
 )
 from akash_ext.sources.kubernetes.shapes import Condition, FieldManager
+from akash_ext.sources.redaction import quotable
 
 # Beyond ten field managers, the API server merges the oldest into this one.
 _FORGOTTEN_MANAGERS = "ancient-changes"
@@ -72,7 +73,7 @@ def decode_node(data: bytes | Raw) -> Node:
     status = node.status
     ready = next((c for c in status.conditions if c.type == "Ready"), Condition())
     addresses = {each.type: each.address for each in reversed(status.addresses)}
-    return Node(
+    fact = Node(
         name=node.metadata.name,
         uid=node.metadata.uid,
         address=addresses.get("InternalIP") or addresses.get("ExternalIP"),
@@ -102,6 +103,11 @@ def decode_node(data: bytes | Raw) -> Node:
             if _OTHER_GPU.match(name)
         },
     )
+    bad = fact.bad_conditions
+    messages = {
+        c.type: quotable(c.message) for c in status.conditions if c.type in bad and c.message
+    }
+    return replace(fact, condition_messages=messages)
 
 
 def _hold(node: _NodeObject) -> Hold | None:

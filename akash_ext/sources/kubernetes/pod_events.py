@@ -19,7 +19,7 @@ from akash_ext.sources.decoding import Shape, Time, decode_shape
 from akash_ext.sources.kubernetes.exits import UNDATED, kubelet_text
 
 KEEPS_FROM_STARTING = ("FailedCreatePodSandBox", "FailedMount", "FailedAttachVolume")
-_FAILED_PROBE = re.compile(r"Container (\S+) failed (liveness|startup) probe")
+FAILED_PROBE = re.compile(r"Container (\S+) failed (liveness|startup) probe")
 # A parent process notices a dead worker within minutes. A later exit has another cause.
 _KILL_TO_EXIT = timedelta(minutes=10)
 # An agent that is healthy now says nothing about an older exit, which it may not have seen.
@@ -52,7 +52,7 @@ def decode_pod_events(items: Iterable[Raw]) -> PodEvents:
     kills = tuple(
         ProbeKill(found[1], "liveness" if found[2] == "liveness" else "startup", at)
         for event in events
-        if event.reason == "Killing" and (found := _FAILED_PROBE.match(event.message))
+        if event.reason == "Killing" and (found := FAILED_PROBE.match(event.message))
         for at in filter(None, (event.first_timestamp, event.last_timestamp))
     )
     # The kubelet writes SandboxChanged before each new attempt.

@@ -8,7 +8,14 @@ from akash_ext.api.facts import NOTHING, Pod
 from akash_ext.clock import real_time
 from akash_ext.labels import CORDON_TAINT, HOLD, SERVICE
 from akash_ext.sources.decoding import decode_shape, parse_resources
-from akash_ext.sources.kubernetes.exits import exits_of, kubelet_text, pod_ending, short_id
+from akash_ext.sources.kubernetes.exits import (
+    exits_of,
+    kubelet_text,
+    pod_ending,
+    runtime_error,
+    short_id,
+)
+from akash_ext.sources.kubernetes.ownership import is_system
 from akash_ext.sources.kubernetes.pod_spec import (
     image_of,
     is_sidecar,
@@ -58,6 +65,8 @@ def pod_from(pod: PodObject) -> Pod:
     reason = status.reason or ending or (exits[-1].reason if exits else None) or waiting
     if unplaced and not reason:
         reason, message = unplaced.reason, kubelet_text(unplaced.message)
+    kind, image = controller.kind if controller else None, image_of(container)
+    is_own = not service and is_system(metadata.namespace, metadata.name, kind, image)
 
     return Pod(
         namespace=intern(metadata.namespace),
@@ -82,9 +91,10 @@ def pod_from(pod: PodObject) -> Pod:
         has_volumes=any(v.persistent_volume_claim is not None for v in spec.volumes),
         reason=reason and intern(reason),
         message=message,
+        runtime_error=runtime_error(subject) if subject and is_own else None,
         container=intern(subject.name) if subject else None,
         container_id=short_id(subject.container_id) if subject else "",
-        image=image_of(container),
+        image=image,
         container_limits=limits_of(container) if len(spec.containers) > 1 else None,
         init=init,
         sidecar=subject is not None and is_sidecar(spec, container, service),

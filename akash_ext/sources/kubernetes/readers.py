@@ -15,7 +15,11 @@ from akash_ext.kube.permissions import Permission
 from akash_ext.kube.watch import Contact, list_all
 from akash_ext.sources.kubernetes.nodes import decode_node
 from akash_ext.sources.kubernetes.objects import Namespace, decode_namespace, decode_storage_class
-from akash_ext.sources.kubernetes.pod_events import decode_pod_events, is_being_created
+from akash_ext.sources.kubernetes.pod_events import (
+    decode_pod_events,
+    is_being_created,
+    may_have_failed_a_probe,
+)
 from akash_ext.sources.kubernetes.pods import decode_pod
 from akash_ext.sources.reader import Reader, TableReader, WatchReader
 from akash_ext.sources.world import World
@@ -81,8 +85,9 @@ class PodReader(WatchReader[Pod]):
 
 
 class PodEventsReader(Reader):
-    """Lists a lease pod's Events after an exit that a probe may explain, or while it is stuck.
+    """Lists a pod's Events after an exit that a probe may explain, or while it is stuck.
 
+    It serves tenants' pods and, for exits only, the provider and its inventory operator.
     It is not a source of its own: without it a diagnosis is less certain, and says so.
     """
 
@@ -109,9 +114,11 @@ class PodEventsReader(Reader):
 
     def _list_due(self, most: int) -> float:
         now = self.world.clock()
+        own = filter(None, (self.world.cluster.provider_pod, self.world.cluster.inventory_operator))
+        probed = [pod for pod in own if any(map(may_have_failed_a_probe, pod.exits))]
         pods = {
             (pod.uid, pod.last_exit.id if pod.last_exit else ""): pod
-            for pod in self.world.pods_needing_events()
+            for pod in (*probed, *self.world.pods_needing_events())
         }
         self._listed = {key: at for key, at in self._listed.items() if key in pods}
         # Pods whose Events were never listed come first, so that no lease can starve another.

@@ -9,12 +9,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-PREFIX = (
-    rb"(?:\[pod/\S+\] )?"
-    rb"(?:(?P<stamp>\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-]\d\d:?\d\d)) (?:std(?:out|err) F )?)?"
-    rb"(?:(?:\w{3} ++\d\d? [\d:.]++ )?[\w.-]++ [\w./@-]++(?:\[\d++\]|(?<=[a-z])): )??"
-)
-"""What `kubectl logs`, a file in /var/log/pods, the journal or syslog put before a line."""
+from akash_ext.sources.log_prefix import PREFIX
+
 HEAD = PREFIX + (
     rb"(?:[DIE]\[(?P<dated>\d{4}-\d\d-\d\d\|[\d:.]+)\]|\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR)) "
 )

@@ -16,7 +16,7 @@ from akash_ext.clock import real_time
 from akash_ext.errors import InputError
 from akash_ext.sources.decoding import decode_shape
 from akash_ext.sources.provider.log_formats import HEAD, has_known_format, line_in_earlier_format
-from akash_ext.text import clip, printable
+from akash_ext.sources.redaction import fit_to_show as fit_to_show
 
 _Patterns = tuple[tuple[DeclineReason, str], ...]
 # A price script can refuse only by its exit status, so it counts as failed only on clear evidence.
@@ -53,21 +53,15 @@ _DECLINES: dict[bytes, _Patterns] = {
     b"failure during checking should bid": _CHAIN_ERRORS,
 }
 """Decline reasons by the log message that ends an order. The first matching pattern wins."""
-_IN_A_URL = re.compile(r"(?<=://)(?:[^\s/@]*@)?([^\s/\"'?]*)[^\s\"']*")
 
 
 def _decline_reason(message: bytes, error: str) -> DeclineReason:
     return next(reason for reason, sign in _DECLINES[message] if re.search(sign, error))
 
 
-def fit_to_show(error: str) -> str:
-    """Shortens an error and keeps only the host of each URL, since an RPC path is often a key."""
-    return clip(printable(_IN_A_URL.sub(r"\1", error[:2000])).strip(), 300)
-
-
 Step = Literal[
-    "seen", "reserved", "bid", "placed", "won", "lost", "closed", "timeout", "declined", "ended",
-    "released", "unclosed", "given-up", "restart", "snapshot",
+    "seen", "asked", "reserved", "bid", "placed", "won", "lost", "closed", "timeout", "declined",
+    "ended", "released", "unclosed", "given-up", "restart", "snapshot",
 ]  # fmt: skip
 
 MAX_LINE_BYTES = 2**18
@@ -78,6 +72,7 @@ ORDER_KEY, NEW_ORDER_KEY = b"order=", b'"oid"'
 _STEPS: dict[bytes, Step] = {
     b"order detected": "seen",
     b"creating catchup order": "seen",
+    b"requesting reservation": "asked",
     RESERVED: "reserved",
     b"submitting fulfillment": "bid",
     b"bid complete": "placed",
@@ -109,7 +104,6 @@ _REQUEST = re.compile(
     HEAD + re.escape(REQUESTED) + rb"(?P<id>%s), resources=(?P<units>\[.*\])?" % ORDER_ID
 )
 _RESTART, _SNAPSHOT = re.compile(HEAD + RESTART), re.compile(HEAD + SNAPSHOT + rb"(?P<dump>\S*)")
-_ANY_LINE = re.compile(rb"^" + HEAD + rb".* (?:module|cmp|order)=", re.MULTILINE)
 
 
 class Line(NamedTuple):
@@ -133,8 +127,12 @@ def may_matter(line: bytes) -> bool:
     return is_order or RESTART in line or SNAPSHOT in line or CLOSING in line
 
 
-def looks_like_provider_log(text: bytes) -> bool:
-    return bool(_ANY_LINE.search(uncoloured(text)))
+def is_told_by_its_order(text: bytes) -> bool:
+    """Returns whether an error line says no more than its order's outcome does."""
+    line = parse_line(text)
+    if line and line.reason == "capacity":
+        return bool(re.search("insufficient|capacity", line.detail or "capacity"))
+    return line is not None
 
 
 def parse_line(line: bytes) -> Line | None:

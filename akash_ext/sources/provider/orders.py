@@ -22,6 +22,7 @@ class Tally:
         self._declined: Counter[str] = Counter()
         self._since_bid: dict[str, int] = {}
         self._latest: dict[str, Order] = {}
+        self._unanswered: deque[Order] = deque(maxlen=_CLOSINGS_KEPT)
         self._closings: dict[Step, deque[Order]] = {
             step: deque(maxlen=_CLOSINGS_KEPT) for step in ("given-up", "unclosed")
         }
@@ -37,11 +38,17 @@ class Tally:
             latest=dict(self._latest),
             given_up=tuple(self._closings["given-up"]),
             unclosed=tuple(self._closings["unclosed"]),
+            unanswered=tuple(self._unanswered),
         )
 
     def note(self, before: Order | None, order: Order, step: Step) -> None:
         # The release of a lease that began before the log does not count as a seen order.
         self._counts["seen"] += before is None and step != "released"
+        if step in ("reserved", "bid", "placed") or (step, order.reason) == (
+            "declined",
+            "capacity",
+        ):
+            self.note_answered()
         if step == "placed":
             self._counts["bid"] += 1
             self._since_bid = {}
@@ -52,6 +59,15 @@ class Tally:
             self._declined[reason] += 1
             self._since_bid[reason] = self._since_bid.pop(reason, 0) + 1
             self._latest[reason] = order
+
+    def note_asked(self, order: Order) -> None:
+        """Notes a request for a reservation. When the list is full, its first entry stays."""
+        if len(self._unanswered) == _CLOSINGS_KEPT:
+            del self._unanswered[1]
+        self._unanswered.append(order)
+
+    def note_answered(self) -> None:
+        self._unanswered.clear()
 
     def note_closing(self, order: Order, step: Step) -> None:
         self._closings[step].append(order)
@@ -71,6 +87,7 @@ def merge_bidding(earlier: Bidding, later: Bidding) -> Bidding:
         latest={**earlier.latest, **later.latest},
         given_up=(*earlier.given_up, *later.given_up),
         unclosed=(*earlier.unclosed, *later.unclosed),
+        unanswered=later.unanswered if later.seen else earlier.unanswered,
     )
 
 
@@ -105,6 +122,8 @@ class OrderLedger:
             self.restart(line.at)
         elif line.step == "snapshot":
             self._dropped, self._snapshot = NOTHING, line.detail
+        elif line.step == "asked":
+            self.tally.note_asked(replace(_new(line.order), reserved_at=line.at))
         elif line.step in ("given-up", "unclosed"):
             self.tally.note_closing(
                 replace(_new(line.order), ended_at=line.at, detail=line.detail), line.step
@@ -125,6 +144,7 @@ class OrderLedger:
     def restart(self, at: datetime | None) -> None:
         """Releases all reservations, as a provider restart does. It re-reserves for open orders."""
         self._dropped = self._snapshot = None
+        self.tally.note_answered()
         for id in list(self.held):
             self.note(Line("released", id, at))
 

@@ -164,3 +164,37 @@ def test_on_a_cluster_both_programs_crash_and_their_releases_are_named(rig):
         "Upgrade it to v0.6.7 or later.",
         "Upgrade it to v0.10.6 or later.",
     ]
+
+
+def test_pressure_is_reported_for_as_long_as_the_node_has_it(replay):
+    replay.change_node("node1", conditions={"Ready": "True", "DiskPressure": "True"})
+    [found] = replay.findings("node-pressure")
+    assert (found.title, found.alert_after) == (
+        "A node is short of disk space",
+        timedelta(minutes=10),
+    )
+    replay.change_node("node1", **UP)
+    assert replay.findings() == []
+
+
+def test_on_a_cluster_pressure_and_a_probe_that_keeps_killing_are_named(rig):
+    rig.add_node("node1")
+    conditions = [{"type": kind, "status": "True"} for kind in ("Ready", "MemoryPressure")]
+    rig.api.patch_status(objects.manifest("Node", "node1"), {"conditions": conditions})
+    probed = rig.pod(rig.add_lease(liveness_probe=True))
+    name = objects.PROVIDER_POD
+    rig.api.create(
+        objects.manifest("Pod", name, objects.SERVICES_NAMESPACE)
+        | {"spec": {"nodeName": "node1", "containers": probed["spec"]["containers"]}}
+    )
+
+    def provider():
+        return rig.api.get("pods", name, objects.SERVICES_NAMESPACE)
+
+    eventually(lambda: provider()["status"]["phase"], equals="Running")
+    for _ in range(2):
+        rig.kubelet.fail_liveness_probe(provider(), ran_for=330)
+    product = rig.start_product()
+
+    assert "liveness probe fails" in product.wait_for_finding("killed-by-probe")["message"]
+    assert product.wait_for_finding("node-pressure")["details"] == {"short_of": ["memory"]}

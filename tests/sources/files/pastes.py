@@ -249,7 +249,7 @@ CASES = {
     ),
     "grep-two-containers": Case(f"{RUNNING}--\n{RUNNING}{KILLED}", EXITED, "137"),
     "grep-exit-code": Case("Reason: OOMKilled\nExit Code: 137\n", EXITED, "ran out of memory"),
-    "grep-restart-count": Case("    Restart Count:  3\n", EXITED, "3 times.*describe pod"),
+    "grep-restart-count": Case("    Restart Count:  3\n", EXITED, "3 times.*get pods -A"),
     "node-sound": Case(described_node(), SOUND),
     "node-short": Case(described_node("a") + described_node("b", 3), NO_GPUS, "b should have"),
     "node-down": Case(described_node(ready="Unknown"), {"node-down"}, "since 2025-01-15T09"),
@@ -326,7 +326,7 @@ CASES = {
     "events-of-a-probe": Case(
         f"5s (x9 over 3m)   Warning   Unhealthy   Pod/db-0   Readiness probe failed: {SECRET}\n",
         ERROR,
-        "describe pod/db-0",
+        "pod/db-0.*Readiness probe failed",
     ),
     "events-alone": Case(
         listed(event("FailedScheduling", "0/1 nodes are available: 1 Insufficient nvidia.com/gpu")),
@@ -413,7 +413,7 @@ CASES = {
     "manifest-refused": Case(
         provider_error("applying deployment", f'lease={ORDER}/p err="is invalid: \\"{SECRET}\\""'),
         ERROR,
-        "Kubernetes refused",
+        "lease 77.*applying deployment: is invalid",
     ),
     "lease-given-up": Case(
         provider_error("deployment failed.  closing lease.", f"lease={ORDER}/akash1p").replace(
@@ -439,7 +439,7 @@ CASES = {
     "operator-error": Case(
         'ERROR\tnodes.node.monitor\tunable to query gpu\t{"node": "gpu1", "error": "no route"}\n',
         ERROR,
-        "for gpu1.*no route.*models may be missing",
+        "for node gpu1.*no route.*models may be missing",
     ),
     "operator-panic": Case(
         "panic: runtime error: invalid memory address or nil pointer dereference\n\n"

@@ -131,7 +131,7 @@ def test_a_log_that_is_too_long_for_a_paste_says_what_was_skipped(check):
 
 def test_a_command_that_failed_is_not_the_providers_crash(check):
     log = "9:00AM INF starting provider service\n\nThen the shell says\nError: lease shell failed\n"
-    assert codes(check(log)) == set()
+    assert codes(check(log)) == {"logged-error"}
 
 
 def test_a_file_with_nothing_to_read_is_still_refused(check):
