@@ -37,8 +37,6 @@ class Log(NamedTuple):
     read: Callable[[Saved, Block], None]
     stream: Callable[[Saved, Iterable[bytes]], None] | None = None
     """Reads a log of any length in constant memory, from chunks of whole lines."""
-    stream_finds: str = ""
-    """A description of what `stream` searches for, shown to the user."""
     strips_colours: bool = False
     """Whether `stream` strips colour codes itself. Newer providers colour every line."""
 
@@ -99,7 +97,6 @@ FORMATS: tuple[Excerpt | Log, ...] = (
         program_logs.is_provider_log,
         program_logs.read_provider,
         _read_orders,
-        stream_finds="orders",
         strips_colours=True,
     ),
     Log("", program_logs.LINES, program_logs.is_log, program_logs.read_errors),
@@ -109,7 +106,6 @@ FORMATS: tuple[Excerpt | Log, ...] = (
         lambda block: looks_like_kernel_log(block.text),
         _read_kernel_errors,
         _read_kernel_log,
-        stream_finds="the kernel's lines",
     ),
     Log(
         "nvidia-smi",

@@ -16,7 +16,7 @@ from akash_ext.api.facts import (
 from akash_ext.errors import InputError
 from akash_ext.kube.store import Store
 from akash_ext.offline.bundle import restore
-from akash_ext.offline.merging import Saved, Snapshot, with_fallback
+from akash_ext.offline.merging import Saved, with_fallback
 from akash_ext.offline.pod_facts import all_pods, other_warnings
 from akash_ext.sources.kubernetes.objects import Namespace
 from akash_ext.sources.kubernetes.ownership import is_system
@@ -86,9 +86,8 @@ def _status(saved: Saved) -> ProviderStatus | None:
         if not (seen[-1][1].has_reservations and best == seen[-1][0]):
             saved.partial.add("reservations")
     kept = set(best.nodes if best else ())
-    _note_superseded(
-        saved, [e for s, e in seen if s != best and (e.whole or not kept >= set(s.nodes))]
-    )
+    superseded = (e for s, e in seen if s != best and (e.whole or not kept >= set(s.nodes)))
+    saved.unread += (each.if_superseded for each in superseded)
     return best
 
 
@@ -111,16 +110,12 @@ def _is_wrapped(node: OfferedNode) -> bool:
 def _inventory(saved: Saved) -> Inventory | None:
     seen = [(each.facts, each) for each in saved.snapshots if isinstance(each.facts, Inventory)]
     best = max((facts for facts, _ in reversed(seen)), key=_is_overcommitted, default=None)
-    _note_superseded(saved, [each for facts, each in seen if facts != best])
+    saved.unread += (each.if_superseded for facts, each in seen if facts != best)
     return best
 
 
 def _is_overcommitted(inventory: Inventory) -> bool:
     return not all(node.allocated.fits_in(node.allocatable) for node in inventory.nodes)
-
-
-def _note_superseded(saved: Saved, snapshots: list[Snapshot]) -> None:
-    saved.unread += (each.if_superseded for each in snapshots)
 
 
 def _leases(saved: Saved, pods: list[Pod], provider_namespace: str) -> list[Namespace]:

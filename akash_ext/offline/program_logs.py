@@ -69,7 +69,7 @@ _PROGRAMS = (
     _Program(
         "provider",
         "cosmos",
-        r"akash-provider|provider-services(?! (?:tx|query|lease|send))|provider\.sh"
+        r"akash-provider|provider-services(?:\[|:| run)|provider\.sh"
         r"|(?:akash-network|ovrclk)/",
         r"(?m)^[DIE]\[| (?:module|cmp|order|lease)=|starting provider|grpc listening|akash",
     ),
@@ -114,7 +114,7 @@ def _entries(block: Block) -> list[_Entry]:
         return entries
     by_prefix = {prefix: _named_in(prefix) for prefix in prefixes}
     by_style = {style: _writer_of(style, entries) for style in _HEADS}
-    by_command = _named_in(block.command)
+    by_command = _named_in(block.command.partition("|")[0])
     for at, entry in enumerate(entries):
         program = by_prefix[re.sub(r"\b\d++", "", entry.prefix)] or by_command
         if entry.style in ("crash", "exit"):

@@ -122,7 +122,7 @@ def _stream(saved: Saved, name: str, log: Log, chunks: Iterator[bytes]) -> None:
     PasteReader(saved, f"the last {kib} KiB of {name}", log).read(sanitise(clean(last_lines)))
     why = (
         f"it is over {PASTE_BYTES // MIB} MiB, so between its first and last {kib} KiB "
-        f"it was searched only for {log.stream_finds}"
+        "it was searched only for orders and the GPU events that akash-ext knows"
     )
     saved.unread.append(Unread(file=name, why=why))
 

@@ -69,8 +69,8 @@ def _failing(
     message = f"{service.name} {'keeps dying' if looping else _state(pod)}.{_last_exit(pod)}"
     if service is _PROVIDER and pod.exits and cluster.provider_error:
         message += f' Its last error: "{cluster.provider_error}"'
-    if pod.runtime_error:
-        message += f' The container runtime says: "{pod.runtime_error}"'
+    if said := pod.runtime_error or pod.message:
+        message += f' Kubernetes says: "{said}"'
     awaited = cluster.paste.awaited_by(pod) if cluster.paste and service is _PROVIDER else None
     step = (
         f"It needs {awaited.name}, which is down: fix that first." if awaited else _next_step(pod)

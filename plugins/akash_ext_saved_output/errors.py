@@ -82,8 +82,8 @@ def _unknown(error: LoggedError, cluster: Cluster) -> Meaning:
     elif error.program == "kubernetes":
         advice = "See whether it goes on: kubectl get events -A --field-selector type=Warning"
     elif error.program.endswith(" operator"):
-        own = f"operator-{error.program.split()[0].lower()}"
-        name = cluster.inventory_name if own == "operator-inventory" else own
+        name = f"operator-{error.program.split()[0].lower()}"
+        name = cluster.inventory_name if name == "operator-inventory" else name
         advice = (
             "Fix what the first error names. An operator may not recover by itself, so then "
             f"restart it: kubectl -n {cluster.provider_namespace} rollout restart deployment/{name}"

@@ -183,6 +183,7 @@ def test_on_a_cluster_pressure_and_a_probe_that_keeps_killing_are_named(rig):
     rig.api.patch_status(objects.manifest("Node", "node1"), {"conditions": conditions})
     probed = rig.pod(rig.add_lease(liveness_probe=True))
     name = objects.PROVIDER_POD
+    rig.api.create(objects.manifest("Namespace", objects.SERVICES_NAMESPACE))
     rig.api.create(
         objects.manifest("Pod", name, objects.SERVICES_NAMESPACE)
         | {"spec": {"nodeName": "node1", "containers": probed["spec"]["containers"]}}

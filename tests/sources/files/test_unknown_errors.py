@@ -37,7 +37,7 @@ UNKNOWN = {
         "provider crashed.*boom.*in cluster/a.go:9",
     ),
     "kubelet": (
-        'Jan 05 11:00:00 host kubelet[9]: E0105 11:00:00.1   9 a.go:1] "No lease" err="etcd is slow"',
+        'Jan 05 11:00:00 host kubelet[9]: E0105 11:00:00.1   9 a.go:1] "Oh" err="etcd is slow"',
         "kubelet.*etcd is slow",
     ),
     "driver": ("[ 9.1] NVRM: someCall: send failed with status 0xf\n", "status 0xf.*nvidia-smi"),
@@ -74,7 +74,7 @@ SECRETS = {
     "credential": provider_error("odd", f'err="refused Bearer {SECRET}"'),
     "hook": listed(event("FailedPostStartHook", f"Exec lifecycle hook ([{SECRET}]) {SECRET}")),
     "probe": listed(event("Unhealthy", f"Liveness probe failed: a\n{SECRET}", "akash-x", LEASE)),
-    "kubelet": f"E0105 11:00:00.1  9 kubelet.go:1] container &Container{{Command:[{SECRET}]}} failed",
+    "kubelet": f"E0105 11:00:00.1  9 kubelet.go:1] &Container{{Command:[{SECRET}]}}",
     "tenants-log": f"$ kubectl -n {LEASE} logs akash-node-0\n" + provider_error(SECRET),
     "unnamed-log": f"ERROR {SECRET}\npanic: {SECRET}\n5:00PM ERR {SECRET} err=x\n",
     "process": f"{QUIET_LINE}[ 9.1] INFO: task {SECRET}:12 blocked for more than 120 seconds.\n",
