@@ -15,7 +15,8 @@ _CREDENTIAL = re.compile(
     )(?:"[^"]*+"?|\S++)"""
 )
 _ABOUT_A_WORKLOAD = re.compile(
-    r"(?i)\b(?:lease|deployment|pod)=|manifest|\b(?:env|args)\b|environment variable|exec: |\w\{\w+:"
+    r"(?i)\b(?:lease|deployment|pod)=|manifest|\b(?:env|args)\b|environment variable|exec: "
+    r"|\w\{\w+:"
     rf"|(?:probe|hook) \w*+ ?(?:fail|err|warn)|lifecycle hook|{LEASE_NAMESPACE.pattern}"
 )
 # After one of these phrases, the rest is a command, its output or a structure from the SDL.

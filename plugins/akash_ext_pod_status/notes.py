@@ -87,8 +87,12 @@ def _stops(service: Service) -> str:
     if not service.exit_count:
         return ""
     exits = [failure.exit for failure in service.stops]
-    has_sidecar = any(exit.sidecar for exit in exits)
-    subject = f"A container of {service.name}" if has_sidecar else service.name
+    sidecars = [exit.sidecar for exit in exits]
+    subject = service.name
+    if any(sidecars):
+        subject = (
+            f"The sidecar in {subject}'s pod" if all(sidecars) else f"A container of {subject}"
+        )
     at = _latest_at(service.exit_count, exits[-1]) if exits else ""
     return f"{subject} has stopped {times(service.exit_count)}{at}"
 
