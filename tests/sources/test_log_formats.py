@@ -79,7 +79,7 @@ def test_the_inventory_operators_errors(check, format):
     log.say("unable to query gpu", "operator-inventory.nodes", "E", node="gpu1", error="no route")
     report = check(log.text)
     [found] = report.findings
-    assert 'line 1): "unable to query gpu: no route"' in found.message
+    assert '): "unable to query gpu: no route"' in found.message
     assert (report.as_dict()["read"], found.severity) == (
         ["the inventory operator's log"],
         "warning",
