@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from akash_ext.api.facts import (
     NOTHING,
+    UNNAMED_NODE,
     Bidding,
     Inventory,
     Node,
@@ -15,10 +16,10 @@ from akash_ext.api.facts import (
 from akash_ext.errors import InputError
 from akash_ext.kube.store import Store
 from akash_ext.offline.bundle import restore
-from akash_ext.offline.merging import Saved, Snapshot, with_fallback
-from akash_ext.offline.pod_facts import all_pods, is_system, other_warnings
-from akash_ext.offline.tables import UNNAMED_NODE
+from akash_ext.offline.merging import Saved, with_fallback
+from akash_ext.offline.pod_facts import all_pods, other_warnings
 from akash_ext.sources.kubernetes.objects import Namespace
+from akash_ext.sources.kubernetes.ownership import is_system
 from akash_ext.sources.kubernetes.pod_events import with_oom_kills
 from akash_ext.sources.provider.log_lines import MAX_UNREAD_LINES, NOT_UNDERSTOOD
 from akash_ext.sources.world import World
@@ -30,8 +31,8 @@ def load(saved: Saved, world: World, store: Store) -> None:
             raise InputError("a bundle is a whole cluster; check it without other input")
         return restore(saved.bundle, world, store)
     status, inventory = _status(saved), _inventory(saved)
-    whole, from_text = all_pods(saved, world.cluster.provider_namespace)
-    pods = [with_oom_kills(pod, saved.report, saved.now) for pod in (*whole, *from_text)]
+    pods = all_pods(saved, world.cluster.provider_namespace)
+    pods = [with_oom_kills(pod, saved.report, saved.now) for pod in pods]
     leases = _leases(saved, pods, world.cluster.provider_namespace)
     world.replace_leases(leases)
     for node in _nodes(saved, pods, status):
@@ -43,7 +44,7 @@ def load(saved: Saved, world: World, store: Store) -> None:
     if saved.report:
         world.put_node(Node(name=None))
         world.put_report("", saved.report)
-    for warning in other_warnings(saved):
+    for warning in other_warnings(saved, pods):
         saved.add_error(warning)
     tenants = {lease.name for lease in leases}
     world.update(
@@ -57,9 +58,8 @@ def load(saved: Saved, world: World, store: Store) -> None:
             errors=tuple(saved.errors.values()),
             versions=saved.versions,
             replicas=saved.replicas,
-            system_pods=tuple(
-                p for p in (from_text if leases else pods) if p.namespace not in tenants
-            ),
+            system_pods=tuple(pod for pod in pods if pod.namespace not in tenants),
+            torn_down=tuple(saved.torn_down),
         ),
     )
     for source in saved.sources:
@@ -86,9 +86,8 @@ def _status(saved: Saved) -> ProviderStatus | None:
         if not (seen[-1][1].has_reservations and best == seen[-1][0]):
             saved.partial.add("reservations")
     kept = set(best.nodes if best else ())
-    _note_superseded(
-        saved, [e for s, e in seen if s != best and (e.whole or not kept >= set(s.nodes))]
-    )
+    superseded = (e for s, e in seen if s != best and (e.whole or not kept >= set(s.nodes)))
+    saved.unread += (each.if_superseded for each in superseded)
     return best
 
 
@@ -111,16 +110,12 @@ def _is_wrapped(node: OfferedNode) -> bool:
 def _inventory(saved: Saved) -> Inventory | None:
     seen = [(each.facts, each) for each in saved.snapshots if isinstance(each.facts, Inventory)]
     best = max((facts for facts, _ in reversed(seen)), key=_is_overcommitted, default=None)
-    _note_superseded(saved, [each for facts, each in seen if facts != best])
+    saved.unread += (each.if_superseded for facts, each in seen if facts != best)
     return best
 
 
 def _is_overcommitted(inventory: Inventory) -> bool:
     return not all(node.allocated.fits_in(node.allocatable) for node in inventory.nodes)
-
-
-def _note_superseded(saved: Saved, snapshots: list[Snapshot]) -> None:
-    saved.unread += (each.if_superseded for each in snapshots)
 
 
 def _leases(saved: Saved, pods: list[Pod], provider_namespace: str) -> list[Namespace]:
@@ -132,7 +127,8 @@ def _leases(saved: Saved, pods: list[Pod], provider_namespace: str) -> list[Name
     tenant_pods = [pod for pod in pods if pod.service] or [
         pod
         for pod in pods
-        if pod.namespace != provider_namespace and not is_system(pod.namespace, pod.name)
+        if pod.namespace != provider_namespace
+        and not is_system(pod.namespace, pod.name, pod.controller_kind, pod.image)
     ]
     missing = {pod.namespace for pod in tenant_pods} - saved.namespaces.keys()
     known = [namespace for namespace in saved.namespaces.values() if namespace.lease]

@@ -86,6 +86,7 @@ def test_the_page_and_the_report_show_the_earning_rate_also_after_a_stop(rig):
     product = rig.start_product(QUICK)
     eventually(lambda: "Open leases pay nothing a day." in product.get("/").text)
     assert "Open leases pay nothing a day." in product.command("report").stdout
+    assert "On the chain\n  The RPC node is in sync" in product.command("check").stdout
     product.stop()
     market = json.loads(product.command("report", "--json").stdout)["market"]
     assert market == {"daily_earnings": [], "models": []}
