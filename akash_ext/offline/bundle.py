@@ -22,7 +22,7 @@ from akash_ext.kube.control import Control
 from akash_ext.kube.store import Store
 from akash_ext.sources.decoding import Time, decode_shape
 from akash_ext.sources.kubernetes.objects import Namespace
-from akash_ext.sources.provider.log_lines import fit_to_show
+from akash_ext.sources.redaction import fit_to_show
 from akash_ext.sources.world import World
 
 BUNDLE = "AkashExtBundle"

@@ -167,6 +167,7 @@ def node_under_maintenance(node: Node, cluster: Cluster) -> Iterator[Finding]:
     for namespace, services in services_on(node, cluster).items():
         yield Finding(
             code="lease-under-maintenance",
+            title="A lease is on a node under maintenance",
             severity="info",
             node=node.name,
             namespace=namespace,

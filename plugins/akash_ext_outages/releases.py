@@ -72,6 +72,7 @@ def _faults_of(program: str, image: str, faults: tuple[_Fault, ...]) -> Iterator
     described = "; ".join(map(_describe, has))
     yield Finding(
         code="release-faults",
+        title="An installed release has known faults",
         severity="info",
         key=program,
         message=f"The {program} {_format_version(version)} has known faults: {described}.",

@@ -146,6 +146,7 @@ def _blocked(plan: EventPlan, lease: Lease, cluster: Cluster) -> Finding | None:
         return None
     return Finding(
         code="service-cannot-start",
+        title="A tenant's service could not start earlier",
         severity="info",
         message=f"{service.name} is no longer kept from starting.",
         details={"pod": blockage.pod, "node": None, "side": blockage.diagnosis.side},

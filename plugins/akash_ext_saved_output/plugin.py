@@ -47,6 +47,7 @@ def _withdrawn_cards(paste: Paste) -> Iterator[Finding]:
         after = f" after Xid {', '.join(sorted(codes))}" if codes else ""
         yield Finding(
             code="gpus-withdrawn",
+            title="The device plugin has withdrawn GPUs",
             severity="warning",
             key=card,
             message=f"The device plugin has marked {card or 'its cards'} unhealthy{after}. "
@@ -94,6 +95,7 @@ def _cards_not_offered(cluster: Cluster) -> Iterator[Finding]:
         )
     yield Finding(
         code="gpus-not-allocatable",
+        title="GPUs are installed, but not allocatable",
         severity="warning",
         message=f"nvidia-smi shows {counted(cards, 'GPU')}, but {side} "
         f"{f'at most {most}' if most else 'none'} on any node in this input.",

@@ -16,7 +16,7 @@ from akash_ext.clock import real_time
 from akash_ext.errors import InputError
 from akash_ext.sources.decoding import decode_shape
 from akash_ext.sources.provider.log_formats import HEAD, has_known_format, line_in_earlier_format
-from akash_ext.sources.redaction import fit_to_show as fit_to_show
+from akash_ext.sources.redaction import fit_to_show
 
 _Patterns = tuple[tuple[DeclineReason, str], ...]
 # A price script can refuse only by its exit status, so it counts as failed only on clear evidence.
