@@ -17,7 +17,9 @@ def finding_codes(*folders):
         for folder in folders or ("akash_ext", "plugins")
         for path in (ROOT / folder).rglob("*.py")
     )
-    return {code for path in files for code in re.findall(r'\bcode="([a-z-]+)"', path.read_text())}
+    pattern = re.compile(r'\bcode="([a-z-]+)"(?: if .* else "([a-z-]+)")?')
+    found = (pair for path in files for pair in pattern.findall(path.read_text()))
+    return {code for pair in found for code in pair if code}
 
 
 def built_ins():
