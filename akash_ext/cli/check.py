@@ -22,6 +22,7 @@ from akash_ext.cli.layout import echo_sections, format_age, heading, paragraph, 
 from akash_ext.config import Config
 from akash_ext.errors import InputError
 from akash_ext.host import Host, bundle_of_live
+from akash_ext.reporting.market import chain_lines
 from akash_ext.text import printable
 
 _ROWS_AT_ONCE = 200
@@ -94,6 +95,7 @@ def _sections(report: Report) -> Iterator[Iterable[str]]:
     yield capacity(report.cluster)
     yield pods_in_trouble(report)
     yield orders(report)
+    yield on_the_chain(report.cluster)
     yield unread(report)
     yield summary(report)
 
@@ -227,6 +229,12 @@ def orders(report: Report) -> Iterator[str]:
         yield from paragraph(": ".join(filter(None, (row["reason"], row["detail"]))), "    ")
     if len(every) > _ORDERS_SHOWN:
         yield f"  and {counted(len(every) - _ORDERS_SHOWN, 'earlier order')}; --json lists them all"
+
+
+def on_the_chain(cluster: Cluster) -> Iterator[str]:
+    if sentences := list(chain_lines(cluster)):
+        yield heading("On the chain")
+        yield from (line for each in sentences for line in paragraph(each, "  "))
 
 
 def _seconds_cell(seconds: float | None) -> str:

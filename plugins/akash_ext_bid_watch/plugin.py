@@ -131,6 +131,44 @@ def _finding(bidding: Bidding, reason: str, severity: Severity) -> Finding:
     )
 
 
+_ROUTINE = {
+    "capacity": (
+        "No node had the capacity. A full provider logs the same.",
+        "If the nodes should have room, run akash-ext check on the cluster: it compares what is "
+        "offered with what Kubernetes has.",
+    ),
+    "order-gone": (
+        "The order was full or closed before the bid arrived.",
+        "Nothing, unless it keeps recurring.",
+    ),
+}
+
+
+def other_declines(bidding: Bidding) -> Iterator[Finding]:
+    """Explains the declines in a saved log that are routine, or whose error is unknown."""
+    for reason, count in bidding.declined.items():
+        if reason in _ROUTINE and not bidding.bid:
+            why, advice = _ROUTINE[reason]
+        elif reason in ("chain-error", "script-failed") and reason not in bidding.since_bid:
+            why, advice = (
+                f"It has bid since, but {_FAULTS[reason][0]} at times.",
+                _FAULTS[reason][1],
+            )
+        else:
+            continue
+        yield Finding(
+            code="logged-error",
+            title="The provider has declined orders",
+            severity="info" if reason in _ROUTINE else "warning",
+            key=reason,
+            message=f"The provider declined {counted(count, 'order')} "
+            f"({bidding.latest[reason].detail or reason}). {why}",
+            advice=advice,
+            details={"program": "provider", "count": count},
+            sources=(),
+        )
+
+
 # These errors mean that the chain had already closed the bid.
 _HARMLESS = re.compile(
     r"unknown lease for bid|bid not (open|active|found)|unknown bid|lease (closed|not active)"
@@ -297,6 +335,7 @@ class BidWatch(Struct, frozen=True, kw_only=True):
         yield from failing_bids(
             bidding, memory, self.failed_bids, self.orders_without_a_bid, pasted
         )
+        yield from other_declines(bidding) if pasted else ()
         yield from closings(bidding, cluster, memory, recent, now)
         if cluster.knows("provider-log"):
             yield Metric("orders_seen", bidding.seen)
