@@ -49,9 +49,11 @@ from akash_ext.api.findings import (
     PluginAction,
     Poll,
     PublishEvent,
+    RebootNode,
     RefreshInventory,
     Remedy,
     Remember,
+    RepairState,
     Request,
     RestartInventory,
     Result,
@@ -69,6 +71,7 @@ from akash_ext.api.helpers import (
     sentences,
 )
 from akash_ext.api.hookspecs import Memory, Readings, hookimpl
+from akash_ext.api.reboots import RebootAttempt, RebootOrder, RepairRequest
 from akash_ext.api.report import Report
 from akash_ext.config import Config, Seconds
 from akash_ext.config_reader import load_config
@@ -129,9 +132,14 @@ __all__ = [
     "ProviderStatus",
     "PublishEvent",
     "Readings",
+    "RebootAttempt",
+    "RebootNode",
+    "RebootOrder",
     "RefreshInventory",
     "Remedy",
     "Remember",
+    "RepairRequest",
+    "RepairState",
     "Report",
     "Request",
     "Reservation",

@@ -83,6 +83,7 @@ class ActionsConfig(_Table, frozen=True, kw_only=True):
     restarts_per_day: _Limit = 3
     cordon_share: Annotated[float, Meta(ge=0, le=1)] = 0.2
     cordons_per_hour: _Limit = 20
+    reboots_per_day: _Limit = 3
     delete_batch: Annotated[int, Meta(ge=1, le=1000)] = 100
     deletes_per_minute: _Count = 3000
 
@@ -114,6 +115,11 @@ class AgentConfig(_Table, frozen=True, kw_only=True):
     probe_timeout_seconds: _Interval = 30
     scan_seconds: _Interval = 5
     heartbeat_seconds: _Interval = 20
+    reboot_command: tuple[str, ...] = ()
+    bug_report_command: tuple[str, ...] = ()
+    evidence_folder: Annotated[str, Meta(pattern="^/.*/[^/]")] = "/var/lib/akash-ext/evidence"
+    evidence_seconds: Annotated[float, Meta(ge=0.05, le=240)] = 120
+    evidence_megabytes: Annotated[int, Meta(ge=1, le=100_000)] = 200
 
 
 class ConfigFile(_Table, frozen=True, kw_only=True):

@@ -123,6 +123,8 @@ class Loop:
         self.memories.expire(now)
         mode = self._mode()
         self.bids.begin_turn(mode.leading and not mode.dry_run)
+        if not self.world.cluster.one_pass:
+            self.world.update(alerts_work=self._outbox.has_recipients and not self._outbox.failures)
         self.hooks.mark_due(self.world.take_changes(), now)
         if self.tracker.keep_open(self._doubted_findings(now)):
             self.hooks.mark_all_due()

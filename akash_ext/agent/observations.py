@@ -79,11 +79,12 @@ class Observations:
             self.check_boot()
         self.signals.restored.set()
 
-    def snapshot(self) -> tuple[AgentReport, str]:
+    def snapshot(self, *, to_publish: bool = True) -> tuple[AgentReport, str]:
         """Returns the report, and the matching memory as JSON."""
         with self._lock:
-            self.signals.changed.clear()
-            self.signals.urgent.clear()
+            if to_publish:
+                self.signals.changed.clear()
+                self.signals.urgent.clear()
             report = AgentReport(
                 boot_id=self.boot_id,
                 driver=self._driver,

@@ -54,14 +54,26 @@ def deadlines(group: Group, now: datetime) -> Iterator[datetime]:
 def being_fixed_until(group: Group, now: datetime) -> datetime | None:
     """Returns until when the incident is left to its remedies, if it is now."""
     members = group.members.values()
+    if until := under_repair_until(group, now):
+        return until
     if group.incident.needs_person or group.incident.blocked:
         return None
+    # What a reboot leaves behind needs no alert while the provider is still counting the GPUs.
+    if group.incident.repaired and (ended_at := group.incident.fault_ended_at):
+        return ended_at + _AFTER_A_REMEDY if now < ended_at + _AFTER_A_REMEDY else None
     ends = [end for each in members if (end := _remedy_ends(each)) and end > now]
     # No remedy fixes hardware, or a lease that has lost its node.
     findings = (each.finding for each in members)
     if not ends or any(grouping.asks_for_cordon(f) or f.impact.gpu_fault for f in findings):
         return None
     return None if group.incident.leases_at_risk else max(ends)
+
+
+def under_repair_until(group: Group, now: datetime) -> datetime | None:
+    """One node's repair does not speak for an incident of many."""
+    repairs = (each.finding.impact.repair for each in group.members.values())
+    ends = [each.until for each in repairs if each and each.until and each.until > now]
+    return None if group.incident.nodes else max(ends, default=None)
 
 
 def is_silenced(incident: Incident, cluster: Cluster) -> bool:

@@ -276,13 +276,14 @@ class Incidents:
             self.record.remove(incident.id)
         else:
             codes = dict.fromkeys(e.finding.code for e in left if e.finding.severity != "info")
-            if alerted or incident.maintained or incident.earlier_titles:
+            if alerted or incident.maintained or incident.repaired or incident.earlier_titles:
                 notice = notices.closing(incident, list(codes), now)
                 self._unposted.append((notice, incident.is_worth_storing))
             self._store(incident)
         self._grouping.dissolve(group)
         self._forget(group, now)
-        was_named = incident.maintained or (alerted and alerted.severity != "info")
+        was_named = incident.maintained or incident.repaired
+        was_named = was_named or bool(alerted and alerted.severity != "info")
         for tracked in left:
             home = self._grouping.place(tracked, cluster)
             severity = tracked.finding.severity

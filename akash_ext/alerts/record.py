@@ -90,6 +90,8 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """When the fault ended. Since then the incident waits for the node to be for rent."""
     maintained: bool = False
     """The node has been under maintenance, and no alert has reported its end yet."""
+    repaired: bool = False
+    """A repair has been under way, so the end is reported even if nothing else was."""
     alerted: AlertState | None = field(default=None, name="told")
     earlier_titles: tuple[str, ...] = field(default=(), name="told_as")
     """The `label` of each earlier alert about this incident, and about those merged into it."""

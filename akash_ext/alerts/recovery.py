@@ -207,7 +207,7 @@ def _was_cleared(name: str | None, incident: Incident, cluster: Cluster) -> bool
 
 def _keeps_fault_open(finding: Finding, incident: Incident) -> bool:
     """The counts are wrong for a while after any boot, which does not mean that the fault lasts."""
-    is_same = finding.code == incident.code
+    is_same = finding.code == incident.code or finding.impact.repair is not None
     return is_same or grouping.is_maintenance(finding) or grouping.asks_for_cordon(finding)
 
 

@@ -36,6 +36,9 @@ def present(group: Group, account: GpuAccount, cluster: Cluster, now: datetime) 
     escalations = (each.escalation for each in group.members.values())
     why = overdue or next(filter(None, escalations), None)
     done, held = _done(group, findings, account, cluster)
+    done = sentences(done, *[each.message for each in findings[1:] if each.impact.repair][:3])
+    if attention.under_repair_until(group, now):
+        group.incident, why, overdue = replace(group.incident, repaired=True), None, None
     group.incident = replace(
         group.incident,
         needs_person=why and for_admin(why, cluster),
@@ -86,6 +89,8 @@ def _next_step(
     lead = next((f for f in findings if not (incident.waiting_for and f.namespace)), None)
     if lead and incident.nodes and not incident.waiting_for:
         return f"{_COMMON_CAUSE} If nothing did, for {lead.node or 'each node'}: {lead.advice}"
+    if failed := next((each for each in findings if each.impact.repair and each.escalate), None):
+        return failed.advice
     if lead and attention.being_fixed_until(group, now):
         return "Nothing to do. akash-ext is fixing this, and sends an alert if that fails."
     if lead and (lead.severity != "info" or not incident.waiting_for):
@@ -142,6 +147,8 @@ def _with_lead(group: Group, findings: list[Finding], cluster: Cluster) -> Incid
         # After a restart the lead finding may have closed, and only its stored text is left.
         takes_over = first.code == incident.code or grouping.asks_for_cordon(first)
         lead = first if takes_over or not incident.alerted else None
+        if incident.repaired and first.code != incident.code and not first.impact.failed_card:
+            lead = None
     if lead:
         group.lead = lead
         incident = replace(

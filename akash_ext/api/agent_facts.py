@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from akash_ext.api.reboots import RebootAttempt
+
 _Time = Annotated[datetime, Meta(tz=True)]
 OomScope = Literal["limit", "node"]
 
@@ -169,6 +171,28 @@ class AgentReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Readers of the agent that do not work, each with its cause."""
     silent: bool = False
     """The heartbeat has stopped: what is reported stays true, but nothing newer is known."""
+    can_reboot: bool = False
+    """`reboot-node` is allowed, and the agent has a command for it."""
+    reboot_attempt: RebootAttempt | None = None
+
+    @property
+    def logged_off_the_bus(self) -> set[str]:
+        """The addresses of the cards that have fallen off the bus, by the kernel log."""
+        lines = (e for e in self.events if e.kind == "off-bus" or (e.kind, e.code) == ("xid", 79))
+        return {event.pci for event in lines if event.pci}
+
+    @property
+    def lost_cards(self) -> set[str]:
+        """The addresses of the cards that are lost by the PCI bus, or by both the log and NVML.
+
+        A workload may be able to make NVML fail, so its "GPU is lost" alone does not count.
+        """
+        logged = self.logged_off_the_bus
+        return {
+            card.pci
+            for card in self.cards
+            if card.presence != "present" or (card.pci in logged and card.probe_error in (15, 999))
+        }
 
     @property
     def follows_kernel_log(self) -> bool:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from akash_ext.api.agent_facts import AgentReport, OomKill, OomScope
 from akash_ext.api.chain_facts import Chain
 from akash_ext.api.findings import ActionRecord, Diagnosis, Finding
+from akash_ext.api.reboots import RebootAttempt, RebootOrder, RepairRequest
 from akash_ext.labels import AKASH
 
 
@@ -338,6 +339,9 @@ class Node(Struct, frozen=True, kw_only=True):
     """When `akash-ext clear-fault` was last run for it."""
     maintenance_until: datetime | None = None
     """Set while `akash-ext maintenance` is in force for it."""
+    repair_request: RepairRequest | None = None
+    reboot_order: RebootOrder | None = None
+    """Like `repair_request`, the latest one, which may be of an earlier boot."""
     agent: AgentReport | None = None
     """`None` if no agent has reported from it."""
     used: Resources = NOTHING
@@ -393,6 +397,12 @@ class Node(Struct, frozen=True, kw_only=True):
     def held(self) -> bool:
         """Whether akash-ext keeps pods off it now."""
         return self.hold is not None and self.hold.in_force
+
+    @property
+    def reboot_attempt(self) -> RebootAttempt | None:
+        """What the agent has done with `reboot_order`."""
+        order, attempt = self.reboot_order, self.agent.reboot_attempt if self.agent else None
+        return attempt if order and attempt and attempt.order == order.id else None
 
     @property
     def takes_pods(self) -> bool:
@@ -642,6 +652,8 @@ class LeaseTimeout(Struct, frozen=True, kw_only=True):
     """The setting could not be read, so this is a default that the admin may have changed."""
     needs_notice: bool = False
     """The provider offers a reclamation window, so the chain refuses to close its new leases."""
+    shortest_seconds: float | None = None
+    """The least that it can be. `None` unless the provider's own settings were read."""
 
     def __str__(self) -> str:
         """As in "it closes the lease after about 2 hours"."""
@@ -799,6 +811,11 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """By name, the plugins' polls included."""
     dismissed: Mapping[str, datetime] = {}
     """When `akash-ext dismiss` was last run, by `code` or `code node`. See `dismissed_at`."""
+    allowed_actions: tuple[str, ...] = ()
+    """As `actions.allow`."""
+    paused: bool = False
+    alerts_work: bool | None = None
+    """Alerts have a destination, and none is failing. `None` in `check`."""
     one_pass: bool = False
     """True in `check`, where no action and no later call follows."""
     paste: Paste | None = None

@@ -24,7 +24,7 @@ from akash_ext import (
     Resources,
     RestartInventory,
 )
-from akash_ext.api.findings import BUILT_IN_ACTIONS, ActionRecord, Change, Notice
+from akash_ext.api.findings import BUILT_IN_ACTIONS, REBOOT_NODE, ActionRecord, Change, Notice
 from akash_ext.api.hookspecs import PROJECT, hookimpl
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections, heading, paragraph
@@ -45,7 +45,7 @@ _EIGHT_GPUS = Resources(cpu=32_000, gpu=8, memory=2**38)
 _GPU_LOST = "Pod was rejected: Allocate failed due to error getting NVLink: GPU is lost"
 _OPENING = (
     "This is a replay: typical incidents, re-created as facts and run through the real loop and "
-    "plugins on a fake clock, with every action allowed. No cluster is touched, and the "
+    "plugins on a fake clock, with every action but reboots. No cluster is touched, and the "
     "provider's part is scripted."
 )
 _CLOSING = "Next: `akash-ext check` diagnoses your own cluster or saved files, and changes nothing."
@@ -79,8 +79,9 @@ class Timeline:
         }
         tables = {name: table for name, table in config.plugins.items() if name in plugins}
         self._chat = _Chat()
+        allow = [action for action in BUILT_IN_ACTIONS if action != REBOOT_NODE]
         self.replay = Replay(
-            {**plugins, "chat": self._chat}, allow=BUILT_IN_ACTIONS, config={"plugins": tables}
+            {**plugins, "chat": self._chat}, allow=allow, config={"plugins": tables}
         )
         self._entries: list[Entry] = []
         self._changes_seen = self._actions_seen = 0

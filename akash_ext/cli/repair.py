@@ -98,7 +98,7 @@ def _plan(node: Node, cluster: Cluster, finding: Finding) -> Iterator[str]:
         for namespace, names in sorted(services.items()):
             lease = cluster.leases.get(namespace)
             yield f"  {lease.brief if lease else namespace}: {', '.join(sorted(names))}"
-        yield f"The provider closes a lease that stays down {cluster.lease_timeout}."
+        yield f"The provider closes a lease that stays down {cluster.lease_deadline}."
     else:
         yield "No lease runs there."
     gates = finding.impact.repair.gates

@@ -165,3 +165,5 @@ def _card(faults: list[CardFault]) -> Iterator[str]:
         dated = [(xid.at, f"Xid {xid.code}{where}") for xid in fault.xids]
         for at, text in dated or [(fault.at, fault.message)]:
             yield from paragraph(text, f"  {minute_time(at)}  ")
+        if fault.evidence:
+            yield f"  Evidence: {fault.node}:{fault.evidence}"

@@ -21,7 +21,7 @@ class AbsentNodes:
         kept, self.next_due = set(), None
         for tracked in findings:
             id, node = tracked.finding.id, cluster.nodes.get(tracked.finding.node or "")
-            if node is None or tracked.opened_at is None:
+            if node is None or tracked.opened_at is None or tracked.finding.impact.repair:
                 continue
             since = node.ready_since or now
             # Kubernetes gives whole seconds. A finding that opened later is about the outage

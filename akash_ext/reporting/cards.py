@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from akash_ext.api.facts import Node
 from akash_ext.hooks.tracker import Tracked
@@ -32,6 +33,9 @@ class CardFault(Struct, frozen=True, kw_only=True, omit_defaults=True):
     serial: str | None = None
     driver: str | None = None
     xids: tuple[Xid, ...] = ()
+    boot_id: str | None = None
+    evidence: str | None = None
+    """The folder on the node that the agent saved before it ended that boot."""
 
     @property
     def card(self) -> str:
@@ -44,6 +48,7 @@ class FailedCards:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._faults: dict[str, CardFault] = store.read(FAULT)
+        self._noted_evidence: dict[str | None, str] = {}
 
     @property
     def by_card(self) -> list[list[CardFault]]:
@@ -74,8 +79,22 @@ class FailedCards:
             serial=_first(known and known.serial, card and card.serial),
             driver=_first(known and known.driver, report and report.driver),
             xids=tuple(Xid(code, at) for code, at in xids.items()),
+            boot_id=_first(known and known.boot_id, report and report.boot_id),
+            evidence=known.evidence if known else None,
         )
         self._store.put(FAULT, key, fault)
+
+    def note_evidence(self, node: Node) -> None:
+        """Add the agent's folder of evidence to the faults of the boot that it is from."""
+        order, attempt = node.reboot_order, node.reboot_attempt
+        folder = attempt and attempt.evidence
+        if not order or not folder or self._noted_evidence.get(node.name) == folder:
+            return
+        self._noted_evidence[node.name] = folder
+        for key, fault in list(self._faults.items()):
+            if (fault.node, fault.boot_id) == (node.name, order.boot_id):
+                self._faults[key] = replace(fault, evidence=folder)
+                self._store.put(FAULT, key, self._faults[key])
 
     def forget_old(self, now: datetime) -> None:
         recent = (fault for faults in self.by_card for fault in faults[-_FAULTS_PER_CARD:])

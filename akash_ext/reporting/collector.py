@@ -77,6 +77,8 @@ class Reporting:
             node = cluster.nodes.get(finding.node or "")
             if node and tracked.opened_at and (pci := finding.impact.failed_card):
                 self.cards.put_fault(tracked, pci, node)
+        for rebooted in filter(None, map(cluster.nodes.get, self._world.control.reboots)):
+            self.cards.note_evidence(rebooted)
 
     def update(self, cluster: Cluster, now: datetime, *, has_changed: bool) -> None:
         """`has_changed` is about the incidents and the GPU account."""

@@ -159,6 +159,7 @@ def _fault_row(fault: CardFault) -> Row:
         "pci": fault.pci,
         "driver": fault.driver,
         "message": fault.message,
+        "evidence": fault.evidence,
         "xids": [{"xid": xid.code, "at": time_or_null(xid.at)} for xid in fault.xids],
     }
 

@@ -74,6 +74,7 @@ class World:
             provider_name=config.provider.name,
             inventory_name=config.provider.inventory_name,
             tenant_public_url=config.http.tenant_public_url.rstrip("/"),
+            allowed_actions=config.actions.allow,
         )
         """As of the latest `take_changes`, with whatever `update` has set since."""
         self._parts: dict[str, dict[object, Exception | None]] = defaultdict(dict)
@@ -148,9 +149,11 @@ class World:
         with self._changing() as changes:
             cleared = control.cleared.items() ^ self.control.cleared.items()
             worked_on = control.maintenance.items() ^ self.control.maintenance.items()
-            changes.nodes.update(node for node, _ in (*cleared, *worked_on))
+            repaired = control.repairs.items() ^ self.control.repairs.items()
+            rebooted = control.reboots.items() ^ self.control.reboots.items()
+            changes.nodes.update(node for node, _ in (*cleared, *worked_on, *repaired, *rebooted))
             self.control = control
-            self.update(dismissed=control.dismissed)
+            self.update(dismissed=control.dismissed, paused=control.paused is not None)
 
     def put_node(self, node: Node) -> None:
         if node != self._bare_nodes.get(node.name or ""):
@@ -414,6 +417,8 @@ class World:
                     agent=self.agents.reports.get(name),
                     cleared_at=self.control.cleared.get(name),
                     maintenance_until=self.control.maintenance_until(name, self.clock()),
+                    repair_request=self.control.repairs.get(name),
+                    reboot_order=self.control.reboots.get(name),
                 )
             else:
                 nodes.pop(name, None)

@@ -11,7 +11,8 @@ image:
 # Becomes config.toml, table for table. The chart sets state.namespace and the listeners itself.
 config:
   actions:
-    # The controller's permissions follow this list. Also: restart-inventory, cordon, delete-dead-pods.
+    # The controller's permissions follow this list. Also: restart-inventory, cordon, delete-dead-pods,
+    # and reboot-node, which stops running pods: read docs/repair.md first.
     allow: [publish-event, refresh-inventory]
 
 # Plugins in one file each, by file name, beside config.toml. Name each in a table of

@@ -56,7 +56,12 @@ def _fault(state: NodeState, device: Device) -> Finding:
         # fault.
         key="@".join(filter(None, (device.pci, state.record.boots.name))) or None,
         details=details,
-        impact=Impact(gpu_fault=True, since=device.began, pods_on_card=tuple(device.episode.pods)),
+        impact=Impact(
+            gpu_fault=True,
+            since=device.began,
+            pods_on_card=tuple(device.episode.pods),
+            needs_replacement=device.symptoms[0].fault_class == "repair",
+        ),
         sources=("kubernetes",) if only_conditions else AGENT_SOURCES,
         alert_after=_PROBES_DECIDE if may_pass else timedelta(0),
         for_tenant=PROVIDER_FAULT if severe else POSSIBLE_FAULT,

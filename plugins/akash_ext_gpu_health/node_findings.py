@@ -129,7 +129,7 @@ def _replacement(
             **state.lease_details,
         },
         # The card may have worked since the last reboot, so this explains no tenant's crash.
-        impact=Impact(gpu_fault=False),
+        impact=Impact(gpu_fault=False, needs_replacement=True),
         requests=state.containment(message, list(replacement.owners)) if keeps_cordon else (),
         escalate=True,
     )

@@ -215,7 +215,7 @@ class Sequence:
                 evidence and f"The evidence is in {evidence} on the node.",
             ),
             advice=f"Look at the console of {name}, and power-cycle it if it hangs or lacks a "
-            f"card. The provider closes a lease that stays down {self.cluster.lease_timeout}. To "
+            f"card. The provider closes a lease that stays down {self.cluster.lease_deadline}. To "
             f"accept the node as it is, run `akash-ext clear-fault {name}`.",
             node=name,
             impact=self._impact(),

@@ -36,7 +36,7 @@ enabled = true
 def test_the_built_in_plugins_are_on_by_default():
     result = akash_ext("plugins", "--json")
     rows = json.loads(result.stdout)["plugins"]
-    assert (result.returncode, result.stderr, len(rows)) == (0, "", 9)
+    assert (result.returncode, result.stderr, len(rows)) == (0, "", 10)
     assert {(row["state"], row["built_in"]) for row in rows} == {("enabled", True)}
 
 

@@ -67,7 +67,7 @@ def test_its_defaults_and_version_are_the_products():
     assert loaded.actions == Config().actions
     assert loaded.state.namespace == NAMESPACE
     assert pod_of(manifests, "Deployment")["containers"][0]["image"].endswith(version("akash-ext"))
-    assert set(ALL_ACTIONS) == set(BUILT_IN_ACTIONS)
+    assert set(ALL_ACTIONS) == set(BUILT_IN_ACTIONS) - {"reboot-node"}
 
 
 def pod_templates(manifests):

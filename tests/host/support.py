@@ -15,6 +15,7 @@ BUILT_INS = (
     "reservation-release",
     "pod-status",
     "bid-watch",
+    "node-repair",
     "outages",
     "saved-output",
     "notify",

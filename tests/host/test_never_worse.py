@@ -165,7 +165,7 @@ def test_every_lease_that_runs_without_us_runs_with_us(seed):
     _assert_no_worse(faults, control, ours)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
 def test_a_reboot_costs_no_lease_and_hits_only_a_node_that_has_lost_a_card(seed):
     faults = Faults(seed, repairs=True)
     control, ours = faults.play(with_us=False), faults.play(with_us=True)

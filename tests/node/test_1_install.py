@@ -26,7 +26,7 @@ def test_check_in_the_controllers_pod_misses_only_the_stand_in_nodes_agent(insta
 
     output = checked.stdout + checked.stderr
     warnings = [line for line in output.splitlines() if line.startswith(("WARNING", "CRITICAL"))]
-    assert warnings == ["WARNING agent-missing"], output
+    assert [line.split()[-1] for line in warnings] == ["(agent-missing)"], output
     assert f"from 1 of 2 GPU nodes: {stand_ins.NODE}." in " ".join(output.split())
     assert checked.returncode == 1
 

@@ -19,7 +19,7 @@ _FIRST = ("Cluster", "Node", "Lease", "Pod", "Exit", "Resources", "Finding")
 
 
 def reference():
-    modules = ("facts.py", "agent_facts.py", "chain_facts.py", "findings.py")
+    modules = ("facts.py", "agent_facts.py", "chain_facts.py", "reboots.py", "findings.py")
     files = (ROOT / "akash_ext/api" / name for name in modules)
     texts = [file.read_text() for file in files]
     body = [node for text in texts for node in ast.parse(text).body]

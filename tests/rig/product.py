@@ -37,11 +37,19 @@ class Product:
         self.boot_id_file = self.folder / "boot_id"
         self.kubelet_checkpoint = self.folder / "kubelet_internal_checkpoint"
         self.driver_root = self.folder / "driver-root"
+        self.evidence_folder = self.folder / "evidence"
         self.config_file = self.folder / "config.toml"
         (self.sysfs / "bus/pci/devices").mkdir(parents=True)
         self.kernel_log.touch()
         self.set_boot_id(uuid.uuid4())
-        agent_paths = ("kernel_log", "sysfs", "boot_id_file", "kubelet_checkpoint", "driver_root")
+        agent_paths = (
+            "kernel_log",
+            "sysfs",
+            "boot_id_file",
+            "kubelet_checkpoint",
+            "driver_root",
+            "evidence_folder",
+        )
         self.config = {
             "http": {"operator_listen": f"127.0.0.1:{free_port()}"},
             "agent": {name: getattr(self, name) for name in agent_paths} | {"probe": "off"},

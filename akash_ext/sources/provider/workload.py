@@ -124,7 +124,8 @@ def _configured_timeout(settings: dict[str, str]) -> LeaseTimeout:
     period, jitter = _seconds(settings[_PERIOD]), _seconds(settings[_JITTER])
     if not retries or period is None or jitter is None:
         return LeaseTimeout()
-    return LeaseTimeout(seconds=int(retries[0]) * (period + jitter / 2))
+    count = int(retries[0])
+    return LeaseTimeout(seconds=count * (period + jitter / 2), shortest_seconds=count * period)
 
 
 def _chart_timeout(label: str) -> LeaseTimeout:

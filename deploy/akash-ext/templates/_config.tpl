@@ -5,7 +5,7 @@
 {{- $actions := $config.actions | default dict -}}
 {{- $agent := $config.agent | default dict -}}
 {{- $allow := compact (dig "allow" (list "publish-event" "refresh-inventory") $actions) -}}
-{{- $known := list "publish-event" "refresh-inventory" "restart-inventory" "cordon" "delete-dead-pods" -}}
+{{- $known := list "publish-event" "refresh-inventory" "restart-inventory" "cordon" "delete-dead-pods" "reboot-node" -}}
 {{- range $allow -}}
   {{- if not (or (has . $known) (contains "/" .)) -}}
     {{- fail (printf "config.actions.allow: unknown action %q; choose from %s" . (join ", " $known)) -}}
@@ -18,6 +18,7 @@
   "inventoryName" ($provider.inventory_name | default "operator-inventory")
   "followLog" (ne (toString $provider.follow_log) "false")
   "refreshImage" ($actions.refresh_image | default "akash-ext.invalid/never-pulled")
+  "evidenceFolder" ($agent.evidence_folder | default "/var/lib/akash-ext/evidence")
   "kernelLog" ($agent.kernel_log | default "/dev/kmsg")
   "checkpoint" (dig "kubelet_checkpoint" "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint" $agent)
   | toJson -}}

@@ -1,6 +1,7 @@
 {{- if .Values.agent.enabled }}
 {{- $settings := include "akash-ext.settings" . | fromJson }}
 {{- $kmsg := eq $settings.kernelLog "/dev/kmsg" }}
+{{- $reboots := has "reboot-node" $settings.allow }}
 {{- /* A directory, because a mounted file would stay the old one after a rotation. */}}
 {{- $log := ternary $settings.kernelLog (dir $settings.kernelLog) $kmsg }}
 {{- /* Without privilege or the NVIDIA runtime, the container could not open the driver's devices. */}}
@@ -27,6 +28,9 @@ spec:
       serviceAccountName: {{ .Release.Name }}-agent
       {{- include "akash-ext.pullSecrets" . | nindent 6 }}
       enableServiceLinks: false
+      {{- if $reboots }}
+      hostPID: true
+      {{- end }}
       terminationGracePeriodSeconds: 10
       priorityClassName: {{ .Values.agent.priorityClassName | quote }}
       {{- with .Values.agent.runtimeClassName }}
@@ -45,6 +49,9 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            {{- if $reboots }}
+            {{- include "akash-ext.rebootEnv" . | nindent 12 }}
+            {{- end }}
             {{- if .Values.agent.runtimeClassName }}
             # Every card, for queries only, and without taking one from the tenants.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
@@ -57,7 +64,7 @@ spec:
             runAsUser: 0
             runAsGroup: 0
             readOnlyRootFilesystem: true
-            {{- if $kmsg }}
+            {{- if or $kmsg $reboots }}
             # Kubernetes has no narrower way to let a container open a device of the host.
             privileged: true
             {{- else }}
@@ -68,6 +75,9 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/akash-ext, readOnly: true}
+            {{- if $reboots }}
+            - {name: evidence, mountPath: {{ quote $settings.evidenceFolder }}}
+            {{- end }}
             - {name: kernel-log, mountPath: {{ quote $log }}, readOnly: true}
             {{- with $settings.checkpoint }}
             - {name: checkpoint, mountPath: {{ dir . | quote }}, readOnly: true}
@@ -91,6 +101,10 @@ spec:
         {{- end }}
         - name: config
           configMap: {name: {{ print .Release.Name (include "akash-ext.configSuffix" .) | quote }}}
+        {{- if $reboots }}
+        - name: evidence
+          hostPath: {path: {{ quote $settings.evidenceFolder }}, type: DirectoryOrCreate}
+        {{- end }}
         - name: kernel-log
           hostPath: {path: {{ quote $log }}}
         {{- with $settings.checkpoint }}
