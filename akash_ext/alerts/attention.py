@@ -46,13 +46,13 @@ def assess(group: Group, cluster: Cluster, now: datetime) -> Severity | None:
 
 
 def deadlines(group: Group, now: datetime) -> Iterator[datetime]:
-    """Yields the times at which `assess` may change its mind."""
+    """Yields the times at which the result of `assess` may change."""
     yield from map(_grace_ends, group.members.values())
     yield being_fixed_until(group, now) or now
 
 
 def being_fixed_until(group: Group, now: datetime) -> datetime | None:
-    """Returns until when the incident is left to its remedies, if it is now."""
+    """Returns how long to wait for the remedies before an alert, or `None` for no wait."""
     members = group.members.values()
     if until := under_repair_until(group, now):
         return until
@@ -70,7 +70,7 @@ def being_fixed_until(group: Group, now: datetime) -> datetime | None:
 
 
 def under_repair_until(group: Group, now: datetime) -> datetime | None:
-    """One node's repair does not speak for an incident of many."""
+    """Returns the repair's deadline. One node's repair delays no alert about many nodes."""
     repairs = (each.finding.impact.repair for each in group.members.values())
     ends = [each.until for each in repairs if each and each.until and each.until > now]
     return None if group.incident.nodes else max(ends, default=None)

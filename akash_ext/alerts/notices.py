@@ -16,7 +16,7 @@ from akash_ext.hooks.tracker import ASKED_BY_PLUGIN
 
 # An alert waits this long for its cause to show, and longer for the result of a cordon.
 _SETTLE, _LONGEST_SETTLE = timedelta(seconds=2), timedelta(seconds=15)
-# With its last message, a fault of the whole fleet then has three.
+# A fault of many nodes gets two alerts and a closing message: three in all.
 _ALERTS_FOR_A_FLEET = 2
 NOTABLE_GAP = timedelta(seconds=5)
 """A shorter time without observation is only the time between two turns."""

@@ -176,7 +176,7 @@ def _with_leases(
 
     def named(namespaces: set[str]) -> list[str]:
         first = sorted(namespaces)[:_LEASES_KEPT]
-        return [lease.brief if (lease := cluster.leases.get(each)) else each for each in first]
+        return [cluster.lease_name(each) for each in first]
 
     first = (*named(rejected), *named(at_risk))
     leases = tuple(dict.fromkeys((*first, *incident.leases, *named(new))))[:_LEASES_KEPT]

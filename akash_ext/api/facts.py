@@ -855,6 +855,10 @@ class Cluster(Struct, frozen=True, kw_only=True):
         """Those of `pending_pods` that would fit the node once it is uncordoned."""
         return [pod for pod in self.pending_pods if node.would_fit(pod)]
 
+    def lease_name(self, namespace: str) -> str:
+        """The lease's `LeaseId.brief`, or its namespace if the id is not known."""
+        return lease.brief if (lease := self.leases.get(namespace)) else namespace
+
     def dismissed_at(self, code: str, node: str | None = None) -> datetime | None:
         """When the admin last dismissed the code, for that node or for all."""
         times = map(self.dismissed.get, (code, f"{code} {node}"))

@@ -96,8 +96,7 @@ def _plan(node: Node, cluster: Cluster, finding: Finding) -> Iterator[str]:
     if services:
         yield f"{counted(len(services), 'lease')} will restart, and lose all ephemeral files:"
         for namespace, names in sorted(services.items()):
-            lease = cluster.leases.get(namespace)
-            yield f"  {lease.brief if lease else namespace}: {', '.join(sorted(names))}"
+            yield f"  {cluster.lease_name(namespace)}: {', '.join(sorted(names))}"
         yield f"The provider closes a lease that stays down {cluster.lease_deadline}."
     else:
         yield "No lease runs there."

@@ -98,15 +98,11 @@ class Repair(Struct, kw_only=True, omit_defaults=True):
             if pod.service in self.services.get(pod.namespace, ()) and not pod.deleting
             if not pod.admitted or _container(pod) in self.containers
         }
-        return sorted(f"lease {lease_name(namespace, cluster)}" for namespace in down)
+        return sorted(f"lease {cluster.lease_name(namespace)}" for namespace in down)
 
 
 class Repairs(Struct):
     nodes: dict[str, Repair] = {}
-
-
-def lease_name(namespace: str, cluster: Cluster) -> str:
-    return lease.brief if (lease := cluster.leases.get(namespace)) else namespace
 
 
 def _container(pod: Pod) -> str:

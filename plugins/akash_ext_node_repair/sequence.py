@@ -20,7 +20,7 @@ from akash_ext import (
     sentences,
 )
 from akash_ext_node_repair.gates import preconditions, safety_gates
-from akash_ext_node_repair.repair import Repair, lease_name
+from akash_ext_node_repair.repair import Repair
 from akash_ext_node_repair.settings import Settings
 
 _SOURCES = ("kubernetes", "agents", "state")
@@ -238,7 +238,7 @@ class Sequence:
                 code="lease-on-rebooting-node",
                 title="A lease is on a node that is being rebooted",
                 severity="info",
-                message=f"The lease {lease_name(namespace, self.cluster)} restarts with its node.",
+                message=f"The lease {self.cluster.lease_name(namespace)} restarts with its node.",
                 advice="See the node's own finding.",
                 node=self.node.name,
                 namespace=namespace,

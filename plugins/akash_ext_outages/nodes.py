@@ -50,7 +50,7 @@ def node_down(node: Node, cluster: Cluster, delay: timedelta) -> Iterator[Findin
             severity="info",
             node=node.name,
             namespace=namespace,
-            message=f"The lease {lease_name(namespace, cluster)} runs on a node that is down.",
+            message=f"The lease {cluster.lease_name(namespace)} runs on a node that is down.",
             advice="See the node's own finding.",
             impact=Impact(lease_at_risk=True),
             confirm_after=delay,
@@ -71,7 +71,7 @@ def services_on(node: Node, cluster: Cluster) -> dict[str, dict[str, Pod]]:
 def _node_finding(
     node: Node, cluster: Cluster, leases: list[str], since: str, delay: timedelta
 ) -> Finding:
-    names = listed([lease_name(each, cluster) for each in leases])
+    names = listed([cluster.lease_name(each) for each in leases])
     hit = f"{counted(len(leases), 'lease')}: {names}" if leases else "no lease"
     gpus = counted(node.expected_gpus, "GPU") if node.expected_gpus else "no GPUs"
     advice = f"Check its power and network. Then run `{node.describe_command}`."
@@ -149,11 +149,6 @@ def _event(node: Node, pod: Pod, since: str) -> PublishEvent:
     )
 
 
-def lease_name(namespace: str, cluster: Cluster) -> str:
-    lease = cluster.leases[namespace]
-    return lease.brief if lease else namespace
-
-
 def node_under_maintenance(node: Node, cluster: Cluster) -> Iterator[Finding]:
     """Notifies the tenants of a node that is under maintenance."""
     if not node.maintenance_until:
@@ -171,7 +166,7 @@ def node_under_maintenance(node: Node, cluster: Cluster) -> Iterator[Finding]:
             severity="info",
             node=node.name,
             namespace=namespace,
-            message=f"The lease {lease_name(namespace, cluster)} runs on a node under maintenance.",
+            message=f"The lease {cluster.lease_name(namespace)} runs on a node under maintenance.",
             for_tenant=diagnosis,
             requests=tuple(
                 PublishEvent(

@@ -15,6 +15,7 @@ from akash_ext.errors import InputError, Unavailable
 from akash_ext.kube.api import SERVICES
 from akash_ext.kube.client import Kube
 from akash_ext.sources.decoding import decode_shape
+from akash_ext.sources.replies import read_body
 from akash_ext.text import clip, describe_error, hide, printable
 
 T = TypeVar("T")
@@ -87,6 +88,7 @@ class Rpc:
     def _get(self, method: str, parameters: Mapping[str, str]) -> bytes:
         url = self._url._replace(path=f"{self._url.path.rstrip('/')}/{method}").geturl()
         deadline = time.monotonic() + self._timeout
+        too_slow = f"it did not answer within {self._timeout:g} s"
         try:
             with self._session.get(
                 url, params=parameters, timeout=self._timeout, stream=True, allow_redirects=False
@@ -96,16 +98,15 @@ class Rpc:
                 # CometBFT sends its own errors, which say more, with status 500.
                 if response.status_code not in (200, 500):
                     raise Unavailable(f"it answered {response.status_code}")
-                body = bytearray()
-                while chunk := response.raw.read1(2**16, decode_content=True):
-                    body += chunk
-                    if len(body) > _MAX_REPLY_BYTES:
-                        raise Unavailable(f"it sent over {_MAX_REPLY_BYTES >> 20} MiB")
-                    if time.monotonic() > deadline:
-                        raise requests.Timeout
-                return bytes(body)
+                return read_body(
+                    response,
+                    sender="it",
+                    most_bytes=_MAX_REPLY_BYTES,
+                    deadline=deadline,
+                    too_slow=too_slow,
+                )
         except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
-            raise Unavailable(f"it did not answer within {self._timeout:g} s") from None
+            raise Unavailable(too_slow) from None
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
             cause = self.fit_to_show(describe_error(error))
             raise Unavailable(f"it cannot be reached: {cause}") from None

@@ -15,6 +15,7 @@ from akash_ext.config import ProviderConfig
 from akash_ext.errors import Unavailable
 from akash_ext.kube.api import SERVICES
 from akash_ext.kube.client import Kube
+from akash_ext.sources.replies import read_body
 from akash_ext.text import describe_error
 
 MAX_REPLY_BYTES = 16 * 2**20
@@ -91,15 +92,13 @@ class ProviderHttp:
             ) as response:
                 if response.status_code != 200:
                     raise Unavailable(f"{shown} answered {response.status_code}")
-                body = bytearray()
-                # The timeout applies to each read, so a reply that trickles needs a deadline too.
-                while chunk := response.raw.read1(2**16, decode_content=True):
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise Unavailable(f"{shown} sent over {MAX_REPLY_BYTES >> 20} MiB")
-                    if time.monotonic() > deadline:
-                        raise Unavailable(f"{shown} took over {seconds:g} s")
-                return bytes(body)
+                return read_body(
+                    response,
+                    sender=shown,
+                    most_bytes=MAX_REPLY_BYTES,
+                    deadline=deadline,
+                    too_slow=f"{shown} took over {seconds:g} s",
+                )
         except requests.exceptions.SSLError as error:
             hint = _PUBLIC_HOST_ONLY if by_service and self._config.verify_tls else _SEE_TLS
             raise Unavailable(f"cannot trust {shown}: {describe_error(error)}; {hint}") from None
