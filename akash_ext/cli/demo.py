@@ -16,15 +16,18 @@ from msgspec.structs import replace
 from akash_ext import (
     AgentReport,
     ChainOrder,
+    GpuCard,
     GpuEvent,
+    LeaseTimeout,
     Order,
     Pod,
     PublishEvent,
+    RebootNode,
     RefreshInventory,
     Resources,
     RestartInventory,
 )
-from akash_ext.api.findings import BUILT_IN_ACTIONS, REBOOT_NODE, ActionRecord, Change, Notice
+from akash_ext.api.findings import BUILT_IN_ACTIONS, ActionRecord, Change, Notice
 from akash_ext.api.hookspecs import PROJECT, hookimpl
 from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections, heading, paragraph
@@ -42,18 +45,19 @@ from akash_ext.testing import (
 
 _NOT_DONE = ("held", "failed")
 _EIGHT_GPUS = Resources(cpu=32_000, gpu=8, memory=2**38)
+_DAY_LONG_TIMEOUT = LeaseTimeout(seconds=86_400, shortest_seconds=69_120)
 _GPU_LOST = "Pod was rejected: Allocate failed due to error getting NVLink: GPU is lost"
 _OPENING = (
     "This is a replay: typical incidents, re-created as facts and run through the real loop and "
-    "plugins on a fake clock, with every action but reboots. No cluster is touched, and the "
-    "provider's part is scripted."
+    "plugins on a fake clock, with every action allowed. No cluster is touched: the parts of the "
+    "provider, the nodes and their agents are scripted."
 )
 _CLOSING = "Next: `akash-ext check` diagnoses your own cluster or saved files, and changes nothing."
 
 
 class Entry(NamedTuple):
     after: timedelta
-    kind: Literal["seen", "decided", "done", "held", "alert"]
+    kind: Literal["seen", "decided", "done", "blocked", "alert"]
     text: str
 
 
@@ -79,9 +83,8 @@ class Timeline:
         }
         tables = {name: table for name, table in config.plugins.items() if name in plugins}
         self._chat = _Chat()
-        allow = [action for action in BUILT_IN_ACTIONS if action != REBOOT_NODE]
         self.replay = Replay(
-            {**plugins, "chat": self._chat}, allow=allow, config={"plugins": tables}
+            {**plugins, "chat": self._chat}, allow=BUILT_IN_ACTIONS, config={"plugins": tables}
         )
         self._entries: list[Entry] = []
         self._changes_seen = self._actions_seen = 0
@@ -138,7 +141,7 @@ def _action_results(actions: list[ActionRecord]) -> Iterator[_KeyedEntry]:
         if action.result in _NOT_DONE:
             if request in ran:  # it only had to wait its turn
                 continue
-            entry = Entry(at - START, "held", f"{action.summary} ({action.detail})")
+            entry = Entry(at - START, "blocked", f"{action.summary} ({action.detail})")
         elif isinstance(request, PublishEvent):
             entry = Entry(at - START, "done", f'notify the tenant: "{request.note}"')
         else:
@@ -208,28 +211,47 @@ def _wrapped_count(timeline: Timeline) -> str:
 
 def _lost_gpu(timeline: Timeline) -> str:
     replay, rejected = timeline.replay, 0
-    replay.put(*(make_node(f"node{number}") for number in range(1, 6)))
+    card = GpuCard(pci="0000:a1:00")
+    agent = AgentReport(boot_id="boot-1", cards=(card,), can_reboot=True)
+    replay.put(*(make_node(f"node{number}", agent=agent) for number in range(1, 6)))
+    replay.put(_provider_pod("node2"), lease_timeout=_DAY_LONG_TIMEOUT)
+    replay.put(tenants_pod := make_pod("llm-0", gpus=1))
+    _recount(replay)
     timeline.see("A GPU of node1 dies. The node stays Ready and rejects a new pod every second.")
-    lost = GpuEvent(kind="xid", code=79, pci="0000:a1:00", first_at=replay.now, last_at=replay.now)
+    xid = GpuEvent(kind="xid", code=79, pci=card.pci, first_at=replay.now, last_at=replay.now)
+    lost = replace(agent, events=(xid,), cards=(replace(card, presence="unreachable"),))
     for second in range(600):
         if replay.cluster.nodes["node1"].takes_pods:
             replay.put(_rejected(replay, rejected := rejected + 1))
         if second == 1:
-            timeline.see("The node's agent reports Xid 79 from the kernel log.")
-            replay.change_node("node1", agent=AgentReport(boot_id="boot-1", events=(lost,)))
+            timeline.see("The node's agent reports Xid 79, and that the card has left the PCI bus.")
+            replay.change_node("node1", agent=lost)
+            _recount(replay)
         replay.advance(1)
-    timeline.see("A person reboots node1, and all 8 GPUs come back.")
-    healthy = AgentReport(boot_id="boot-2")
-    replay.change_node("node1", boot_id="boot-2", ready_since=replay.now, agent=healthy)
-    replay.advance(3600)
+        if replay.done(RebootNode):
+            _reboot(timeline, agent, tenants_pod)
+            break
     node = replay.cluster.nodes["node1"]
     state = "takes pods" if node.takes_pods else "is cordoned"
     return f"node1 {state}. Of {rejected} rejected pods, {node.dead_pods} are left."
 
 
+def _reboot(timeline: Timeline, agent: AgentReport, tenants_pod: Pod) -> None:
+    replay = timeline.replay
+    timeline.see("The agent saves the evidence, and reboots node1.")
+    replay.change_node("node1", ready=False, ready_since=replay.now)
+    replay.advance(240)
+    timeline.see("node1 is back with all 8 GPUs, and the tenant's pod starts again.")
+    agent = replace(agent, boot_id="boot-2")
+    replay.change_node("node1", boot_id="boot-2", ready=True, ready_since=replay.now, agent=agent)
+    replay.put(replace(tenants_pod, running_since=replay.now))
+    _recount(replay)
+    replay.advance(600)
+
+
 def _silent_provider(timeline: Timeline) -> str:
     replay = timeline.replay
-    provider = make_pod("akash-provider-0", namespace="akash-services", service="")
+    provider = _provider_pod("node1")
     replay.put(make_node(), provider, chain=make_chain(), orders=())
     _recount(replay)
     timeline.see("The provider loses its event subscription. It stays Ready, and logs no order.")
@@ -244,6 +266,10 @@ def _silent_provider(timeline: Timeline) -> str:
     replay.put(orders=(Order(id="akash1tenant/11/1/1", reserved_at=replay.now, bid_at=replay.now),))
     replay.advance(60)
     return f"The provider missed {len(orders)} orders."
+
+
+def _provider_pod(node: str) -> Pod:
+    return make_pod("akash-provider-0", namespace="akash-services", service="", node=node)
 
 
 def _rejected(replay: Replay, number: int) -> Pod:
@@ -269,7 +295,7 @@ SCENARIOS = (
     Scenario("A closed order keeps its GPUs", _leaked_capacity),
     Scenario("0 GPUs after a reboot", _zero_gpus),
     Scenario("A GPU count wraps around", _wrapped_count),
-    Scenario("A GPU falls off the bus", _lost_gpu),
+    Scenario("A GPU falls off the bus, and you have allowed reboots", _lost_gpu),
     Scenario("The provider stops bidding", _silent_provider),
 )
 

@@ -32,10 +32,9 @@ def test_it_handles_each_incident_without_cluster_or_config(monkeypatch, tmp_pat
         r"decided ghost-capacity: .* done refresh .* offers 8 GPUs, and 8 are free\.",
         r"registers .* decided gpu-count-stale: .* done restart (?!.* alert ).* offers 8 GPUs",
         r"count-impossible: .* -1 .* done restart (?!.* alert ).* offers 7 GPUs, and 7 are free\.",
-        r"done cordon node1.* alert CRITICAL: A GPU has failed \(gpu-fault on node1\)\. Done: "
-        r"Cordoned node1; 8 free GPUs are unavailable\. .* reboots .* done remove .* alert "
-        r"RESOLVED: gpu-fault on node1 is over\. Ended by a reboot\. All 8 GPUs .* "
-        r"1\.3 GPU-hours unavailable.* Of 2 rejected pods, 0 are left\.",
+        r"0:01 done cordon node1.* will reboot .* 5:01 done reboot node1.* 9:01 done remove the "
+        r"cordon .* alert RESOLVED: gpu-fault on node1 is over\. Ended by a reboot\. All 8 GPUs .* "
+        r"1\.1 GPU-hours unavailable, 1 lease affected.* Of 2 rejected pods, 0 are left\.",
         r"decided bid-engine-silent: .* alert CRITICAL: The provider does not react to orders .* "
         r"restarts the provider.* alert RESOLVED: .* GPU-hours unavailable",
     )
@@ -61,6 +60,12 @@ def test_with_the_plugins_off_nothing_is_decided_and_the_faults_stay(demo):
 def test_it_follows_the_plugins_settings(demo):
     told = incidents(demo("[plugins.inventory-gate]\nconfirm_seconds = 120\n"))
     assert "2:40 done restart" in told[2]
+
+
+def test_without_the_repair_a_lost_gpu_calls_a_person(demo):
+    lost_gpu = incidents(demo("[plugins.node-repair]\nenabled = false\n"))[4]
+    assert "alert CRITICAL: A GPU has failed (gpu-fault on node1). Done: Cordoned node1" in lost_gpu
+    assert lost_gpu.endswith("node1 is cordoned. Of 2 rejected pods, 0 are left.")
 
 
 def test_a_wrong_setting_names_the_file(demo):
