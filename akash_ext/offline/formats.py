@@ -11,7 +11,12 @@ from akash_ext.offline import describe, program_logs, status_text, tables
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
 from akash_ext.sources.gpus.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
-from akash_ext.sources.gpus.saved_log import looks_like_kernel_log, other_errors, read_kernel_report
+from akash_ext.sources.gpus.saved_log import (
+    ERROR_MARKS,
+    looks_like_kernel_log,
+    other_errors,
+    read_kernel_report,
+)
 from akash_ext.sources.provider.saved_log import read_provider_log
 
 
@@ -37,6 +42,8 @@ class Log(NamedTuple):
     read: Callable[[Saved, Block], None]
     stream: Callable[[Saved, Iterable[bytes]], None] | None = None
     """Reads a log of any length in constant memory, from chunks of whole lines."""
+    error_marks: tuple[bytes, ...] = ()
+    """In the middle of a long log, `read` gets only the lines that contain one of these."""
     strips_colours: bool = False
     """Whether `stream` strips colour codes itself. Newer providers colour every line."""
 
@@ -97,6 +104,7 @@ FORMATS: tuple[Excerpt | Log, ...] = (
         program_logs.is_provider_log,
         program_logs.read_provider,
         _read_orders,
+        program_logs.PROVIDER_ERROR_MARKS,
         strips_colours=True,
     ),
     Log("", program_logs.LINES, program_logs.is_log, program_logs.read_errors),
@@ -106,6 +114,7 @@ FORMATS: tuple[Excerpt | Log, ...] = (
         lambda block: looks_like_kernel_log(block.text),
         _read_kernel_errors,
         _read_kernel_log,
+        ERROR_MARKS,
     ),
     Log(
         "nvidia-smi",

@@ -31,6 +31,10 @@ _ANY_HEAD = b"|".join(b"(?P<%b>%b)" % (style.encode(), head) for style, head in 
 _ENTRY = re.compile(rb"\n%b(?:%b).*+" % (PREFIX, _ANY_HEAD))
 LINES = re.compile(rb"%b(?:\n[\t ]++[\w>].*+)*|\n\d{4}-\S++ ?(?![^\n])" % _ENTRY.pattern)
 _ERROR_LEVEL = re.compile(r"[EF][\[\d]|ERROR|FATAL|\S++ (?:ERR|FTL|PNC)|.*level=(?:error|fatal)")
+PROVIDER_ERROR_MARKS = (
+    b"E[2", b"ERR", b"FTL", b"PNC", b'"error"', b'"fatal"', b"Error: ",
+    b"panic: ", b"fatal error: ",
+)  # fmt: skip
 # The device plugin logs its worst news as information.
 _PLUGIN_PROBLEM = re.compile(r"unhealthy|No devices found|(?i:failed to|could not|error:)")
 _FRAME = re.compile(r"(?:#011|\s)*+(\S+\.go:\d++)")

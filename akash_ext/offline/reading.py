@@ -25,6 +25,7 @@ from akash_ext.offline.blocks import (
 from akash_ext.offline.documents import Documents, UnknownDocument
 from akash_ext.offline.formats import FORMATS, Excerpt, Log
 from akash_ext.offline.limits import BLOCK_BYTES, BLOCKS, JSON_BYTES, MIB, PASTE_BYTES, YAML_BYTES
+from akash_ext.offline.long_logs import ENDS_BYTES, LongLog
 from akash_ext.offline.merging import Saved
 from akash_ext.offline.program_logs import unwrapped
 from akash_ext.offline.splitting import ANY_JSON, Part, document_start, split_parts
@@ -39,7 +40,6 @@ from akash_ext.offline.text import (
 from akash_ext.sources.provider.log_formats import in_earlier_format
 
 _HEAD_BYTES = 16 * 2**10
-_ENDS_BYTES = 128 * 2**10
 
 # Punctuation, an ellipsis, and what curl prints around a response.
 _NOISE = re.compile(
@@ -105,24 +105,26 @@ def _read_long(saved: Saved, name: str, first: bytes, chunks: Iterator[bytes], s
 
 
 def _stream(saved: Saved, name: str, log: Log, chunks: Iterator[bytes]) -> None:
-    """Streams a long log, and reads both ends as a paste, since other output is likely there."""
-    ends = {"start": b"", "end": b""}
+    """Streams a long log. Both ends are read as a paste, since other output is likely there."""
 
-    def noting_ends(pieces: Iterator[bytes]) -> Iterator[bytes]:
-        for piece in pieces:
-            ends["start"] = ends["start"] or piece[:_ENDS_BYTES].rpartition(b"\n")[0]
-            ends["end"] = (ends["end"] + piece[-_ENDS_BYTES:])[-_ENDS_BYTES:]
-            yield piece
+    def read_paste(text: bytes, file: str = name) -> None:
+        PasteReader(saved, file, log).read(sanitise(clean(text)))
+
+    def read_errors(lines: Block) -> None:
+        lines = lines._replace(text=in_earlier_format(b"\n" + sanitise(clean(lines.text))))
+        for form in FORMATS:
+            if isinstance(form, Log) and (form is log or form.matches(lines)):
+                form.read(saved, lines)
 
     assert log.stream
-    log.stream(saved, noting_ends(clean_blocks(chunks, keep_colours=log.strips_colours)))
-    saved.kinds[log.name] = None
-    PasteReader(saved, name, log).read(sanitise(clean(ends["start"])))
-    last_lines, kib = ends["end"].partition(b"\n")[2], _ENDS_BYTES // 2**10
-    PasteReader(saved, f"the last {kib} KiB of {name}", log).read(sanitise(clean(last_lines)))
+    saved.kinds[log.name], kib = None, ENDS_BYTES // 2**10
+    long_log = LongLog(name, log.error_marks)
+    pieces = clean_blocks(chunks, keep_colours=log.strips_colours)
+    log.stream(saved, long_log.read_along(pieces, read_paste, read_errors))
+    read_paste(long_log.end, f"the last {kib} KiB of {name}")
     why = (
         f"it is over {PASTE_BYTES // MIB} MiB, so between its first and last {kib} KiB "
-        "it was searched only for orders and the GPU events that akash-ext knows"
+        f"it was searched only for what {log.name} holds"
     )
     saved.unread.append(Unread(file=name, why=why))
 

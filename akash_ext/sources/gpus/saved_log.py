@@ -34,9 +34,6 @@ _DRIVERS = ("NVRM: ", "nvidia-nvswitch", "amdgpu ", "pcieport ")
 
 # A healthy boot says "error" and "failed" too, about ACPI tables and firmware. So only the GPU
 # drivers' lines count by their words, and the rest of the kernel's by its own marks of a fault.
-_MAY_BE_AN_ERROR = re.compile(
-    rb"(?i)err|fail|fault|time[d ]*out|lost|panic|bug|oops|blocked|stall|lockup|read-only|dead|full"
-)
 _ERRORS = {
     "GPU driver": re.compile(
         r"(?:NVRM|nvidia[-_]\w++|nvidia [\w:.]++): (?!S?Xid |The NVIDIA probe routine)"
@@ -51,6 +48,13 @@ _ERRORS = {
         r"|nvme nvme\d++: .*(?:timeout|is down)"
     ),
 }
+ERROR_MARKS = (
+    b"NVRM: ", b"nvidia", b"amdgpu ", b"Kernel panic", b"BUG", b"Oops", b"general protection",
+    b"INFO: ", b"LOCKUP", b"NETDEV WATCHDOG", b"rror", b"EDAC ", b"table full", b"orrupt",
+    b"read-only", b"nvme nvme",
+)  # fmt: skip
+"""Every line that `_ERRORS` matches contains one of these."""
+_MAY_BE_AN_ERROR = re.compile(b"|".join(map(re.escape, ERROR_MARKS)))
 # Too long to be a process name. The driver itself cannot say what caused such an Xid.
 _UNEXPLAINED_XID = re.compile(r"NVRM: Xid .*UNRECOGNIZED_[A-Z]{4}")
 _PROCESS_NAME = re.compile(
@@ -106,7 +110,7 @@ def other_errors(text: bytes, file: str, first_line: int) -> Iterator[LoggedErro
     """Yields the errors of the kernel and the GPU drivers that `read_kernel_report` passes over."""
     messages = MessageReader()
     for number, line in enumerate(text.split(b"\n"), first_line):
-        if not (b"NVRM" in line or _MAY_BE_AN_ERROR.search(line)):
+        if not _MAY_BE_AN_ERROR.search(line):
             continue
         record = parse_line(line)
         is_known = any([*messages.read(record)])

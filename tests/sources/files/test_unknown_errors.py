@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from akash_ext.offline.limits import PASTE_BYTES
 from tests.sources.files.inputs import ORDER, QUIET_LINE, SECRET, kube, listed, pod
 from tests.sources.files.pastes import CASES, LEASE, PODS_HEADING, event, provider_error
 
@@ -79,6 +80,28 @@ SECRETS = {
     "unnamed-log": f"ERROR {SECRET}\npanic: {SECRET}\n5:00PM ERR {SECRET} err=x\n",
     "process": f"{QUIET_LINE}[ 9.1] INFO: task {SECRET}:12 blocked for more than 120 seconds.\n",
 }
+PROVIDERS_QUIET_LINE = (
+    "D[2025-01-15|11:00:00.000] running check module=provider-cluster\n"
+)
+KERNEL_ERRORS = (
+    "NVRM: someCall: send failed with status 0xf",
+    "nvidia-uvm: channel timed out",
+    "amdgpu 0000:03:00.0: init failed",
+    "Kernel panic - not syncing",
+    "watchdog: BUG: soft lockup",
+    "Oops: 0002",
+    "general protection fault",
+    "rcu: INFO: rcu_sched self-detected stall",
+    "NMI watchdog: hard LOCKUP",
+    "NETDEV WATCHDOG: eno1",
+    "mce: [Hardware Error]: Machine check",
+    "EDAC MC0: 1 UE on DIMM",
+    "I/O error, dev sda",
+    "nf_conntrack: table full, dropping packet",
+    "XFS (sda): Corruption detected",
+    "EXT4-fs (sda): Remounting filesystem read-only",
+    "nvme nvme0: controller is down",
+)
 PLACEHOLDER = re.compile(
     r"(?:kubectl|helm|akash-ext) (?:[^\s`]*[^\s`.,:] )*?"
     r"(?:unnamed-|None\b|[A-Z]{4,}\b|<\w+>|\{|(?<=-[nc] )[- ]|(?<=node )[`.]|(?<=pod )[`.])"
@@ -102,6 +125,51 @@ def test_an_error_is_reported_without_the_secret_in_it(check, name):
     report = check(SECRETS[name])
     assert report.exit_status == 1
     assert SECRET not in repr(report)
+
+
+def in_a_long_log(text, quiet):
+    """Returns the log, and the number of the line at which the text starts."""
+    lines = PASTE_BYTES // 2 // len(quiet) + 1
+    return quiet * lines + text + quiet * lines, lines + 1
+
+
+@pytest.mark.parametrize(
+    ("text", "detail"),
+    [
+        (provider_error("odd", 'err="never seen"'), "odd: never seen"),
+        ("9:00AM \x1b[31mERR\x1b[0m odd err=new module=provider-cluster\n", "odd: new"),
+        ('{"level":"error","module":"provider","message":"odd","err":"new"}\n', "odd: new"),
+        ("panic: boom\n\ngoroutine 1:\n\tcluster/a.go:9 +0x1\n", "boom.*in cluster/a.go:9"),
+        ("Error: client is not running\n", "client is not running"),
+    ],
+    ids=range(5),
+)
+def test_an_error_in_the_middle_of_a_long_provider_log_is_found(check, text, detail):
+    log, line = in_a_long_log(text, PROVIDERS_QUIET_LINE)
+    report = check(log)
+    assert report.exit_status == 1
+    assert re.search(f"provider .*line {line}\\).*{detail}", said(report)), said(report)
+
+
+def test_a_long_kernel_log_gives_the_errors_that_a_short_one_gives(check):
+    text = "".join(f"[ 9.1] {message}\n{QUIET_LINE * 2}" for message in KERNEL_ERRORS)
+    log, _ = in_a_long_log(text, QUIET_LINE)
+    short, long = (check(each).cluster.paste.errors for each in (text, log))
+    assert len(short) == len(KERNEL_ERRORS)
+    assert [(each.text, each.count) for each in long] == [(each.text, 1) for each in short]
+
+
+def test_each_error_of_a_long_log_counts_once(check):
+    part = PROVIDERS_QUIET_LINE * 100 + provider_error("odd")
+    count = PASTE_BYTES // len(part) + 1
+    [error] = check(part * count).cluster.paste.errors
+    assert error.count == count
+
+
+def test_a_long_log_shows_no_secret(check):
+    log, _ = in_a_long_log("".join(SECRETS[name] for name in ("env", "url")), PROVIDERS_QUIET_LINE)
+    report = check(log)
+    assert report.exit_status == 1 and SECRET not in repr(report)
 
 
 @pytest.mark.parametrize(
