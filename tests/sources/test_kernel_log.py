@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from akash_ext import AgentReport, GpuCard, GpuEvent
 from akash_ext.sources.gpus.event_fold import MAX_EVENTS
 from akash_ext.sources.gpus.saved_log import looks_like_kernel_log, read_kernel_report
+from akash_ext.sources.provider.log_formats import has_known_format
 from tests.agent.machine import A, B, C, uuid, xid
 
 settings_for_busy_machines = settings(deadline=None, database=None, derandomize=True)
@@ -349,3 +350,26 @@ def test_a_damaged_line_does_not_hide_the_next(line, cut, noise):
 )
 def test_a_kernel_log_is_told_from_other_files(text, expected):
     assert looks_like_kernel_log(text.encode()) is expected
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "Mar  3 08:15:02",
+        "Mar 03 08:15:02.123456",
+        "2026-03-03T08:15:02+0000",
+        "2026-03-03T08:15:02.123456+00:00",
+        "Tue 2026-03-03 08:15:02 UTC",
+        "1772525702.123456",
+    ],
+)
+def test_every_kind_of_log_is_read_behind_each_time_of_syslog_and_the_journal(time):
+    lines = (
+        "kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.",
+        "systemd[1]: Failed to start NVIDIA fabric manager service.",
+        "provider-services[7]: 8:15AM INF starting provider service",
+    )
+    *of_the_node, of_the_provider = (f"{time} gpu-7 {line}\n".encode() for line in lines)
+    events = read_kernel_report(of_the_node).events
+    assert {event.kind for event in events} == {"xid", "fabric-failed"}
+    assert has_known_format(of_the_provider)

@@ -8,16 +8,16 @@ import re
 from akash_ext.api.agent_facts import GpuEvent
 from akash_ext.sources.gpus.identity import PCI, VERSION, pci_address
 from akash_ext.sources.gpus.kernel_log import Record, Resolved
+from akash_ext.sources.log_prefix import TIME_AND_HOST
 
 _MAX_LINE_LENGTH = 500
 _PREFIX = re.compile(
-    r"""
-    (?:\d{4}-\d\d-\d\dT\S++\ (?:\S++\ (?=\S++\[))?|\S++\ ++\d\d?\ [\d:.]{8,18}+\ \S++\ )?
-    (?:
+    rf"""
+    (?:(?:{TIME_AND_HOST})?(?:
         (?P<own>nv(?:idia)?-fabricmanager[\w.-]*+(?:\[\d++\])?:[ ])
       | systemd(?:\[1\])?:[ ]
-    )?
-    (?:\[\w{3}\ \d\d\ \d{4}\ [\d:]{8}\]\ \[(?P<level>[A-Z]++)\]\ \[tid\ \d++\][ ])?
+    ) | \d{{4}}-\S++[ ] )?  # or only the time of `kubectl logs --timestamps`
+    (?:\[\w{{3}}\ \d\d\ \d{{4}}\ [\d:]{{8}}\]\ \[(?P<level>[A-Z]++)\]\ \[tid\ \d++\][ ])?
     """,
     re.VERBOSE | re.ASCII,
 )

@@ -9,42 +9,12 @@ from msgspec import Struct, field
 
 from akash_ext.api.agent_facts import GpuCard, GpuEvent
 from akash_ext.clock import real_time
+from akash_ext.sources.log_prefix import KERNEL_PREFIX
 
 MAX_LINE_BYTES = 64 * 2**10
 
-_CLOCK = r"\d\d:\d\d:\d\d"
-_ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:[.,]\d{{1,9}})?(?:Z|[+-]\d\d:?\d\d)?"
-_SECONDS = r"\d{1,12}\.\d{1,9}"
 _RAW = re.compile(r"(\d{1,4}),(\d{1,20}),(\d{1,18}),([-+a-z])[^;]*;", re.ASCII)
-_PREFIX = re.compile(
-    rf"""
-    (?P<indent>[ \t]*+)
-    (?:<(?P<priority>\d{{1,4}})>)?
-    (?:  # Talos, then dmesg --decode
-        (?:\S+:\ +)?(?P<talos>[a-z0-9]+):\ +[a-z]+:\ \[(?P<talos_date>{_ISO})\]:[ ]
-      | (?P<facility>[a-z0-9]+)\ *:(?:emerg|alert|crit|err|warn|notice|info|debug)\ *:[ ]
-    )?
-    (?P<tag>  # syslog and journalctl
-        (?:
-            (?: (?P<tag_date>{_ISO}|\S+\ +\d\d?\ {_CLOCK}(?:\.\d{{1,9}})?)
-              | \w+\ \d{{4}}-\d\d-\d\d\ {_CLOCK}\ \S+
-              | \[\ *(?P<tag_uptime>{_SECONDS})\]
-              | {_SECONDS}
-            )
-            \ (?:\S*[^\s:]\ )?(?:kern\.[a-z]+\ )?
-        )?
-        kernel:[ ]
-    )?
-    (?:  # dmesg
-        \[\ *(?P<uptime>{_SECONDS})(?:\ <\ *{_SECONDS}>)?\]\ ?
-      | \[(?P<ctime>\S+\ \S+\ +\d\d?\ {_CLOCK}\ \d{{4}})\][ ]
-      | (?P<relative>\[(?:\ *\+{_SECONDS}|[^\s\d]+\ ?\d\d?\ \d\d:\d\d)\]\ )
-      | (?P<iso>\d{{4}}-\d\d-\d\dT{_CLOCK},\d{{1,9}}[+-]\d\d:?\d\d)[ ]
-    )?
-    (?:\[\ *[TC]\d+\]\ )?
-    """,
-    re.VERBOSE | re.ASCII,
-)
+_PREFIX = re.compile(KERNEL_PREFIX, re.VERBOSE | re.ASCII)
 # dmesg and journalctl indent a message's later lines by their prefix, which is wider than this.
 _MAX_PASTE_INDENT = 8
 

@@ -80,9 +80,7 @@ SECRETS = {
     "unnamed-log": f"ERROR {SECRET}\npanic: {SECRET}\n5:00PM ERR {SECRET} err=x\n",
     "process": f"{QUIET_LINE}[ 9.1] INFO: task {SECRET}:12 blocked for more than 120 seconds.\n",
 }
-PROVIDERS_QUIET_LINE = (
-    "D[2025-01-15|11:00:00.000] running check module=provider-cluster\n"
-)
+PROVIDERS_QUIET_LINE = "D[2025-01-15|11:00:00.000] running check module=provider-cluster\n"
 KERNEL_ERRORS = (
     "NVRM: someCall: send failed with status 0xf",
     "nvidia-uvm: channel timed out",
