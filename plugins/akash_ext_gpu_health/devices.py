@@ -8,7 +8,7 @@ from typing import get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext import AgentReport, Cluster, GpuCard, LeaseId, Node
+from akash_ext import AgentReport, Cluster, GpuCard, Node
 from akash_ext_gpu_health.active_symptoms import asks_for_recovery
 from akash_ext_gpu_health.meanings import FaultClass
 from akash_ext_gpu_health.memory import Episode, ThisBoot
@@ -108,18 +108,18 @@ def record_episode(device: Device, boot: ThisBoot, node: Node, cluster: Cluster)
     owners.update(boot.users[uid] for uid in users if uid in boot.users)
     episode.namespaces = sorted({*episode.namespaces, *namespaces})
     episode.leases |= {
-        name: lease_name(name, cluster.leases.get(name))
+        name: short_lease_name(cluster, name)
         for name in episode.namespaces
         if name in cluster.leases or name not in episode.leases
     }
     episode.owners = sorted({*episode.owners, *owners})
 
 
-def lease_name(namespace: str, id: LeaseId | None) -> str:
-    """Returns a short name. A saved file may have only the namespace, which is a long hash."""
-    if id:
-        return id.brief
-    return namespace if len(namespace) < 16 else f"{namespace[:8]}.."
+def short_lease_name(cluster: Cluster, namespace: str) -> str:
+    """Returns `Cluster.lease_name`, cut short where a saved file has only the namespace's hash."""
+    if cluster.leases.get(namespace) or len(namespace) < 16:
+        return cluster.lease_name(namespace)
+    return f"{namespace[:8]}.."
 
 
 def no_gpu_pod_can_start(devices: Iterable[Device], report: AgentReport | None) -> bool:

@@ -21,10 +21,10 @@ from akash_ext_gpu_health.active_symptoms import active_symptoms, clamp_future_t
 from akash_ext_gpu_health.devices import (
     Device,
     group_by_device,
-    lease_name,
     no_gpu_pod_can_start,
     record_episode,
     record_users,
+    short_lease_name,
     with_certain_symptoms,
 )
 from akash_ext_gpu_health.memory import NodeMemory
@@ -85,19 +85,17 @@ class NodeState:
         if not (leases := self.lease_details["leases"]):
             return "No lease runs on the node." if self.node.name else ""
         on_it = f"The node has {counted(len(leases), 'lease')}"
-        if not (stuck := sorted({self.lease_name(pod.namespace) for pod in self.unmovable_pods})):
+        stuck = {short_lease_name(self.cluster, pod.namespace) for pod in self.unmovable_pods}
+        if not stuck:
             return f"{on_it}, and other nodes have room."
         return (
-            f"{on_it}, and no other node has room for {listed(stuck, LEASES_NAMED)}. Keep the "
-            f"downtime short: the provider closes such a lease {self.cluster.lease_deadline}."
+            f"{on_it}, and no other node has room for {listed(sorted(stuck), LEASES_NAMED)}. "
+            f"Keep the downtime short: the provider closes such a lease {self.cluster.lease_deadline}."
         )
 
     @property
     def clear_command(self) -> str:
         return f"`akash-ext clear-fault {self.node.name}`"
-
-    def lease_name(self, namespace: str) -> str:
-        return lease_name(namespace, self.cluster.leases.get(namespace))
 
     def lease_ids(self, namespaces: set[str]) -> list[str]:
         return sorted(str(self.cluster.leases.get(name) or name) for name in namespaces)

@@ -17,6 +17,7 @@ from akash_ext import (
     format_time,
     sentences,
 )
+from akash_ext_gpu_health.devices import short_lease_name
 from akash_ext_gpu_health.memory import WarnedService
 from akash_ext_gpu_health.node_state import AGENT_SOURCES, NodeState
 
@@ -130,7 +131,7 @@ def _finding(state: NodeState, namespace: str, notes: dict[str, Diagnosis]) -> F
         code="lease-on-faulty-node",
         title="A lease is affected by a failed GPU",
         severity="info",
-        message=f"the lease {state.lease_name(namespace)} {where}",
+        message=f"the lease {short_lease_name(state.cluster, namespace)} {where}",
         advice="See the node's own finding.",
         node=state.node.name,
         namespace=namespace,
