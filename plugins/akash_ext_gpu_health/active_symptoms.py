@@ -35,11 +35,11 @@ def active_symptoms(
     found = report_symptoms(report, settings.xids, saved=node.name is None) if report else ()
     reported = {symptom.key: symptom for symptom in found}
     if rebooted:
-        record_reboot(record, node, reported if report and not report.boot_id else {}, now)
+        _record_reboot(record, node, reported if report and not report.boot_id else {}, now)
     if node.cleared_at and node.cleared_at != record.cleared_at:
-        record_clear(record, node.cleared_at)
+        _record_clear(record, node.cleared_at)
     if report and record.clearing:
-        clear_reported(record, node, reported, now)
+        _clear_reported(record, node, reported, now)
     states = [symptom for symptom in reported.values() if not symptom.logged]
     _update_states(record, report, [*states, *condition_symptoms(node, settings.fault_conditions)])
     symptoms = _logged(record.boot, report, reported) | record.states
@@ -51,7 +51,7 @@ def active_symptoms(
     if report and report.probe != "off":
         record.boot.probe_failure = "" if report.probe == "ok" else report.probe
     if report:
-        record_resets(record.boot, report, symptoms)
+        _record_resets(record.boot, report, symptoms)
         _record_recoveries(record.boot, report, symptoms)
     current = [_unless_ended(symptom, record.boot) for symptom in symptoms.values()]
     # Keep the first occurrence, so that a repeat causes no write to the stored state.
@@ -163,7 +163,7 @@ def _unless_ended(symptom: Symptom, boot: ThisBoot) -> Symptom:
     return replace(symptom, fault_class="info", text=text, advice=ADVICE["info"])
 
 
-def record_reboot(
+def _record_reboot(
     record: NodeMemory, node: Node, undated: Mapping[str, Symptom], now: datetime
 ) -> None:
     """Starts a new boot's record.
@@ -183,7 +183,7 @@ def record_reboot(
     record.cleared |= {key: symptom.count for key, symptom in undated.items() if symptom.logged}
 
 
-def record_clear(record: NodeMemory, at: datetime) -> None:
+def _record_clear(record: NodeMemory, at: datetime) -> None:
     """Applies `clear-fault` to everything on record, all of which predates the command."""
     boot = record.boot
     record.cleared_at, record.clearing = at, True
@@ -198,7 +198,7 @@ def record_clear(record: NodeMemory, at: datetime) -> None:
     )
 
 
-def clear_reported(
+def _clear_reported(
     record: NodeMemory, node: Node, symptoms: Mapping[str, Symptom], now: datetime
 ) -> None:
     """Applies `clear-fault` to the first report after it.
@@ -219,7 +219,7 @@ def clear_reported(
     record.clearing = False
 
 
-def record_resets(boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Symptom]) -> None:
+def _record_resets(boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Symptom]) -> None:
     """Records the resets that the driver confirms.
 
     NVIDIA's driver logs none, so it takes a probe in which the driver no longer asks for one.
@@ -241,15 +241,12 @@ def record_resets(boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Sy
 
 
 def asks_for_recovery(symptom: Symptom) -> bool:
-    return symptom.is_fault and (symptom.kind == "recovery" or _is_recovery_xid(symptom))
+    is_recovery_xid = symptom.kind == "xid" and symptom.code == RECOVERY_XID
+    return symptom.is_fault and (symptom.kind == "recovery" or is_recovery_xid)
 
 
 def _awaits_recovery(boot: ThisBoot, symptoms: Iterable[Symptom]) -> bool:
     return any(asks_for_recovery(each) and each.count > boot.ended(each.key) for each in symptoms)
-
-
-def _is_recovery_xid(symptom: Symptom) -> bool:
-    return symptom.kind == "xid" and symptom.code == RECOVERY_XID
 
 
 def _resolved_by_log(report: AgentReport, device: str, symptoms: list[Symptom]) -> list[Symptom]:
@@ -271,11 +268,3 @@ def _probed_healthy_since(
         return False
     at = report.probed_at
     return all(at and s.last_at and at > s.last_at for s in symptoms if s.logged and s.is_fault)
-
-
-def clamp_future_times(record: NodeMemory, now: datetime) -> None:
-    """Moves recorded times out of the future, where they are after the clock was set back."""
-    boot = record.boot
-    boot.began = boot.began and min(boot.began, now)
-    if boot.storm and boot.storm.seen_at:
-        boot.storm.seen_at = min(boot.storm.seen_at, now)

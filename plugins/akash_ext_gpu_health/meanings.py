@@ -58,29 +58,7 @@ RECOVERY_ACTIONS: Mapping[int | None, Meaning] = {
 }
 
 
-def xid_meaning(
-    code: int, fatal: bool | None, recovery_action: int | None, override: XidOverride | None
-) -> Meaning:
-    meaning = _by_payload(code, fatal, recovery_action) or TABLE.get(code, _UNLISTED)
-    # A change to `None` is never a fault, whatever class the settings give Xid 154.
-    if override is None or recovery_action == 0:
-        return meaning
-    if override.fault_class in (None, meaning.fault_class):
-        return Meaning(meaning.fault_class, meaning.name, override.advice or meaning.advice)
-    return Meaning(override.fault_class or meaning.fault_class, meaning.name, override.advice)
-
-
-def _by_payload(code: int, fatal: bool | None, recovery_action: int | None) -> Meaning | None:
-    if code == RECOVERY_XID and (asked := RECOVERY_ACTIONS.get(recovery_action)):
-        return asked
-    if fatal is None:
-        return None
-    if fatal:
-        return Meaning("reset", "a fatal NVLink error")
-    return Meaning("info", "an NVLink error that is not fatal")
-
-
-# NVML errors. One that names no card is usually about the node's setup.
+# NVML errors. An error that names no card is usually about the node's setup.
 LOST, UNKNOWN = 15, 999
 _READ_THE_LOG = "`dmesg | grep NVRM` says why."
 UPGRADED = (
@@ -151,7 +129,7 @@ _SETUP_ERRORS: Mapping[int | None, tuple[str, str]] = {
 _UNLISTED_ERROR = Meaning("warn", "nvidia-smi reports an error", _READ_THE_LOG)
 
 
-def error_meaning(event: GpuEvent) -> Meaning:
+def _nvml_error(event: GpuEvent) -> Meaning:
     if not is_about_a_card(event):
         name, advice = _SETUP_ERRORS[event.code]
         library = f" (NVML is {event.versions[0]})" if event.versions else ""
@@ -251,7 +229,7 @@ def _meaning(event: GpuEvent, overrides: Mapping[str, XidOverride]) -> Meaning:
         case "sxid":
             return _named(f"SXid {event.code}", _SWITCH[event.fatal])
         case "probe-error":
-            return error_meaning(event)
+            return _nvml_error(event)
         case "init-failed" if event.code == _NO_HOST_MEMORY:
             return _OUT_OF_HOST_MEMORY
         case "link-failed":
@@ -278,7 +256,7 @@ def _named(code: str, meaning: Meaning) -> Meaning:
 
 
 def _xid(event: GpuEvent, override: XidOverride | None) -> Meaning:
-    meaning = xid_meaning(event.code or 0, event.fatal, event.recovery_action, override)
+    meaning = _with_override(_default_xid(event), event, override)
     if event.kind == "xid":
         return _named(f"Xid {event.code}", meaning)
     name = f"an earlier Xid {event.code}"
@@ -291,6 +269,26 @@ def _xid(event: GpuEvent, override: XidOverride | None) -> Meaning:
         return _named(name, Meaning("warn", meaning.name, f"{find} Give that to `check`."))
     advice = meaning.advice or ADVICE[meaning.fault_class]
     return _named(name, Meaning("confirm", meaning.name, f"{find} {advice}"))
+
+
+def _default_xid(event: GpuEvent) -> Meaning:
+    """Returns the meaning that the line's payload gives, or else the table's."""
+    if event.code == RECOVERY_XID and (asked := RECOVERY_ACTIONS.get(event.recovery_action)):
+        return asked
+    if event.fatal is None:
+        return TABLE.get(event.code or 0, _UNLISTED)
+    if event.fatal:
+        return Meaning("reset", "a fatal NVLink error")
+    return Meaning("info", "an NVLink error that is not fatal")
+
+
+def _with_override(meaning: Meaning, event: GpuEvent, override: XidOverride | None) -> Meaning:
+    # Recovery action 0 (none) is never a fault, whatever class the settings give Xid 154.
+    if override is None or event.recovery_action == 0:
+        return meaning
+    if override.fault_class is None or override.fault_class == meaning.fault_class:
+        return Meaning(meaning.fault_class, meaning.name, override.advice or meaning.advice)
+    return Meaning(override.fault_class, meaning.name, override.advice)
 
 
 def _mismatch(event: GpuEvent) -> Meaning:

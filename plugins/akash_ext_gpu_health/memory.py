@@ -95,7 +95,11 @@ class Storm(Struct, omit_defaults=True):
     common: bool = False
     """Whether many nodes were rejecting pods at the time."""
     is_untested: bool = False
-    """No GPU pod has come to the node for so long that it is no longer kept away from them."""
+    """Whether the storm is too old to cordon for, although no GPU pod has started since."""
+
+    @property
+    def fault_id(self) -> str:
+        return f"storm/{self.since.isoformat()}"
 
 
 class ThisBoot(Struct, omit_defaults=True):
@@ -124,6 +128,12 @@ class ThisBoot(Struct, omit_defaults=True):
     def ended(self, key: str) -> int:
         """Returns how many of a symptom's occurrences are resolved."""
         return max(self.reset.get(key, 0), self.recovered.get(key, 0))
+
+    def clamp_times(self, now: datetime) -> None:
+        """Moves recorded times out of the future, where they are after the clock was set back."""
+        self.began = self.began and min(self.began, now)
+        if self.storm and self.storm.seen_at:
+            self.storm.seen_at = min(self.storm.seen_at, now)
 
 
 class CountedFault(Struct, frozen=True, omit_defaults=True):

@@ -17,7 +17,7 @@ from akash_ext import (
     counted,
     listed,
 )
-from akash_ext_gpu_health.active_symptoms import active_symptoms, clamp_future_times
+from akash_ext_gpu_health.active_symptoms import active_symptoms
 from akash_ext_gpu_health.devices import (
     Device,
     group_by_device,
@@ -124,7 +124,7 @@ def assess(
     node: Node, cluster: Cluster, settings: Settings, record: NodeMemory, now: datetime
 ) -> NodeState:
     """Returns the node's current state, and updates `record`."""
-    clamp_future_times(record, now)
+    record.boot.clamp_times(now)
     symptoms = active_symptoms(record, node, settings, now)
     report = record.boots.current_report(node)
     devices = group_by_device(symptoms, record.boot, report)

@@ -8,7 +8,6 @@ from akash_ext import AgentReport, counted
 from akash_ext_gpu_health.devices import Device
 from akash_ext_gpu_health.memory import CountedFault, NodeMemory, Replacement
 from akash_ext_gpu_health.settings import Settings
-from akash_ext_gpu_health.storms import fault_id
 
 
 def forget_replaced_hardware(record: NodeMemory, report: AgentReport | None) -> None:
@@ -42,7 +41,7 @@ def count_faults(
     owners = {fault: tuple(device.episode.owners) for fault, device in present.items()}
     if storm := record.boot.storm:
         storm.explained |= bool(severe)
-        fault = CountedFault(fault_id(storm), now, "")
+        fault = CountedFault(storm.fault_id, now, "")
         if storm.explained or storm.common or storm.is_untested:
             record.faults = [each for each in record.faults if each.id != fault.id]
         else:

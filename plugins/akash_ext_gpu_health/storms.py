@@ -67,24 +67,16 @@ def update_storm(
         storm.common, storm.is_untested = _many_reject(cluster, horizon), False
     if not node.held and now >= storm.seen_at + UNTESTED_AFTER:
         storm.is_untested = True
-        record.forget_fault(fault_id(storm))
+        record.forget_fault(storm.fault_id)
     if any(_came_after(pod, storm) for pod in gpu_pods):
-        _end_storm(record, storm)
-
-
-def fault_id(storm: Storm) -> str:
-    return f"storm/{storm.since.isoformat()}"
+        boot.storm, boot.old_pods_until = None, storm.last_at
+        record.forget_fault(storm.fault_id)
 
 
 def _came_after(pod: Pod, storm: Storm) -> bool:
     """Returns whether the kubelet has admitted the pod since the storm's last rejection."""
     newer = pod.created_at and storm.last_at and pod.created_at >= storm.last_at
     return pod.admitted and bool(pod.uid not in storm.bound or newer)
-
-
-def _end_storm(record: NodeMemory, storm: Storm) -> None:
-    record.boot.storm, record.boot.old_pods_until = None, storm.last_at
-    record.forget_fault(fault_id(storm))
 
 
 def _many_reject(cluster: Cluster, horizon: datetime) -> bool:
