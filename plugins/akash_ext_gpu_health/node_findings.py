@@ -7,6 +7,8 @@ from akash_ext import (
     AgentReport,
     Finding,
     Impact,
+    Node,
+    OomKill,
     Result,
     Wake,
     counted,
@@ -253,4 +255,40 @@ def _rejections(state: NodeState) -> Iterator[Result]:
         alert_after=timedelta(0) if failed_query else 2 * window,
         # Wait in case this becomes a storm, which has its own finding.
         confirm_after=timedelta(seconds=10),
+    )
+
+
+_KILL_CAUSES = {"limit": "at its memory limit", "node": "because the node ran out of memory"}
+_KILL_ADVICE = {
+    "limit": "This explains an exit code 137, or a worker that vanished. The workload needs more "
+    "memory than it asked for; the node is healthy.",
+    "node": "See what else uses the node's memory, and reserve that with the kubelet's "
+    "system-reserved.",
+}
+
+
+def saved_kills(node: Node) -> Iterator[Finding]:
+    """Reports the OOM kills in a saved kernel log. On a live node, pod-status reports them."""
+    if node.name is None and node.agent:
+        latest = {(kill.pod_uid, kill.scope): kill for kill in node.agent.oom_kills}
+        yield from map(_oom_kill, latest.values())
+
+
+def _oom_kill(kill: OomKill) -> Finding:
+    whose = f" of the pod with UID {kill.pod_uid}" if kill.pod_uid else ""
+    when = f", last at {format_time(kill.at)}" if kill.at else ""
+    if kill.pod_uid:
+        columns = "NS:.metadata.namespace,POD:.metadata.name,UID:.metadata.uid"
+        find = f"`kubectl get pods -A -o custom-columns={columns}` names the pod."
+    else:
+        find = "These lines name no pod; `dmesg | grep oom-kill:` shows the process's cgroup."
+    return Finding(
+        code="process-killed",
+        title="A process was killed for lack of memory",
+        severity="warning" if kill.scope == "node" else "info",
+        message=f"the kernel killed a process{whose} {_KILL_CAUSES[kill.scope]}{when}",
+        advice=sentences(_KILL_ADVICE[kill.scope], find),
+        key=f"{kill.pod_uid}/{kill.scope}",
+        details={"pod_uid": kill.pod_uid or None, "scope": kill.scope},
+        sources=AGENT_SOURCES,
     )

@@ -10,9 +10,8 @@ from akash_ext_gpu_health.cluster_findings import common_cause, missing_agents, 
 from akash_ext_gpu_health.device_findings import device_findings
 from akash_ext_gpu_health.early_warnings import early_warnings
 from akash_ext_gpu_health.memory import KEY, NodeMemory, remember
-from akash_ext_gpu_health.node_findings import node_findings, node_warnings
+from akash_ext_gpu_health.node_findings import node_findings, node_warnings, saved_kills
 from akash_ext_gpu_health.node_state import assess
-from akash_ext_gpu_health.saved_kills import saved_kills
 from akash_ext_gpu_health.settings import Settings
 from akash_ext_gpu_health.tenants import tenant_findings
 
