@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -30,22 +29,26 @@ _MAX_BOOT_ID_BYTES = 64
 _STALE_PROBE_SECONDS = 60
 
 
-@dataclass(frozen=True)
 class Signals:
     """The events with which the agent's threads wake each other."""
 
-    restored: threading.Event
-    scanned: threading.Event
-    scan_wanted: threading.Event
-    probe_wanted: threading.Event
-    changed: threading.Event
-    urgent: threading.Event
-    """Set when a change is more than a repeat, and must be published without delay."""
+    def __init__(self) -> None:
+        self.restored = threading.Event()
+        self.scanned = threading.Event()
+        self.scan_wanted = threading.Event()
+        self.probe_wanted = threading.Event()
+        self.changed = threading.Event()
+        self.urgent = threading.Event()
+
+    def publish_now(self) -> None:
+        """Wakes the publisher at once. With `changed` alone, it batches repeats."""
+        self.urgent.set()
+        self.changed.set()
 
 
 class Observations:
     def __init__(self, config: AgentConfig) -> None:
-        self.signals = Signals(*(threading.Event() for _ in range(6)))
+        self.signals = Signals()
         self.boot_id: str | None = None
         self._boot_id_file = config.boot_id_file
         self._checkpoint = Checkpoint(config.kubelet_checkpoint)
@@ -79,13 +82,9 @@ class Observations:
             self.check_boot()
         self.signals.restored.set()
 
-    def snapshot(self, *, to_publish: bool = True) -> tuple[AgentReport, str]:
-        """Returns the report, and the matching memory as JSON."""
+    def report(self) -> AgentReport:
         with self._lock:
-            if to_publish:
-                self.signals.changed.clear()
-                self.signals.urgent.clear()
-            report = AgentReport(
+            return AgentReport(
                 boot_id=self.boot_id,
                 driver=self._driver,
                 driver_root=self._driver_root,
@@ -97,8 +96,14 @@ class Observations:
                 lost_records=self._tally.lost_records,
                 problems=tuple(text for _, text in sorted(self._problems.items())),
             )
+
+    def snapshot(self) -> tuple[AgentReport, str]:
+        """Returns the report and the matching memory as JSON, and marks both as published."""
+        with self._lock:
+            self.signals.changed.clear()
+            self.signals.urgent.clear()
             memory = Memory(cursor=self._tally.cursor, cards=self._cards.known)
-            return report, msgspec.json.encode(memory).decode()
+            return self.report(), msgspec.json.encode(memory).decode()
 
     def cursor(self) -> Cursor:
         with self._lock:
@@ -112,7 +117,7 @@ class Observations:
                     log().info("the node has rebooted", boot_id=boot_id)
                     self._reset_for_new_boot()
                 self.boot_id = boot_id
-                self._publish_now()
+                self.signals.publish_now()
 
     def note_place(self, place: FilePlace) -> None:
         with self._lock:
@@ -124,7 +129,7 @@ class Observations:
             lost_before = self._tally.lost_records
             read = list(self._tally.read(batch, self.boot_id))
             if any(new for seen, new in read if isinstance(seen, OomKill | Resolved)):
-                self._publish_now()
+                self.signals.publish_now()
             sightings = [each for each in read if not isinstance(each[0], OomKill | Resolved)]
             if self._tally.lost_records > lost_before:
                 self.signals.changed.set()
@@ -145,7 +150,7 @@ class Observations:
                 self.signals.probe_wanted.set()
             if urgent:
                 self.signals.scan_wanted.set()
-                self._publish_now()
+                self.signals.publish_now()
             self.signals.changed.set()
         for event in urgent:
             log().info("GPU event", kind=event.kind, pci=event.pci, code=event.code)
@@ -165,7 +170,7 @@ class Observations:
             if listed is not None:
                 self._cards.note_scan(listed, system_time())
             if self._cards.report() != before:
-                self._publish_now()
+                self.signals.publish_now()
             self.signals.scanned.set()
 
     def note_probe(self, result: ProbeResult, began: datetime, boot_id: str | None) -> None:
@@ -185,11 +190,11 @@ class Observations:
             needs_driver = self._cards.has_nvidia
             self._start_errors = result.start_errors if needs_driver else ()
             self.note_problem("probe", result.problem if needs_driver else None)
-            # Even an unchanged result is news after an event, which it may confirm or end.
+            # After an event, publish even an unchanged result: it may confirm or end the fault.
             times = (event.last_at for event in self._tally.fold.events())
             follows_event = previous and any(at and at >= previous for at in times)
             if follows_event or self._probe_outcome() != before:
-                self._publish_now()
+                self.signals.publish_now()
 
     def _probe_outcome(self) -> object:
         """Returns what a probe must publish at once. Telemetry waits for the next heartbeat."""
@@ -209,10 +214,6 @@ class Observations:
                 del self._problems[reader]
                 log().info("a reader works again", reader=reader)
             self.signals.changed.set()
-
-    def _publish_now(self) -> None:
-        self.signals.urgent.set()
-        self.signals.changed.set()
 
     def _reset_for_new_boot(self) -> None:
         # Keep the file position, since a log file can outlive the boot.

@@ -112,14 +112,14 @@ class Publisher:
         heartbeat_seconds: float,
         complete: Callable[[AgentReport], AgentReport],
     ) -> None:
-        """`complete` adds to a report what is not an observation."""
+        """`complete` adds the reboot fields to a report before it is written."""
         self._complete = complete
         self._lease, self._observed, self._heartbeat = lease, observed, heartbeat_seconds
         self._scanned_boot: object = object()
         self._repeats = TokenBucket(1 / min(_REPEAT_GAP_SECONDS, heartbeat_seconds), burst=1)
 
     def run(self, stop: threading.Event) -> None:
-        """Publishes until `stop` is set and `wake` is called, then writes one last time."""
+        """Publishes until `stop` is set and `publish_now` is called, then writes once more."""
         if not _retry(lambda: self._observed.restore(*self._lease.load()), stop):
             return
         while True:
@@ -127,10 +127,6 @@ class Publisher:
             if not _retry(self._write, stop) or last:
                 return
             self._wait_for_next_write(stop)
-
-    def wake(self) -> None:
-        self._observed.signals.urgent.set()
-        self._observed.signals.changed.set()
 
     def _write(self) -> None:
         observed = self._observed

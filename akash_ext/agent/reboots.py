@@ -109,7 +109,7 @@ class Reboots:
         if attempt.error:
             log().error("the node is not rebooted", order=attempt.order, error=attempt.error)
         self._attempt = attempt
-        self._publish()
+        self._observed.signals.publish_now()
         return not attempt.error
 
     def _run_command(self) -> str | None:
@@ -138,12 +138,7 @@ class Reboots:
 
     def _report(self) -> AgentReport:
         self._observed.check_boot()
-        report, _ = self._observed.snapshot(to_publish=False)
-        return report
-
-    def _publish(self) -> None:
-        self._observed.signals.urgent.set()
-        self._observed.signals.changed.set()
+        return self._observed.report()
 
 
 def _command(configured: tuple[str, ...], variable: str) -> tuple[str, ...]:

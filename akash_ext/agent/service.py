@@ -57,7 +57,7 @@ class Agent:
         crashed = self._stopping.is_set()
         self._stopping.set()
         self._probes.close()
-        self._publisher.wake()
+        self._observed.signals.publish_now()
         publishing.join(_LAST_WRITE_SECONDS)
         self._kube.close()
         return not crashed
