@@ -1,6 +1,7 @@
 """Queries the NVIDIA driver in a child process, through NVML, `nvidia-smi` or /proc."""
 
 import os
+import platform
 import re
 import select
 import shutil
@@ -17,9 +18,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from akash_ext.agent.driver_root import LIBRARY, ROOTS, Nvml, find_nvml
 from akash_ext.agent.trends import Trends
-from akash_ext.api.agent_facts import GpuCard, GpuEvent, GpuTelemetry
+from akash_ext.api.agent_facts import GpuCard, GpuEvent
 from akash_ext.config import AgentConfig
 from akash_ext.sources.gpus.identity import (
     PCI,
@@ -36,6 +36,21 @@ from akash_ext.text import describe_error
 _MAX_OUTPUT_BYTES = 2**20
 _CHILD_POLL_SECONDS = 0.05
 _KILL_WAIT_SECONDS = 0.5
+
+_LIBRARY = "libnvidia-ml.so.1"
+# The GPU Operator's driver container comes first: a host may keep the files of an earlier driver.
+_DRIVER_ROOTS = ("/run/nvidia/driver", "/")
+_MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
+_LIBRARY_FOLDERS = (
+    f"usr/{_MULTIARCH}",
+    # Debian's link to this folder leads through /etc/alternatives, which the chart does not mount.
+    f"usr/{_MULTIARCH}/nvidia/current",
+    "usr/lib64",
+    "usr/lib",
+    _MULTIARCH,
+    "lib64",
+)
+_MAX_LINKS = 8
 
 _NVML_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("nvml_child.py"))]
 # The query has no process list, and one reading (the temperature) that must come from the card. An
@@ -137,23 +152,20 @@ class ProbeResult(Struct, frozen=True):
         return self.state in ("ok", "off") and not self.problem and not is_slowed
 
 
-class _NvmlLine(Struct):
+class _NvmlLine(GpuCard, frozen=True, kw_only=True):
+    """One line from `nvml_child.py`: a card, the driver's version, or why NVML did not start."""
+
+    pci: str = ""
+    driver: str | None = None
     start_error: int | None = None
     message: str = ""
-    driver: str | None = None
-    pci: str | None = None
-    uuid: str | None = None
-    model: str | None = None
-    serial: str | None = None
-    probe_error: int | None = None
-    recovery_action: int | None = None
-    remap_pending: bool = False
-    remap_failed: bool = False
-    uncorrected_errors: int = 0
-    sram_worn: bool = False
-    readings_failed: bool = False
-    fabric: Literal["waiting", "failed"] | None = None
-    telemetry: GpuTelemetry | None = None
+
+
+class _Nvml(NamedTuple):
+    root: str
+    """One of `_DRIVER_ROOTS`."""
+    library: str
+    """The path at which this process can open the library."""
 
 
 class Probes:
@@ -165,7 +177,7 @@ class Probes:
     def run(self) -> ProbeResult:
         if self._config.probe == "off":
             return ProbeResult("off")
-        nvml = find_nvml(self._config.driver_root)
+        nvml = _find_nvml(self._config.driver_root)
         try:
             result = self._run(self._config.probe, nvml)
         except OSError as error:
@@ -177,8 +189,8 @@ class Probes:
     def close(self) -> None:
         self._child.close()
 
-    def _run(self, method: str, nvml: Nvml | None) -> ProbeResult:
-        problem = f"found no {LIBRARY} in the node's driver roots, {' and '.join(ROOTS)}"
+    def _run(self, method: str, nvml: _Nvml | None) -> ProbeResult:
+        problem = f"found no {_LIBRARY} in the node's driver roots, {' and '.join(_DRIVER_ROOTS)}"
         if nvml and method != "nvidia-smi":
             output = self._child.run([*_NVML_COMMAND, nvml.library])
             lines = _nvml_lines(output.text)
@@ -200,6 +212,28 @@ class Probes:
         files = _proc_files(self._proc)
         text = self._child.run(["cat", *files]).text if files else ""
         return ProbeResult("off", _cards_from_proc(text), driver=_driver_from_proc(text))
+
+
+def _find_nvml(mounted_at: str) -> _Nvml | None:
+    """Searches the node's files under `mounted_at`. A driver can appear or go at any time."""
+    for root in _DRIVER_ROOTS:
+        base = os.path.join(mounted_at, root.lstrip("/"))
+        for folder in _LIBRARY_FOLDERS:
+            if library := _file_within(base, os.path.join(base, folder, _LIBRARY)):
+                return _Nvml(root, library)
+    return None
+
+
+def _file_within(root: str, path: str) -> str | None:
+    """Follows links to a file, taking absolute ones as relative to `root`."""
+    for _ in range(_MAX_LINKS):
+        try:
+            target = os.readlink(path)
+        except OSError:
+            return path if os.path.isfile(path) else None
+        folder = root if os.path.isabs(target) else os.path.dirname(path)
+        path = os.path.join(folder, target.lstrip("/"))
+    return None
 
 
 def _nvml_lines(text: str) -> list[_NvmlLine]:
