@@ -95,21 +95,21 @@ _RECOVERY_ACTIONS = {
     "Drain and Reset": 4,
 }  # fmt: skip
 # Other fields named Pending contain a mode, never Yes.
-_WHEN_YES: dict[tuple[str, ...], tuple[str, object]] = {
-    (
-        "Pending", "Pending Page Blacklist", "Channel Repair Pending", "remapped_rows.pending",
-        "retired_pages.pending",
-    ): ("remap_pending", True),
-    ("Remapping Failure Occurred", "remapped_rows.failure"): ("remap_failed", True),
-    ("SRAM Threshold Exceeded", "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded"): (
-        "sram_worn", True,
-    ),
-    ("Reset Required", "reset_status.reset_required"): ("recovery_action", 1),
-    ("Drain and Reset Recommended", "reset_status.drain_and_reset_recommended"): (
-        "recovery_action", 4,
-    ),
-}  # fmt: skip
-_FLAGS = {name: fact for names, fact in _WHEN_YES.items() for name in names}
+_WHEN_YES = {
+    "Pending": ("remap_pending", True),
+    "Pending Page Blacklist": ("remap_pending", True),
+    "Channel Repair Pending": ("remap_pending", True),
+    "remapped_rows.pending": ("remap_pending", True),
+    "retired_pages.pending": ("remap_pending", True),
+    "Remapping Failure Occurred": ("remap_failed", True),
+    "remapped_rows.failure": ("remap_failed", True),
+    "SRAM Threshold Exceeded": ("sram_worn", True),
+    "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded": ("sram_worn", True),
+    "Reset Required": ("recovery_action", 1),
+    "reset_status.reset_required": ("recovery_action", 1),
+    "Drain and Reset Recommended": ("recovery_action", 4),
+    "reset_status.drain_and_reset_recommended": ("recovery_action", 4),
+}
 _NO_FABRIC_ERROR = re.compile(r"(?i)\[?(?:(?:NVML_)?Success|N/A|Not Supported|$)")
 _FAILED_READING = re.compile(r"(GPU requires res|GPU is lost)|ERR!|Unknown Error")
 
@@ -312,8 +312,8 @@ def _card_facts(name: str, value: str) -> Iterator[tuple[str, object]]:
         yield "serial", serial_number(value)
     elif name in _RECOVERY_FIELDS and value in _RECOVERY_ACTIONS:
         yield "recovery_action", _RECOVERY_ACTIONS[value]
-    elif name in _FLAGS and (value == "Yes" or (value == "1" and "." in name)):
-        yield _FLAGS[name]
+    elif name in _WHEN_YES and (value == "Yes" or (value == "1" and "." in name)):
+        yield _WHEN_YES[name]
     elif name == "fabric.state" and value in ("In Progress", "Not Started"):
         yield "fabric", "waiting"
     elif (name == "fabric.status" and not _NO_FABRIC_ERROR.match(value)) or (

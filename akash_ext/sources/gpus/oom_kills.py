@@ -101,14 +101,12 @@ class SavedKills:
     def read(self, record: Record) -> None:
         if not (record.from_kernel and record.starts_message):
             return
-        if line := _LINE.match(record.text):
-            self._names_cgroups = True
-            if kill := read_oom_kill(record):
-                self._in_pods.add(kill, record.time())
-            else:
-                self._note("limit" if line["full"] else "node", record)
-        elif kill := read_oom_kill(record):
+        line = _LINE.match(record.text)
+        self._names_cgroups |= bool(line)
+        if kill := read_oom_kill(record):
             self._in_pods.add(kill, record.time())
+        elif line:
+            self._note("limit" if line["full"] else "node", record)
         elif not self._names_cgroups and (line := _KILLED.match(record.text)):
             self._note("limit" if line[1] else "node", record)
 
