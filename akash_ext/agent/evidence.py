@@ -1,4 +1,4 @@
-"""Saves what a reboot would erase. It can hold tenants' details, so only root may read it."""
+"""Saves the evidence that a reboot erases. It can hold tenants' details, so only root reads it."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _ULIMIT_BLOCK_BYTES = 512
 
 
 class Evidence:
-    """One folder for each reboot. The oldest go when all together are over the size limit."""
+    """Keeps one folder for each reboot, and deletes the oldest when over the size limit."""
 
     def __init__(self, config: AgentConfig, bug_report_command: Sequence[str]) -> None:
         self.root = Path(config.evidence_folder)

@@ -30,7 +30,7 @@ _READER = "reboot orders"
 
 
 class Reboots:
-    """There is no default command. Only the chart or the admin gives the agent one."""
+    """Polls for reboot orders. The reboot command has no default: the chart or admin sets it."""
 
     def __init__(self, config: Config, node: str, kube: Kube, observed: Observations) -> None:
         self._config, self._node, self._observed = config.agent, node, observed
@@ -113,7 +113,7 @@ class Reboots:
         return not attempt.error
 
     def _run_command(self) -> str | None:
-        """Returns how it failed. Its output may have a BMC's password, so that is only logged."""
+        """Returns the command's error. Its output may have a BMC's password, so is only logged."""
         try:
             done = subprocess.run(
                 self._command,

@@ -141,7 +141,7 @@ def _probed_well_since(report: AgentReport, symptom: Symptom) -> bool:
 def _record_recoveries(
     boot: ThisBoot, report: AgentReport, symptoms: Mapping[str, Symptom]
 ) -> None:
-    """Ends the faults that depend on a probe, once a good probe has come after their worst.
+    """Ends `confirm` faults after a good probe, if they were confirmed or are too old to be.
 
     A card for which the driver has asked for a reset still needs one.
     """

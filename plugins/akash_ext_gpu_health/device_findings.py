@@ -42,8 +42,8 @@ def _fault(state: NodeState, device: Device) -> Finding:
     may_pass = state.report and state.report.probe == "ok" and not severe
     may_pass = may_pass and device.symptoms[0].fault_class == "confirm"
     owners = device.episode.owners
-    if device.has_only_a_verdict and device.symptoms[0].fault_class == "reboot":
-        # This verdict is logged for every card, whichever card's workload has provoked it.
+    if device.only_asks_for_recovery and device.symptoms[0].fault_class == "reboot":
+        # The driver logs a reboot request for every card, whichever workload has provoked it.
         owners = sorted({*owners, *state.record.boot.users.values()})
     return Finding(
         code="gpu-fault",

@@ -41,8 +41,8 @@ class Device(Struct, frozen=True):
         return bool(severe) and all(each.confirmed or each.kind == "probe" for each in severe)
 
     @property
-    def has_only_a_verdict(self) -> bool:
-        """Whether it is severe only by a request for a reset or reboot, which tenants can cause."""
+    def only_asks_for_recovery(self) -> bool:
+        """Whether its only severe symptoms are reset or reboot requests, as tenants can cause."""
         severe = [symptom for symptom in self.symptoms if symptom.is_severe]
         return bool(severe) and all(map(asks_for_recovery, severe))
 

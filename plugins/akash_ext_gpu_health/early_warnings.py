@@ -7,7 +7,7 @@ from akash_ext import Finding, GpuTelemetry, Impact, Result, Wake, listed, sente
 from akash_ext_gpu_health.memory import Sign, Slot
 from akash_ext_gpu_health.node_state import AGENT_SOURCES, NodeState
 
-# Of the agent's last 10 samples.
+# A slowdown counts once this many of the agent's last 10 samples show it.
 _LASTING_SAMPLES = 6
 _SLOWDOWNS = {
     "hw-power-brake": "the power supply's brake signal",
@@ -24,7 +24,7 @@ _NVLINK_ERRORS_PER_MINUTE = 1
 _PCIE_WIDTH, _PCIE_REPLAYS = "pcie-width", "pcie-replays"
 _NVLINKS, _NVLINK_ERRORS = "nvlinks", "nvlink-errors"
 
-# Slowdowns and errors stop whenever the load does, which shows no fix. So they lapse instead.
+# Slowdowns and errors stop whenever the load does, which shows no fix. So their warnings expire.
 _LAPSES_AFTER, _RENEWED_EVERY = timedelta(hours=24), timedelta(hours=1)
 # NVLinks come up some minutes after a boot.
 _LINK_GRACE = timedelta(minutes=20)
@@ -50,7 +50,7 @@ def early_warnings(state: NodeState) -> Iterator[Result]:
 
 
 def _note_widths(slot: Slot, seen: GpuTelemetry) -> None:
-    """Compares with the most that this card has had in this slot, since risers can be narrow."""
+    """Compares link widths with this card's best in this slot, since risers can be narrow."""
     if width := seen.pcie_width:
         if width >= slot.pcie_width:
             slot.pcie_width = width

@@ -70,7 +70,7 @@ class Episode(Struct, omit_defaults=True):
     recovery_asked: bool = False
     was_reset: bool = False
     has_recovered: bool = False
-    """A good probe has ended a symptom."""
+    """Whether a good probe has ended a symptom."""
     owners: list[str] = []
     """The owners of the leases that were using the card."""
     namespaces: list[str] = []
@@ -91,7 +91,7 @@ class Storm(Struct, omit_defaults=True):
     seen_at: datetime | None = None
     """When we first saw that pod, by our own clock."""
     bound: list[str] = []
-    """The GPU pods that were already on the node then. Their running shows no recovery."""
+    """The GPU pods already on the node at `seen_at`. That they run does not show a recovery."""
     common: bool = False
     """Whether many nodes were rejecting pods at the time."""
     is_untested: bool = False
@@ -112,7 +112,7 @@ class ThisBoot(Struct, omit_defaults=True):
     reset: dict[str, int] = {}
     """By symptom key, how many of its occurrences a card reset has resolved."""
     recovered: dict[str, int] = {}
-    """The same for those that a good probe has resolved."""
+    """By symptom key, how many of its occurrences a good probe has resolved."""
     episodes: dict[str, Episode] = {}
     cards: list[str] = []
     """The PCI addresses of the cards that have been on the bus in this boot."""
@@ -121,7 +121,7 @@ class ThisBoot(Struct, omit_defaults=True):
     rejections: dict[str, datetime] = {}
     storm: Storm | None = None
     probe_failure: str = ""
-    """How the last probe that ran has failed. Only a good one ends that."""
+    """The last probe's failure, `failed` or `hung`. Only a good probe clears it."""
     released: bool = False
     """Whether the cordon for `replace-hardware` has been given up."""
 
@@ -166,7 +166,7 @@ class Sign(Struct, frozen=True, omit_defaults=True):
 
     text: str
     until: datetime | None = None
-    """When it lapses. Without a time, it lasts until a probe shows the opposite."""
+    """When the warning expires. Without a time, it lasts until a probe shows the opposite."""
 
 
 class Slot(Struct, omit_defaults=True):
@@ -196,7 +196,7 @@ class NodeMemory(Struct, omit_defaults=True):
     """By namespace and service. It survives a reboot, after which the node may reject pods."""
 
     def forget_fault(self, id: str) -> None:
-        """A fault that has passed by itself counts against no hardware."""
+        """Stops counting a fault towards a replacement, because it has ended by itself."""
         self.faults = [fault for fault in self.faults if fault.id != id]
         self.replacements = {
             device: replacement

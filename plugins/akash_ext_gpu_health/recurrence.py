@@ -36,7 +36,7 @@ def count_faults(
         if device.episode.has_recovered and not (device.is_faulty or device.episode.was_reset):
             record.forget_fault(_id(record, device))
     severe = [device for device in devices if device.is_severe]
-    blamed = (device for device in severe if not device.has_only_a_verdict)
+    blamed = (device for device in severe if not device.only_asks_for_recovery)
     present = {CountedFault(_id(record, d), now, d.pci, d.uuid): d for d in blamed}
     owners = {fault: tuple(device.episode.owners) for fault, device in present.items()}
     if storm := record.boot.storm:

@@ -8,7 +8,7 @@ from akash_ext import Cluster, Node, Pod
 from akash_ext_gpu_health.memory import NodeMemory, Storm
 from akash_ext_gpu_health.settings import Settings
 
-# After this long without a new rejection, a node that is open to pods is left open.
+# After this long without a new rejection, a storm no longer cordons an uncordoned node.
 UNTESTED_AFTER = timedelta(days=1)
 _MANY_NODES = 3
 # The kubelet's message may include pod and container names, which a tenant chooses. So match only

@@ -13,7 +13,7 @@ _CEPH_DAEMON = re.compile(r"rook-ceph-(mon|osd|mgr|mds|rgw)-")
 
 
 def preconditions(node: Node, cluster: Cluster, busy: list[str]) -> Gates:
-    """Nobody can override these. `busy` has the other nodes that are under repair."""
+    """Checks the gates that nobody can override. `busy` has the other nodes under repair."""
     agent = node.agent
     if "reboot-node" not in cluster.allowed_actions:
         yield "allowed", "reboot-node is not in actions.allow"
@@ -32,7 +32,7 @@ def preconditions(node: Node, cluster: Cluster, busy: list[str]) -> Gates:
 def safety_gates(
     node: Node, cluster: Cluster, settings: Settings, since: datetime, reboot_at: datetime
 ) -> Gates:
-    """A person can override these. `since` is when the fault began."""
+    """Checks the gates that `akash-ext repair` overrides. `since` is when the fault began."""
     if node.unschedulable and not (node.held and node.hold and node.hold.kind == "cordon"):
         yield "cordon", "a person has cordoned the node, so its pods could not start again"
     elif "cordon" not in cluster.allowed_actions:

@@ -11,7 +11,7 @@ from akash_ext_node_repair.sequence import Sequence
 from akash_ext_node_repair.settings import Settings
 
 _KEY = "repairs"
-# A request that could not begin within this time must not surprise anyone later.
+# A repair request expires after this time, so that it cannot cause a surprise reboot later.
 _REQUEST_LASTS = timedelta(minutes=10)
 # Poll, because neither a container's restart nor the opening of the window calls the hook.
 _WHILE_UNDER_WAY, _OTHERWISE = timedelta(seconds=2), timedelta(minutes=1)
@@ -65,7 +65,10 @@ def _current(
 
 
 def _may_have_lost_a_card(node: Node, cluster: Cluster, faults: list[Finding]) -> bool:
-    """The log's word counts only where a reboot is possible, to wait for the bus to confirm it."""
+    """Returns whether a faulty card is lost.
+
+    Where reboots are allowed, a log line suffices: the repair then waits for the bus to confirm it.
+    """
     if not (agent := node.agent):
         return False
     logged = agent.logged_off_the_bus if "reboot-node" in cluster.allowed_actions else set()

@@ -1,4 +1,4 @@
-"""What is remembered of one node's repair, and what of the node is not back yet."""
+"""The stored state of one node's repair, and the checks that the node has recovered."""
 
 from datetime import datetime
 
@@ -11,18 +11,18 @@ _TIMES = ("began_at", "admitted_at", "notified_at", "asked_at", "ordered_at", "b
 
 
 class Repair(Struct, kw_only=True, omit_defaults=True):
-    """The times are those at which each step was first seen, by the controller's clock."""
+    """One node's repair. Each time is when its step was first seen, by the controller's clock."""
 
     boot_id: str
     began_at: datetime
     requested_at: datetime | None = None
-    """Set if a person asked for it."""
+    """When the admin requested the repair; `None` for an automatic one."""
     admitted_at: datetime | None = None
     """Since when the gates have passed, other than those for the confirmation and the cordon."""
     refusing: dict[str, str] = {}
     """By name, why each gate refuses."""
     was_asked: bool = False
-    """The order may have been stored, even if a gate has refused since."""
+    """Whether a reboot was requested. Its order may be stored even if a gate has refused since."""
     notified_at: datetime | None = None
     asked_at: datetime | None = None
     ordered_at: datetime | None = None
@@ -35,7 +35,7 @@ class Repair(Struct, kw_only=True, omit_defaults=True):
     services: dict[str, dict[str, str]] = {}
     """The name of a pod, by namespace and service."""
     containers: tuple[str, ...] = ()
-    """Those that ran before the reboot. Their pods go on reading Running for a while after it."""
+    """The containers that ran before the reboot. Their pods stay Running for a while after it."""
 
     @property
     def is_under_way(self) -> bool:
@@ -64,7 +64,7 @@ class Repair(Struct, kw_only=True, omit_defaults=True):
             self.services.setdefault(pod.namespace, {}).setdefault(pod.service, pod.name)
 
     def missing_cards(self, node: Node) -> int | None:
-        """`None` until the agent has reported from a later boot."""
+        """Returns how many cards are not back, or `None` until the agent reports a later boot."""
         if not (agent := node.agent) or agent.silent or agent.boot_id in (self.boot_id, None):
             return None
         return max(0, self.cards - len(agent.cards) + len(agent.lost_cards))
@@ -90,7 +90,7 @@ class Repair(Struct, kw_only=True, omit_defaults=True):
         return None
 
     def _leases_down(self, cluster: Cluster) -> list[str]:
-        """A pod is back once a kubelet admits it. Whether it then runs is up to its tenant."""
+        """Returns the leases with a pod not yet readmitted. Its running is up to the tenant."""
         placed = (pod for node in cluster.nodes.values() for pod in node.lease_pods)
         down = {
             pod.namespace

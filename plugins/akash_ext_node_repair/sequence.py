@@ -28,15 +28,15 @@ _SOURCES = ("kubernetes", "agents", "state")
 _TO_CONFIRM = timedelta(seconds=45)
 _TO_CORDON = timedelta(minutes=1)
 _TO_ORDER = timedelta(minutes=5)
-# The leases' pods wait meanwhile, so the cordon goes after this whatever the agent says.
+# Uncordon this long after the boot, even without the agent's report: the leases' pods are waiting.
 _TO_VERIFY = timedelta(minutes=1)
-# Our own verdict on a deadline comes first, so that the alert can give the reason.
+# The host is given a later deadline, so that this plugin reports a failure first, with its reason.
 _MARGIN = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
 class Sequence:
-    """Advances `repair` in place. Each method that returns findings gives none once it is over."""
+    """Advances `repair` in place. An empty list of findings means that the repair is over."""
 
     repair: Repair
     node: Node
@@ -70,7 +70,7 @@ class Sequence:
             safety_gates(self.node, self.cluster, self.settings, since, max(now, reboot_at))
         )
         refusing = dict(preconditions(self.node, self.cluster, busy))
-        # A person's request that was stopped once stays stopped.
+        # A manual repair that a gate has blocked once stays blocked.
         refusing = (repair.refusing or refusing) if repair.requested_at else refusing | gates
         admitted_at = repair.admitted_at or now
         repair.admitted_at, cordon_by = None if refusing else admitted_at, admitted_at + _TO_CORDON

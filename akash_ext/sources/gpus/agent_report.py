@@ -77,7 +77,7 @@ _SKIPPED = "report: parts that this release does not know were skipped; upgrade 
 
 
 def _decode_report(text: str) -> AgentReport | None:
-    """Agents may be newer than the controller, so what it does not know is skipped."""
+    """Decodes a report, skipping unknown parts: agents may be newer than the controller."""
     envelope = msgspec.json.decode(text, type=_Envelope)
     if envelope.format != FORMAT:
         return None
