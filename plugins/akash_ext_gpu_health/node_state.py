@@ -90,7 +90,8 @@ class NodeState:
             return f"{on_it}, and other nodes have room."
         return (
             f"{on_it}, and no other node has room for {listed(sorted(stuck), LEASES_NAMED)}. "
-            f"Keep the downtime short: the provider closes such a lease {self.cluster.lease_deadline}."
+            "Keep the downtime short: the provider closes such a lease "
+            f"{self.cluster.lease_deadline}."
         )
 
     @property
