@@ -61,6 +61,7 @@ from akash_ext.api.findings import (
     Wake,
 )
 from akash_ext.api.helpers import (
+    bid_command,
     counted,
     format_amount,
     format_duration,
@@ -68,6 +69,7 @@ from akash_ext.api.helpers import (
     format_time,
     listed,
     recall,
+    restart_inventory_command,
     sentences,
 )
 from akash_ext.api.hookspecs import Memory, Readings, hookimpl
@@ -152,6 +154,7 @@ __all__ = [
     "Unavailable",
     "Wake",
     "Wallet",
+    "bid_command",
     "counted",
     "format_amount",
     "format_duration",
@@ -161,5 +164,6 @@ __all__ = [
     "listed",
     "load_config",
     "recall",
+    "restart_inventory_command",
     "sentences",
 ]

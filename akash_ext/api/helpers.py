@@ -1,10 +1,13 @@
-"""Small functions for text and memory, which the host and plugins share."""
+"""Small functions for text, commands and memory, which the host and plugins share."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+
+if TYPE_CHECKING:
+    from akash_ext.api.facts import Cluster
 
 T = TypeVar("T")
 
@@ -62,6 +65,22 @@ def listed(names: Sequence[str], most: int = 5, *, total: int = 0) -> str:
 def sentences(*parts: str | None) -> str:
     """The parts that are not empty, joined by spaces."""
     return " ".join(filter(None, parts))
+
+
+def restart_inventory_command(cluster: "Cluster") -> str:
+    """The command that restarts the inventory operator."""
+    namespace, name = cluster.provider_namespace, cluster.inventory_name
+    return f"kubectl -n {namespace} rollout restart deployment/{name}"
+
+
+def bid_command(cluster: "Cluster", verb: str, order_id: str | None) -> str:
+    """The command that runs `tx market bid VERB` for an order, in the provider's pod."""
+    owner, dseq, gseq, oseq = (order_id or "///").split("/")[:4]
+    return (
+        f"kubectl -n {cluster.provider_namespace} exec {cluster.provider_name}-0 -- "
+        f"provider-services tx market bid {verb} --owner {owner} --dseq {dseq} --gseq {gseq} "
+        f"--oseq {oseq}"
+    )
 
 
 def recall(memory: Mapping[str, Any], key: str, shape: type[T]) -> T:

@@ -21,6 +21,7 @@ from akash_ext import (
     Seconds,
     Severity,
     Wake,
+    bid_command,
     counted,
     hookimpl,
 )
@@ -211,9 +212,9 @@ def _refused_closes(logged: list[Order], cluster: Cluster, memory: Memory) -> It
     yield Remember(_REFUSED, msgspec.to_builtins(orders) or None)
     for order in orders:
         error = order.detail or ""
-        close = f"`{_bid_command('close', order, cluster)} --reason 10000`"
+        close = f"`{bid_command(cluster, 'close', order.id)} --reason 10000`"
         if "reclamation not started" in error:
-            notice = _bid_command("start-reclaim", order, cluster)
+            notice = bid_command(cluster, "start-reclaim", order.id)
             close = f"`{notice} --reason 10000`, and once the reclamation window is over {close}"
         yield Finding(
             code="lease-close-refused",
@@ -238,15 +239,6 @@ def _undismissed(code: str, logged: list[Order], cluster: Cluster, memory: Memor
     return orders
 
 
-def _bid_command(verb: str, order: Order, cluster: Cluster) -> str:
-    owner, dseq, gseq, oseq = (order.id or "///").split("/")[:4]
-    return (
-        f"kubectl -n {cluster.provider_namespace} exec {cluster.provider_name}-0 -- "
-        f"provider-services tx market bid {verb} --owner {owner} --dseq {dseq} --gseq {gseq} "
-        f"--oseq {oseq}"
-    )
-
-
 def _down_node(order: Order, cluster: Cluster) -> dict[str, str]:
     for name, node in cluster.nodes.items():
         leases = () if node.ready else (cluster.leases.get(p.namespace) for p in node.lease_pods)
@@ -265,7 +257,7 @@ def _unclosed(logged: list[Order], cluster: Cluster, memory: Memory) -> Iterator
     if not orders:
         return
     latest = (stuck or orders)[-1]
-    close = _bid_command("close", latest, cluster)
+    close = bid_command(cluster, "close", latest.id)
     yield Finding(
         code="bid-not-closed",
         title="The provider could not close a bid",

@@ -9,7 +9,18 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from akash_ext import Chain, Cluster, Finding, Memory, Remember, Result, Wake, counted, listed
+from akash_ext import (
+    Chain,
+    Cluster,
+    Finding,
+    Memory,
+    Remember,
+    Result,
+    Wake,
+    bid_command,
+    counted,
+    listed,
+)
 from akash_ext_chain_watch.account import restart_command
 
 _SOURCES = ("chain", "kubernetes")
@@ -62,12 +73,7 @@ def without_workload(
         ids = sorted(since)
     if not ids:
         return
-    owner, dseq, gseq, oseq = ids[0].split("/")
-    close = (
-        f"kubectl -n {cluster.provider_namespace} exec {cluster.provider_name}-0 -- "
-        f"provider-services tx market bid close --owner {owner} --dseq {dseq} --gseq {gseq} "
-        f"--oseq {oseq}"
-    )
+    close = bid_command(cluster, "close", ids[0])
     caveat = "" if is_confirmed else " That is normal in the first minutes of a lease."
     yield Finding(
         code="lease-without-workload",

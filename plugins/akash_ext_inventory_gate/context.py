@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from akash_ext import Cluster, InventoryNode, Memory, Node, OfferedNode, Resources, Wake
+from akash_ext import (
+    Cluster,
+    InventoryNode,
+    Memory,
+    Node,
+    OfferedNode,
+    Resources,
+    Wake,
+    restart_inventory_command,
+)
 from akash_ext_inventory_gate import hardware
 from akash_ext_inventory_gate.hardware import discovery_pod
 
@@ -75,8 +84,7 @@ class CheckContext:
 
     @property
     def restart_command(self) -> str:
-        namespace, name = self.cluster.provider_namespace, self.cluster.inventory_name
-        return f"kubectl -n {namespace} rollout restart deployment/{name}"
+        return restart_inventory_command(self.cluster)
 
     @property
     def restart_advice(self) -> str:

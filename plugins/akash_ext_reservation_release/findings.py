@@ -4,7 +4,14 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from akash_ext import Cluster, Finding, Impact, RefreshInventory, Resources
+from akash_ext import (
+    Cluster,
+    Finding,
+    Impact,
+    RefreshInventory,
+    Resources,
+    restart_inventory_command,
+)
 from akash_ext_reservation_release.amounts import format_resources
 
 _CAUSE = "The provider adds a dropped reservation back only at the inventory operator's next push."
@@ -56,8 +63,7 @@ def leak_seen_once(size: Resources, cluster: Cluster) -> Finding:
 
 
 def _by_hand(cluster: Cluster) -> str:
-    restart = f"kubectl -n {cluster.provider_namespace} rollout restart"
-    return f"To get the capacity back by hand, run `{restart} deployment/{cluster.inventory_name}`."
+    return f"To get the capacity back by hand, run `{restart_inventory_command(cluster)}`."
 
 
 def leak_suspected(gpus: int, cluster: Cluster) -> Finding:

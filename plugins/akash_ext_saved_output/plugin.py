@@ -9,7 +9,18 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from akash_ext import Cluster, Finding, Impact, Lease, Paste, Pod, Result, counted, hookimpl
+from akash_ext import (
+    Cluster,
+    Finding,
+    Impact,
+    Lease,
+    Paste,
+    Pod,
+    Result,
+    counted,
+    hookimpl,
+    restart_inventory_command,
+)
 from akash_ext_saved_output.errors import is_withdrawal, logged_errors
 
 _LIST_GPUS_COMMAND = "kubectl describe nodes | grep -E '^Name:|nvidia.com/gpu'"
@@ -90,8 +101,8 @@ def _cards_not_offered(cluster: Cluster) -> Iterator[Finding]:
     if side != "Kubernetes has":
         advice = (
             f"See whether Kubernetes has them: {_LIST_GPUS_COMMAND}. If not, read the device "
-            "plugin's log. If so, the inventory operator counted too early: kubectl -n "
-            f"{cluster.provider_namespace} rollout restart deployment/{cluster.inventory_name}"
+            "plugin's log. If so, the inventory operator counted too early: "
+            f"{restart_inventory_command(cluster)}"
         )
     yield Finding(
         code="gpus-not-allocatable",
