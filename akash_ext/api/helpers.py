@@ -84,7 +84,7 @@ def bid_command(cluster: "Cluster", verb: str, order_id: str | None) -> str:
 
 
 def recall(memory: Mapping[str, Any], key: str, shape: type[T]) -> T:
-    """A remembered value as a dataclass or Struct, or `shape()` if it is missing or unreadable."""
+    """A remembered value as the type `shape`, or `shape()` if it is missing or unreadable."""
     try:
         return msgspec.convert(memory[key], shape)
     except (KeyError, msgspec.ValidationError):

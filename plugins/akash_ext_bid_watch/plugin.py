@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
 from akash_ext import (
@@ -24,6 +23,7 @@ from akash_ext import (
     bid_command,
     counted,
     hookimpl,
+    recall,
 )
 
 # By decline reason, the cause and its fix.
@@ -209,7 +209,7 @@ def _refused_closes(logged: list[Order], cluster: Cluster, memory: Memory) -> It
     if cluster.knows("kubernetes") and not cluster.paste:
         running = set(map(str, cluster.leases.values())) if orders else set()
         orders = [order for order in orders if order.id in running]
-    yield Remember(_REFUSED, msgspec.to_builtins(orders) or None)
+    yield Remember(_REFUSED, orders or None)
     for order in orders:
         error = order.detail or ""
         close = f"`{bid_command(cluster, 'close', order.id)} --reason 10000`"
@@ -232,7 +232,7 @@ def _refused_closes(logged: list[Order], cluster: Cluster, memory: Memory) -> It
 
 def _undismissed(code: str, logged: list[Order], cluster: Cluster, memory: Memory) -> list[Order]:
     """Returns the orders in the log and those remembered under the code, less the dismissed."""
-    known = msgspec.convert(memory.get(code, []), list[Order])
+    known = recall(memory, code, list[Order])
     orders = list({order.id: order for order in (*known, *logged)}.values())
     if dismissed_at := cluster.dismissed_at(code):
         return [order for order in orders if order.ended_at and order.ended_at > dismissed_at]
@@ -253,7 +253,7 @@ def _unclosed(logged: list[Order], cluster: Cluster, memory: Memory) -> Iterator
     stuck = [order for order in orders if not _HARMLESS.search(order.detail or "")][
         -_MOST_UNCLOSED:
     ]
-    yield Remember(_UNCLOSED, msgspec.to_builtins(stuck) or None)
+    yield Remember(_UNCLOSED, stuck or None)
     if not orders:
         return
     latest = (stuck or orders)[-1]

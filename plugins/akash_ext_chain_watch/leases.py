@@ -7,8 +7,6 @@ remembered, because a new process needs several rounds to read many leases again
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-import msgspec
-
 from akash_ext import (
     Chain,
     Cluster,
@@ -20,6 +18,7 @@ from akash_ext import (
     bid_command,
     counted,
     listed,
+    recall,
 )
 from akash_ext_chain_watch.account import restart_command
 
@@ -31,7 +30,7 @@ def orphaned(
     chain: Chain, cluster: Cluster, memory: Memory, delay: timedelta, now: datetime
 ) -> Iterator[Result]:
     """A closed lease never reopens, so only the end of its namespace ends this."""
-    known = msgspec.convert(memory.get("orphaned", {}), dict[str, datetime])
+    known = recall(memory, "orphaned", dict[str, datetime])
     since = {
         namespace: known.get(namespace, now)
         for id, namespace in _namespaces(chain, cluster).items()
@@ -62,7 +61,7 @@ def without_workload(
     """A lease counts once the chain, read `delay` after it was first missed, still has it open."""
     if not cluster.knows("kubernetes"):
         return
-    known = msgspec.convert(memory.get("undeployed", {}), dict[str, datetime])
+    known = recall(memory, "undeployed", dict[str, datetime])
     deployed = _namespaces(chain, cluster)
     open_leases = {id: lease for id, lease in chain.leases.items() if not lease.is_closed}
     since = {id: known.get(id, now) for id in open_leases.keys() - deployed.keys()}
@@ -93,7 +92,7 @@ def stalled_withdrawals(
     chain: Chain, cluster: Cluster, memory: Memory, delay: timedelta
 ) -> Iterator[Result]:
     """Allows two periods, since a restart of the provider begins a new one."""
-    known = msgspec.convert(memory.get("stalled", {}), dict[str, int])
+    known = recall(memory, "stalled", dict[str, int])
     period, stalled = chain.withdrawal_period, {}
     for id in sorted(_namespaces(chain, cluster).keys() & chain.leases.keys()):
         lease = chain.leases[id]

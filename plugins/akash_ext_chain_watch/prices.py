@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from statistics import median
 
-import msgspec
-
-from akash_ext import BidResult, Chain, Coin, Finding, Memory, Remember, Result, counted
+from akash_ext import BidResult, Chain, Coin, Finding, Memory, Remember, Result, counted, recall
 
 _CHEAPER_SHARE = 0.8
 _MOST_MODELS = 20
@@ -15,7 +13,7 @@ _MOST_MODELS = 20
 
 def losing(chain: Chain, memory: Memory, bids: int, tenants: int) -> Iterator[Result]:
     """Evaluates the latest `bids` results of each model and denomination, however old they are."""
-    known = msgspec.convert(memory.get("results", []), list[BidResult])
+    known = recall(memory, "results", list[BidResult])
     results = {result.order: result for result in (*chain.results, *known)}.values()
     groups: dict[tuple[str, str], list[BidResult]] = defaultdict(list)
     for result in sorted(results, key=lambda each: (each.height, each.order), reverse=True):

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-import msgspec
 from msgspec.structs import replace
 
-from akash_ext import Finding, Remember, RestartInventory, Result
+from akash_ext import Finding, Remember, RestartInventory, Result, recall
 from akash_ext_inventory_gate import hardware
 from akash_ext_inventory_gate.context import CheckContext, NodeComparison
 from akash_ext_inventory_gate.device_plugin import lacks_all_gpus
@@ -38,7 +37,8 @@ def gate_restarts(
     if context.nodes:
         yield Remember(_AWAITED, awaited or None)
     if context.nodes and comparisons[0].listed_by:
-        yield from _remember_asking(asking, context)
+        unverified = [replace(finding, remedies=()) for finding in asking]
+        yield Remember(_ASKING, unverified or None, _KEEP)
         yield from _remember_labels(comparisons, context, asking=bool(asking), lost=bool(damage))
     broken = _unavailable_only_by_dead_pods(comparisons, context)
     blocked = bool(asking) and bool(damage or broken or _must_wait(awaited, context))
@@ -115,11 +115,6 @@ def _is_left_to_the_probe(finding: Finding, context: CheckContext) -> bool:
     return bool(covered and pod and context.within(context.grace, pod.running_since))
 
 
-def _remember_asking(asking: list[Finding], context: CheckContext) -> Iterator[Result]:
-    plain = [msgspec.to_builtins(replace(finding, remedies=())) for finding in asking]
-    yield Remember(_ASKING, plain or None, _KEEP)
-
-
 def _with_unverified(
     findings: list[Finding], comparisons: list[NodeComparison], context: CheckContext
 ) -> list[Finding]:
@@ -131,7 +126,7 @@ def _with_unverified(
     }
     kept = [
         replace(finding, remedies=(RestartInventory(),))
-        for finding in msgspec.convert(context.memory[_ASKING], list[Finding])
+        for finding in recall(context.memory, _ASKING, list[Finding])
         if finding.node in unlisted
     ]
     return list({finding.id: finding for finding in (*findings, *kept)}.values())

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-import msgspec
-
-from akash_ext import Cluster, Finding, Memory, Order, Remember, Result, Wake
+from akash_ext import Cluster, Finding, Memory, Order, Remember, Result, Wake, recall
 from akash_ext_reservation_release.amounts import format_resources
 
 _CODE = "reservation-held"
@@ -26,7 +24,7 @@ def overdue(
     if not bid_timeout or (status and not status.pending):
         yield Remember(_CODE, None)
         return
-    known = msgspec.convert(memory.get(_CODE, []), list[Order])
+    known = recall(memory, _CODE, list[Order])
     orders = {order.id: order for order in known if _may_be_held(order, cluster)}
     # The log that is read back after a restart may begin after the reservation.
     orders |= {o.id: o for o in cluster.orders if o.held or o.released_at}
@@ -38,7 +36,7 @@ def overdue(
     ]
     late = [order for deadline, order in deadlines if deadline <= now]
     late = _undeployed(cluster, late, known)[:_MAX_REPORTED]
-    yield Remember(_CODE, msgspec.to_builtins(late) or None)
+    yield Remember(_CODE, late or None)
     yield from map(_finding, late)
     if coming := [deadline for deadline, _ in deadlines if deadline > now]:
         yield Wake(min(coming))

@@ -31,9 +31,11 @@ class Wrapper(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def current_wrapper(cluster: Cluster, memory: Memory) -> Wrapper:
-    # 0.2 remembered only `asked`.
-    known = recall(memory, "wrapper", Wrapper) if "wrapper" in memory else None
-    known = known or Wrapper(has_asked=bool(memory.get("asked")))
+    if "wrapper" in memory:
+        known = recall(memory, "wrapper", Wrapper)
+    else:
+        # 0.2 remembered only `asked`.
+        known = Wrapper(has_asked=bool(memory.get("asked")))
     asked_at = cluster.bids[-1].at if cluster.bids else _NEVER
     dismissed_at = cluster.dismissed_at(_BYPASSED) or _NEVER
     if known.is_bypassed:
