@@ -60,7 +60,7 @@ _FAULTS = {
     ),
 }
 # Any provider declines most orders for these reasons, so they matter only if it never bids.
-_MAY_BE_MEANT = {
+_MAY_BE_INTENDED = {
     "script-refused": (
         "the price script refuses each one",
         "If that is not meant, run the script by hand in the provider's pod.",
@@ -81,6 +81,8 @@ _NOT_FOR_US = {"attributes", "reclamation", "order-gone"}
 _KEY, _UNCLOSED, _REFUSED = "failing", "bid-not-closed", "lease-close-refused"
 _MOST_UNCLOSED = 20
 _UNTIL_REFUSED = timedelta(seconds=30)
+_STARTING = timedelta(seconds=5)
+_ANY_AGE = timedelta(days=365 * 50)
 _SOURCES = ("provider-log",)
 
 
@@ -88,35 +90,39 @@ def failing_bids(
     bidding: Bidding, memory: Memory, failures: int, orders: int, pasted: bool
 ) -> Iterator[Result]:
     """Reports `bids-failing` until a bid is placed. A log that starts afresh shows no recovery."""
-    found = next(_in_the_log(bidding, failures, orders, pasted), None)
-    if not found and not bidding.bid and (known := memory.get(_KEY)):
-        reason, severity = known
-        found = _finding(bidding, reason, severity)
-    if found:
-        yield found
-    yield Remember(_KEY, found and [found.details["reason"], found.severity])
+    failure = _failure_in_the_log(bidding, failures, orders, pasted)
+    if not failure and not bidding.bid:
+        failure = memory.get(_KEY)
+    yield Remember(_KEY, failure)
+    if failure:
+        reason, severity = failure
+        yield _finding(bidding, reason, severity)
 
 
-def _in_the_log(bidding: Bidding, failures: int, orders: int, pasted: bool) -> Iterator[Finding]:
+def _failure_in_the_log(
+    bidding: Bidding, failures: int, orders: int, pasted: bool
+) -> tuple[str, Severity] | None:
+    """Returns the decline reason that keeps the provider from bidding, and its severity."""
     since = bidding.since_bid
     faults = [reason for reason in since if reason in _FAULTS]
     if sum(since[reason] for reason in faults) >= failures:
-        yield _finding(bidding, faults[-1], "critical")
-    elif faults and pasted:
-        yield _finding(bidding, faults[-1], "warning")
-    elif since.get("script-refused", 0) >= orders:
-        meant = _ON_PURPOSE.search(bidding.latest["script-refused"].detail or "")
-        yield _finding(bidding, "script-refused", "info" if meant else "warning")
-    elif since.get("price-too-high", 0) >= orders:
-        yield _finding(bidding, "price-too-high", "info")
-    elif since.get("attributes", 0) >= orders and since.keys() <= _NOT_FOR_US:
-        yield _finding(bidding, "attributes", "info")
-    elif since.get("reclamation", 0) >= (1 if pasted else orders):
-        yield _finding(bidding, "reclamation", "info")
+        return faults[-1], "critical"
+    if faults and pasted:
+        return faults[-1], "warning"
+    if since.get("script-refused", 0) >= orders:
+        is_intended = _ON_PURPOSE.search(bidding.latest["script-refused"].detail or "")
+        return "script-refused", "info" if is_intended else "warning"
+    if since.get("price-too-high", 0) >= orders:
+        return "price-too-high", "info"
+    if since.get("attributes", 0) >= orders and since.keys() <= _NOT_FOR_US:
+        return "attributes", "info"
+    if since.get("reclamation", 0) >= (1 if pasted else orders):
+        return "reclamation", "info"
+    return None
 
 
 def _finding(bidding: Bidding, reason: str, severity: Severity) -> Finding:
-    why, fix = (_FAULTS | _MAY_BE_MEANT)[reason]
+    why, fix = (_FAULTS | _MAY_BE_INTENDED)[reason]
     total, latest = sum(bidding.since_bid.values()), bidding.latest.get(reason)
     quote = f' The provider says: "{latest.detail}"' if latest and latest.detail else ""
     count = f"0 bids on {counted(total, 'order')}" if total else "Still no bid"
@@ -151,10 +157,8 @@ def other_declines(bidding: Bidding) -> Iterator[Finding]:
         if reason in _ROUTINE and not bidding.bid:
             why, advice = _ROUTINE[reason]
         elif reason in ("chain-error", "script-failed") and reason not in bidding.since_bid:
-            why, advice = (
-                f"It has bid since, but {_FAULTS[reason][0]} at times.",
-                _FAULTS[reason][1],
-            )
+            fault, advice = _FAULTS[reason]
+            why = f"It has bid since, but {fault} at times."
         else:
             continue
         yield Finding(
@@ -250,9 +254,8 @@ def _down_node(order: Order, cluster: Cluster) -> dict[str, str]:
 def _unclosed(logged: list[Order], cluster: Cluster, memory: Memory) -> Iterator[Result]:
     """Reports a bid that may still be open until it is seen to be closed, or is dismissed."""
     orders = _undismissed(_UNCLOSED, logged, cluster, memory)
-    stuck = [order for order in orders if not _HARMLESS.search(order.detail or "")][
-        -_MOST_UNCLOSED:
-    ]
+    stuck = [order for order in orders if not _HARMLESS.search(order.detail or "")]
+    stuck = stuck[-_MOST_UNCLOSED:]
     yield Remember(_UNCLOSED, stuck or None)
     if not orders:
         return
@@ -307,10 +310,6 @@ def unread_log(cluster: Cluster, memory: Memory) -> Iterator[Result]:
         )
 
 
-_STARTING = timedelta(seconds=5)
-_ANY_AGE = timedelta(days=365 * 50)
-
-
 class BidWatch(Struct, frozen=True, kw_only=True):
     failed_bids: Annotated[int, Meta(ge=1, le=10_000)] = 5
     orders_without_a_bid: Annotated[int, Meta(ge=1, le=1_000_000)] = 50
@@ -327,7 +326,8 @@ class BidWatch(Struct, frozen=True, kw_only=True):
         yield from failing_bids(
             bidding, memory, self.failed_bids, self.orders_without_a_bid, pasted
         )
-        yield from other_declines(bidding) if pasted else ()
+        if pasted:
+            yield from other_declines(bidding)
         yield from closings(bidding, cluster, memory, recent, now)
         if cluster.knows("provider-log"):
             yield Metric("orders_seen", bidding.seen)

@@ -35,14 +35,14 @@ _IGNORED, _HANGING = "ignored", "hanging"
 class Silence(Struct, frozen=True, omit_defaults=True):
     since: datetime | None = None
     orders: frozenset[str] = frozenset()
-    """Those that showed it. Once it has ended, they are no evidence of another."""
+    """The orders that showed the silence. Once it has ended, they are no evidence of another."""
     by_log: bool = True
 
 
 def ignored_orders(
     chain: Chain, cluster: Cluster, memory: Memory, count: int, delay: timedelta, now: datetime
 ) -> Iterator[Result]:
-    """The provider logs every order before it filters any, so one that the log lacks was missed."""
+    """Reports the chain's orders that the log lacks. The provider logs each before it filters."""
     reacted_at, known = _last_reaction(chain, cluster), recall(memory, _IGNORED, Silence)
     if known.since and reacted_at > known.since:
         known = Silence()
@@ -70,7 +70,8 @@ def ignored_orders(
             f"does not help, run `kubectl -n {cluster.provider_namespace} get pods`: it takes no "
             "order until operator-hostname, and operator-ip if there is one, are ready."
         )
-        yield _finding(_IGNORED, "critical", message, advice, ("chain", "provider-log"))
+        title = "The provider does not react to orders"
+        yield _finding(_IGNORED, "critical", title, message, advice, ("chain", "provider-log"))
     else:
         message = (
             f"The provider has bid on none of at least {_ORDERS_WITHOUT_LOG} orders in a row that "
@@ -80,11 +81,12 @@ def ignored_orders(
             f"Run `kubectl -n {cluster.provider_namespace} logs {cluster.provider_name}-0 "
             f'--since=1h`. If no line says "order detected", run `{restart}`.'
         )
-        yield _finding(_IGNORED, "info", message, advice, ("chain",))
+        title = "The provider has not bid for a long time"
+        yield _finding(_IGNORED, "info", title, message, advice, ("chain",))
 
 
 def _last_reaction(chain: Chain, cluster: Cluster) -> datetime:
-    """Closing an old bid is no reaction: the provider does that by its own timer."""
+    """Returns when the provider last reacted to an order. A timer closes old bids regardless."""
     logged = {order.id for order in cluster.orders}
     return _latest(
         [order.created_at for order in chain.orders if order.has_our_bid or order.id in logged],
@@ -97,7 +99,7 @@ def _last_reaction(chain: Chain, cluster: Cluster) -> datetime:
 def hanging_reservations(
     cluster: Cluster, memory: Memory, delay: timedelta, now: datetime
 ) -> Iterator[Result]:
-    """It needs only the log, in which such an order is neither reserved nor declined."""
+    """Reports orders that the log shows neither reserved nor declined. It needs no chain."""
     known, waiting = recall(memory, _HANGING, Silence), _waiting_orders(cluster)
     if since := known.since:
         answered_at = _latest(
@@ -121,6 +123,7 @@ def hanging_reservations(
     yield _finding(
         _HANGING,
         "critical" if is_confirmed else "warning",
+        "The provider's reservations hang",
         f"The provider has taken up {counted(len(known.orders), 'order')} in a row, and has "
         "neither reserved capacity for them nor declined them.",
         "It reserves nothing until it hears from the inventory operator. Run `kubectl -n "
@@ -150,16 +153,12 @@ def _latest(*times: Iterable[datetime | None]) -> datetime:
 
 
 def _finding(
-    key: str, severity: Severity, message: str, advice: str, sources: tuple[str, ...]
+    key: str, severity: Severity, title: str, message: str, advice: str, sources: tuple[str, ...]
 ) -> Finding:
-    titles = {
-        _IGNORED: "The provider does not react to orders",
-        _HANGING: "The provider's reservations hang",
-    }
     return Finding(
         code="bid-engine-silent",
         key=key,
-        title="The provider has not bid for a long time" if severity == "info" else titles[key],
+        title=title,
         severity=severity,
         message=message,
         advice=advice,

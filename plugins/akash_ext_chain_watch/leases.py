@@ -29,7 +29,7 @@ _MOST_NAMED = 10
 def orphaned(
     chain: Chain, cluster: Cluster, memory: Memory, delay: timedelta, now: datetime
 ) -> Iterator[Result]:
-    """A closed lease never reopens, so only the end of its namespace ends this."""
+    """Reports closed leases until their namespaces are gone, since a lease never reopens."""
     known = recall(memory, "orphaned", dict[str, datetime])
     since = {
         namespace: known.get(namespace, now)
@@ -58,7 +58,7 @@ def orphaned(
 def without_workload(
     chain: Chain, cluster: Cluster, memory: Memory, delay: timedelta, now: datetime
 ) -> Iterator[Result]:
-    """A lease counts once the chain, read `delay` after it was first missed, still has it open."""
+    """Reports leases that the chain still has open `delay` after their namespace was missed."""
     if not cluster.knows("kubernetes"):
         return
     known = recall(memory, "undeployed", dict[str, datetime])
@@ -91,7 +91,7 @@ def without_workload(
 def stalled_withdrawals(
     chain: Chain, cluster: Cluster, memory: Memory, delay: timedelta
 ) -> Iterator[Result]:
-    """Allows two periods, since a restart of the provider begins a new one."""
+    """Reports leases with no withdrawal for two periods: a provider restart begins a new one."""
     known = recall(memory, "stalled", dict[str, int])
     period, stalled = chain.withdrawal_period, {}
     for id in sorted(_namespaces(chain, cluster).keys() & chain.leases.keys()):

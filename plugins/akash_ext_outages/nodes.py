@@ -17,12 +17,12 @@ from akash_ext import (
     listed,
 )
 
-_NOT_YOURS = Diagnosis(
+_NODE_DOWN = Diagnosis(
     cause="The machine that runs your service is down, or cut off from the provider's cluster.",
     side="provider",
     next_step="Nothing in your deployment needs to change. Wait, or deploy with another provider.",
 )
-_A_REBOOT = timedelta(minutes=5)
+_REBOOT_TIME = timedelta(minutes=5)
 # The kubelet keeps a pressure condition for 5 minutes after an eviction has relieved it.
 _PRESSURE_PASSES = timedelta(minutes=10)
 _PRESSURES = {
@@ -33,7 +33,6 @@ _PRESSURES = {
     "memory": ("memory", "On the node, see what uses it with `ps aux --sort=-rss | head`."),
     "pid": ("process ids", "On the node, see what uses them with `ps -eo nlwp,comm --sort=-nlwp`."),
 }
-_OVER = "The machine is up again, or your service no longer depends on it."
 
 
 def node_down(node: Node, cluster: Cluster, delay: timedelta) -> Iterator[Finding]:
@@ -41,7 +40,7 @@ def node_down(node: Node, cluster: Cluster, delay: timedelta) -> Iterator[Findin
     if node.ready or "Ready" not in node.conditions:
         return
     since = f" since {format_time(node.ready_since)}" if node.ready_since else ""
-    by_lease = services_on(node, cluster)
+    by_lease = _services_on(node, cluster)
     yield _node_finding(node, cluster, list(by_lease), since, delay)
     for namespace, services in by_lease.items():
         yield Finding(
@@ -54,12 +53,19 @@ def node_down(node: Node, cluster: Cluster, delay: timedelta) -> Iterator[Findin
             advice="See the node's own finding.",
             impact=Impact(lease_at_risk=True),
             confirm_after=delay,
-            for_tenant=_NOT_YOURS,
-            requests=tuple(_event(node, pod, since) for pod in services.values()),
+            for_tenant=_NODE_DOWN,
+            requests=_events(
+                services,
+                key=f"node-down/{node.name}",
+                reason="ProviderNodeDown",
+                note=f"{_NODE_DOWN.cause} It has been so{since or ' for a while'}. The fault is "
+                f"the provider's, not yours. {_NODE_DOWN.next_step}",
+                afterwards="The machine is up again, or your service no longer depends on it.",
+            ),
         )
 
 
-def services_on(node: Node, cluster: Cluster) -> dict[str, dict[str, Pod]]:
+def _services_on(node: Node, cluster: Cluster) -> dict[str, dict[str, Pod]]:
     """Returns one of the node's pods for each service, by namespace and service."""
     by_lease: dict[str, dict[str, Pod]] = {}
     for pod in sorted(node.lease_pods, key=lambda pod: (pod.namespace, pod.name)):
@@ -84,18 +90,19 @@ def _node_finding(
         title="A node is down",
         severity=severity,
         node=node.name,
-        message=f"{node.name} is not Ready{since}. It has {gpus} and {hit}.{_said(node, 'Ready')}",
+        message=f"{node.name} is not Ready{since}. It has {gpus} and {hit}."
+        + _quote_condition(node, "Ready"),
         advice=advice,
         details={
             "gpus": node.expected_gpus,
             "leases": [str(cluster.leases[each] or each) for each in leases],
         },
         confirm_after=delay,
-        alert_after=timedelta(0) if leases else _A_REBOOT,
+        alert_after=timedelta(0) if leases else _REBOOT_TIME,
     )
 
 
-def _said(node: Node, condition: str) -> str:
+def _quote_condition(node: Node, condition: str) -> str:
     message = node.condition_messages.get(condition)
     return f' Kubernetes says: "{message}"' if message else ""
 
@@ -130,22 +137,28 @@ def other_conditions(cluster: Cluster) -> Iterator[Finding]:
                     severity="warning",
                     node=node.name,
                     key=name,
-                    message=f"{node.name} has {name}={node.conditions[name]}.{_said(node, name)}",
+                    message=f"{node.name} has {name}={node.conditions[name]}."
+                    + _quote_condition(node, name),
                     advice=f"Run `{node.describe_command}`.",
                     details={"condition": name},
                 )
 
 
-def _event(node: Node, pod: Pod, since: str) -> PublishEvent:
-    return PublishEvent(
-        key=f"node-down/{node.name}/{pod.service}",
-        reason="ProviderNodeDown",
-        note=f"{_NOT_YOURS.cause} It has been so{since or ' for a while'}. The fault is the "
-        f"provider's, not yours. {_NOT_YOURS.next_step}",
-        pod=pod.name,
-        service=pod.service,
-        keep_current=True,
-        afterwards=_OVER,
+def _events(
+    services: dict[str, Pod], *, key: str, reason: str, note: str, afterwards: str
+) -> tuple[PublishEvent, ...]:
+    """Returns the same Event for each of a lease's services."""
+    return tuple(
+        PublishEvent(
+            key=f"{key}/{service}",
+            reason=reason,
+            note=note,
+            pod=pod.name,
+            service=service,
+            keep_current=True,
+            afterwards=afterwards,
+        )
+        for service, pod in services.items()
     )
 
 
@@ -159,7 +172,7 @@ def node_under_maintenance(node: Node, cluster: Cluster) -> Iterator[Finding]:
         side="provider",
         next_step="Your service may be restarted. Save your work outside this lease.",
     )
-    for namespace, services in services_on(node, cluster).items():
+    for namespace, services in _services_on(node, cluster).items():
         yield Finding(
             code="lease-under-maintenance",
             title="A lease is on a node under maintenance",
@@ -168,16 +181,11 @@ def node_under_maintenance(node: Node, cluster: Cluster) -> Iterator[Finding]:
             namespace=namespace,
             message=f"The lease {cluster.lease_name(namespace)} runs on a node under maintenance.",
             for_tenant=diagnosis,
-            requests=tuple(
-                PublishEvent(
-                    key=f"maintenance/{node.name}/{pod.service}",
-                    reason="ProviderMaintenance",
-                    note=f"{diagnosis.cause} {diagnosis.next_step}",
-                    pod=pod.name,
-                    service=pod.service,
-                    keep_current=True,
-                    afterwards="The maintenance is over, or your service has left that machine.",
-                )
-                for pod in services.values()
+            requests=_events(
+                services,
+                key=f"maintenance/{node.name}",
+                reason="ProviderMaintenance",
+                note=f"{diagnosis.cause} {diagnosis.next_step}",
+                afterwards="The maintenance is over, or your service has left that machine.",
             ),
         )

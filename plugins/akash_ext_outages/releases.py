@@ -41,7 +41,7 @@ _OPERATOR_FAULTS = (
 
 
 def known_faults(cluster: Cluster) -> Iterator[Finding]:
-    """Reports them only in a live `check` or for a saved release list: they are no incident."""
+    """Reports known faults, but only in `check`, since they are no incident."""
     for program, pod, faults in (
         ("provider", cluster.provider_pod, _PROVIDER_FAULTS),
         ("inventory operator", cluster.inventory_operator, _OPERATOR_FAULTS),

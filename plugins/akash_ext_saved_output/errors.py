@@ -22,13 +22,13 @@ _QUOTED, _IN_DETAILS = 5, 100
 
 def logged_errors(paste: Paste, cluster: Cluster, has_cause: bool) -> Iterator[Finding]:
     """Yields one finding for each meaning, and one for each program's unknown errors."""
-    groups: dict[tuple[object, ...], list[LoggedError]] = {}
+    groups: dict[tuple[object, Meaning | None], list[LoggedError]] = {}
     for error in _unreported(paste, cluster):
         about = error.subject if error.program in ("kubernetes", "helm") else None
-        groups.setdefault((error.program, error.fatal, about, _meaning(error)), []).append(error)
-    meanings = [(_meaning(errors[0]), errors) for errors in groups.values()]
-    has_cause |= any(not m or (m.severity != "info" and not m.only_waits) for m, _ in meanings)
-    for number, (meaning, errors) in enumerate(meanings):
+        origin = (error.program, error.fatal, about)
+        groups.setdefault((origin, _meaning(error)), []).append(error)
+    has_cause |= any(not m or (m.severity != "info" and not m.only_waits) for _, m in groups)
+    for number, ((_, meaning), errors) in enumerate(groups.items()):
         if meaning and meaning.only_waits and has_cause:
             meaning = meaning._replace(severity="info", advice="Fix the findings above first.")
         yield _finding(errors, meaning or _unknown(errors[0], cluster), f"{number:04}")

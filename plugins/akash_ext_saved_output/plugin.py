@@ -37,9 +37,8 @@ class SavedOutput(Struct, frozen=True, kw_only=True):
             pods = list(_system_pods(paste, cluster, now))
             operator = cluster.inventory_operator
             yield from pods
-            yield from logged_errors(
-                paste, cluster, bool(pods or (operator and not operator.ready))
-            )
+            has_cause = bool(pods or (operator and not operator.ready))
+            yield from logged_errors(paste, cluster, has_cause)
             yield from _withdrawn_cards(paste)
             yield from _cards_not_offered(cluster)
             yield from _short_services(paste)
@@ -146,13 +145,12 @@ def _unexplained_pods(lease: Lease, now: datetime) -> Iterator[Finding]:
 
 def _system_pods(paste: Paste, cluster: Cluster, now: datetime) -> Iterator[Finding]:
     own = {pod.uid for pod in (cluster.provider_pod, cluster.inventory_operator) if pod}
-    findings = {}
+    findings: dict[str, Finding] = {}
     for pod in paste.system_pods:
         key = f"{pod.namespace}/{pod.controller_name or pod.name}"
         if pod.uid not in own and _is_stuck(pod, now):
-            findings[key] = _not_ready(
-                pod, key, None, pod is paste.awaited_by(cluster.provider_pod)
-            )
+            is_awaited = pod is paste.awaited_by(cluster.provider_pod)
+            findings[key] = _not_ready(pod, key, None, blocks_bids=is_awaited)
         elif _keeps_restarting(pod, now) and not (pod.uid in own and pod.exits[-1].failed_probe):
             findings[key] = Finding(
                 code="pod-restarting",
