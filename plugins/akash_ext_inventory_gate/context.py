@@ -17,7 +17,6 @@ from akash_ext import (
     restart_inventory_command,
 )
 from akash_ext_inventory_gate import hardware
-from akash_ext_inventory_gate.hardware import discovery_pod
 
 # Within this time a GPU driver loads, and the inventory operator's liveness probe fires (270 s).
 _GRACE = timedelta(minutes=5)
@@ -76,7 +75,7 @@ class CheckContext:
 
     @cached_property
     def has_discovery_pods(self) -> bool:
-        return any(map(discovery_pod, self.nodes.values()))
+        return any(map(hardware.discovery_pod, self.nodes.values()))
 
     @cached_property
     def faulty_nodes(self) -> Container[str]:
@@ -137,8 +136,9 @@ class NodeComparison:
     def allocatable(self) -> Resources:
         return (self.node and self.node.allocatable) or Resources()
 
-    def sources(self, *others: str | None) -> tuple[str, ...]:
-        return tuple(filter(None, ("kubernetes" if self.node else None, *others)))
+    def sources(self, other: str | None) -> tuple[str, ...]:
+        """Returns the sources of a finding that compares the node with the source `other`."""
+        return tuple(filter(None, ("kubernetes" if self.node else None, other)))
 
 
 def compare_nodes(context: CheckContext, exclusions: Sequence[str]) -> list[NodeComparison]:

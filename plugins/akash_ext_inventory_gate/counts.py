@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from msgspec.structs import replace
-
 from akash_ext import (
     Finding,
     Impact,
@@ -60,11 +58,12 @@ def _stale(
     of_gpus = resource == "gpu"
     instead = _step_instead_of_a_restart(node, actual, counted, context) if of_gpus else None
     effect = "The difference goes unsold." if counted < actual else "It may sell what is not there."
-    finding = Finding(
-        code="gpu-count-stale",
+    return Finding(
+        code="gpu-count-stale" if of_gpus else "count-stale",
         title="The inventory operator's count is out of date",
         severity="warning",
         node=compared.name,
+        key=None if of_gpus else resource,
         message=f"The inventory operator counts {format_resource(resource, counted)} "
         f"on {compared.title}, "
         f"but Kubernetes has {format_resource(resource, actual)} allocatable. {effect}",
@@ -81,7 +80,6 @@ def _stale(
         confirm_after=context.confirm,
         remedies=() if instead else (RestartInventory(),),
     )
-    return finding if of_gpus else replace(finding, code="count-stale", key=resource)
 
 
 def _step_instead_of_a_restart(
@@ -150,11 +148,13 @@ def check_anything_offered(context: CheckContext) -> Iterator[Result]:
     """Reports a saved `/status` without nodes. A live one makes its source unknown instead."""
     if not (status := context.status) or status.nodes:
         return
-    closed = bool(context.nodes) and all(node.unschedulable for node in context.nodes.values())
+    all_cordoned = bool(context.nodes) and all(
+        node.unschedulable for node in context.nodes.values()
+    )
     cause = "Its inventory operator is down or starting, or has left out every node."
     operator = context.cluster.inventory_name
     advice = f"If this lasts, look at the pod and the log of {operator}."
-    if closed:
+    if all_cordoned:
         cause, advice = "Every node is cordoned.", "Uncordon a node once it can take leases."
     elif context.inventory and context.inventory.nodes:
         cause = "Its inventory operator has nodes, but they do not reach it."
@@ -164,7 +164,7 @@ def check_anything_offered(context: CheckContext) -> Iterator[Result]:
     yield Finding(
         code="nothing-offered",
         title="The provider offers no nodes",
-        severity="info" if closed else "warning",
+        severity="info" if all_cordoned else "warning",
         message=f"/status lists no nodes, so the provider bids on nothing. {cause}",
         advice=advice,
         sources=("provider",),
@@ -175,6 +175,7 @@ def check_anything_offered(context: CheckContext) -> Iterator[Result]:
 def _difference(
     counted: InventoryNode | None, offered: OfferedNode | None
 ) -> tuple[str, bool] | None:
+    """Returns how `/status` differs from the inventory, and whether it offers too many GPUs."""
     if counted is None:
         return ("/status lists the node, and the operator does not", True) if offered else None
     if offered is None:

@@ -42,7 +42,7 @@ _ABSENT = Cause(
 def check_device_plugin(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
     if not (node := compared.for_rent):
         return
-    reported = evidence(node, context)
+    reported = _expected_by_source(node, context)
     has, should_have = hardware.advertised(node), max(reported.values(), default=0)
     if has >= should_have:
         return
@@ -117,7 +117,7 @@ def shortage_cause(node: Node) -> Cause:
     return Cause("device-plugin-down", text, advice)
 
 
-def evidence(node: Node, context: CheckContext) -> dict[str, int]:
+def _expected_by_source(node: Node, context: CheckContext) -> dict[str, int]:
     """Returns the node's expected GPU count by source. `expected_gpus` overrides all others."""
     if node.name and node.name in context.configured_gpus:
         counts = {"config": context.configured_gpus[node.name]}
@@ -127,7 +127,7 @@ def evidence(node: Node, context: CheckContext) -> dict[str, int]:
 
 
 def lacks_all_gpus(node: Node, context: CheckContext) -> bool:
-    return not hardware.advertised(node) and bool(evidence(node, context))
+    return not hardware.advertised(node) and bool(_expected_by_source(node, context))
 
 
 def remember_gpus(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
@@ -139,7 +139,9 @@ def remember_gpus(compared: NodeComparison, context: CheckContext) -> Iterator[R
     cards = min(count, hardware.physical_cards(node) or hardware.labelled_cards(node) or count)
     if kept := cards if count >= known else known:
         yield Remember(f"gpus/{node.name}", {"count": kept, "era": _machine_id(node)})
-    expected = 0 if compared.excluded else max(evidence(node, context).values(), default=0)
+    expected = (
+        0 if compared.excluded else max(_expected_by_source(node, context).values(), default=0)
+    )
     if expected != node.expected_gpus or compared.title in context.configured_gpus:
         yield ExpectedGpus(compared.title, expected)
 

@@ -27,25 +27,37 @@ _SURVIVED_RESTART = "outlasted a restart"
 def check_models(compared: NodeComparison, context: CheckContext) -> Iterator[Result]:
     if compared.excluded or (compared.node and not compared.for_rent):
         return
-    counted = compared.counted
+    counted, key = compared.counted, f"no-info/{compared.name}"
     if counted and counted.allocatable.gpu and not counted.gpu_models:
-        yield from _without_info(compared, counted, context)
+        yield from _without_info(compared, counted, key, context)
         return
     if counted and counted.gpu_models:
-        if (key := _first_without_info(compared)) in context.memory:
+        if key in context.memory:
             yield Remember(key, None)
         if (cards := _cards(compared.node, counted)) > len(counted.gpu_models):
             seen = f"recognises {len(counted.gpu_models)} of the {cards} cards on {compared.title}"
             yield _model_unknown(compared, seen, context, after_restart=False)
     if compared.node and (missing := _missing_labels(compared, compared.node, context)):
-        yield _without_labels(compared, missing, context)
+        yield Finding(
+            code="labels-missing",
+            title="A node lacks labels that leases need",
+            severity="warning",
+            node=compared.name,
+            message=f"{compared.title} lacks {missing}, "
+            "which a lease's pod needs to be placed there.",
+            advice=f"{context.restart_advice} It removes labels that are set by hand.",
+            details={"gpus_unsellable": True},
+            sources=compared.sources(compared.listed_by),
+            confirm_after=context.confirm,
+            remedies=(RestartInventory(),),
+        )
 
 
 def _without_info(
-    compared: NodeComparison, counted: InventoryNode, context: CheckContext
+    compared: NodeComparison, counted: InventoryNode, key: str, context: CheckContext
 ) -> Iterator[Result]:
     """Reports GPUs without `info`. If that outlasts anyone's restart, the model is unknown."""
-    key, run = _first_without_info(compared), context.operator_run
+    run = context.operator_run
     first_run = context.memory.get(key, run)
     gpus = format_resource("gpu", counted.allocatable.gpu)
     proven = first_run == _SURVIVED_RESTART or (
@@ -70,10 +82,6 @@ def _without_info(
         confirm_after=context.confirm,
         remedies=(RestartInventory(),),
     )
-
-
-def _first_without_info(compared: NodeComparison) -> str:
-    return f"no-info/{compared.name}"
 
 
 def _cards(node: Node | None, counted: InventoryNode) -> int:
@@ -116,18 +124,3 @@ def _missing_labels(compared: NodeComparison, node: Node, context: CheckContext)
     if has_cards and not unlisted and not hardware.labelled_cards(node):
         return "its GPU model labels"
     return None
-
-
-def _without_labels(compared: NodeComparison, missing: str, context: CheckContext) -> Finding:
-    return Finding(
-        code="labels-missing",
-        title="A node lacks labels that leases need",
-        severity="warning",
-        node=compared.name,
-        message=f"{compared.title} lacks {missing}, which a lease's pod needs to be placed there.",
-        advice=f"{context.restart_advice} It removes labels that are set by hand.",
-        details={"gpus_unsellable": True},
-        sources=compared.sources(compared.listed_by),
-        confirm_after=context.confirm,
-        remedies=(RestartInventory(),),
-    )

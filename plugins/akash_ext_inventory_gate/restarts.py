@@ -28,30 +28,34 @@ def gate_restarts(
     findings: list[Finding], comparisons: list[NodeComparison], context: CheckContext
 ) -> Iterator[Result]:
     """Yields the findings, without their restart wherever it has to wait."""
-    damage = list(_lost_labels(comparisons, context))
-    yield from damage
+    labels_lost = list(_lost_labels(comparisons, context))
+    yield from labels_lost
     findings = _with_unverified(findings, comparisons, context)
-    findings = [finding for finding in findings if not _explains(damage, finding)]
-    asking = [finding for finding in findings if _asks(finding)]
+    # `labels-lost` explains its node's other findings about models.
+    unlabelled = {finding.node for finding in labels_lost}
+    findings = [f for f in findings if not (f.code in _ABOUT_MODELS and f.node in unlabelled)]
+    asking = [finding for finding in findings if _wants_restart(finding)]
     awaited = _awaited_since(comparisons, context)
     if context.nodes:
         yield Remember(_AWAITED, awaited or None)
     if context.nodes and comparisons[0].listed_by:
         unverified = [replace(finding, remedies=()) for finding in asking]
         yield Remember(_ASKING, unverified or None, _KEEP)
-        yield from _remember_labels(comparisons, context, asking=bool(asking), lost=bool(damage))
+        yield from _remember_labels(
+            comparisons, context, asking=bool(asking), lost=bool(labels_lost)
+        )
     broken = _unavailable_only_by_dead_pods(comparisons, context)
-    blocked = bool(asking) and bool(damage or broken or _must_wait(awaited, context))
+    blocked = bool(asking) and bool(labels_lost or broken or _must_wait(awaited, context))
     restart = RestartInventory(settle=max(context.grace, _MIN_SETTLE))
     for finding in findings:
-        if _asks(finding):
+        if _wants_restart(finding):
             waits = blocked or _is_left_to_the_probe(finding, context)
             advice = _CORDON_FIRST.format(" ".join(broken)) if broken else finding.advice
             finding = replace(finding, advice=advice, remedies=() if waits else (restart,))
         yield finding
 
 
-def _asks(finding: Finding) -> bool:
+def _wants_restart(finding: Finding) -> bool:
     return RestartInventory() in finding.remedies
 
 
@@ -165,24 +169,17 @@ def _lost_labels(comparisons: list[NodeComparison], context: CheckContext) -> It
             had, has = before["cards"].get(compared.title, 0), hardware.labelled_cards(node)
             # A card that has since been removed is not the restart's fault.
             if has < min(had, hardware.registered(node) or had):
-                yield _lost(compared, had, has, context)
-
-
-def _explains(damage: list[Finding], finding: Finding) -> bool:
-    return finding.code in _ABOUT_MODELS and any(lost.node == finding.node for lost in damage)
-
-
-def _lost(compared: NodeComparison, had: int, has: int, context: CheckContext) -> Finding:
-    return Finding(
-        code="labels-lost",
-        title="A node has lost its GPU model labels",
-        severity="critical",
-        node=compared.name,
-        message=f"{compared.title} had model labels for {had} cards before the inventory operator "
-        f"was restarted, and now for {has}. Its leases' GPU pods cannot be replaced.",
-        advice=f"akash-ext makes no more restarts meanwhile. {REGISTRY_ADVICE} "
-        "Then restart the operator by hand.",
-        details={"before": had, "after": has, "gpus_unsellable": not has},
-        confirm_after=min(context.confirm, _LABELS_SETTLE),
-        escalate=True,
-    )
+                yield Finding(
+                    code="labels-lost",
+                    title="A node has lost its GPU model labels",
+                    severity="critical",
+                    node=compared.name,
+                    message=f"{compared.title} had model labels for {had} cards before the "
+                    f"inventory operator was restarted, and now for {has}. Its leases' GPU pods "
+                    "cannot be replaced.",
+                    advice=f"akash-ext makes no more restarts meanwhile. {REGISTRY_ADVICE} "
+                    "Then restart the operator by hand.",
+                    details={"before": had, "after": has, "gpus_unsellable": not has},
+                    confirm_after=min(context.confirm, _LABELS_SETTLE),
+                    escalate=True,
+                )

@@ -29,7 +29,7 @@ from akash_ext_inventory_gate.context import (
 from akash_ext_inventory_gate.counts import is_stale
 from akash_ext_inventory_gate.device_plugin import Cause, shortage_cause
 
-FOREIGN_ADVICE = (
+_FOREIGN_ADVICE = (
     "Do not mix other GPU workloads with leases: they can take a GPU between a bid and its lease. "
     "Move the workload, or exclude its node in the inventory operator's config."
 )
@@ -52,8 +52,7 @@ def check_dead_pods(compared: NodeComparison, context: CheckContext) -> Iterator
     )
     if notable or node.dead_pods:
         amounts = ", ".join(format_resource(resource, size) for resource, size in blocked.items())
-        # From v0.6.7 the inventory operator forgets rejected pods whenever it relists a node's
-        # pods.
+        # From v0.6.7 the inventory operator forgets rejected pods whenever it relists pods.
         keep = "keep" if compared.counted or not node.rejections else "may keep"
         message = f"Pods that have ended {keep} {amounts} on {compared.title} from being sold."
         if not blocked:
@@ -70,7 +69,7 @@ def check_dead_pods(compared: NodeComparison, context: CheckContext) -> Iterator
             impact=Impact(gpus_missing="gpu" in blocked),
             details=blocked,
             confirm_after=context.confirm,
-            remedies=removal_of_dead_pods(node, context),
+            remedies=_removal_of_dead_pods(node, context),
         )
 
 
@@ -81,7 +80,7 @@ def _dead_pods_advice(node: str) -> str:
     )
 
 
-def removal_of_dead_pods(node: Node, context: CheckContext) -> tuple[Remedy, ...]:
+def _removal_of_dead_pods(node: Node, context: CheckContext) -> tuple[Remedy, ...]:
     """Returns the remedy. A faulty node must be cordoned first, or its GPUs would be rented."""
     if not node.dead_pods:
         return ()
@@ -103,7 +102,7 @@ def check_foreign_workloads(compared: NodeComparison, context: CheckContext) -> 
             node=compared.name,
             message=f"A workload that is not Akash's holds {format_resource('gpu', gpus)} on "
             f"{compared.title}: {listed(names)}.",
-            advice=FOREIGN_ADVICE,
+            advice=_FOREIGN_ADVICE,
             details={"pods": names[:_PODS_IN_DETAILS], "gpus": gpus},
             confirm_after=context.confirm,
         )
@@ -221,7 +220,7 @@ def _impossible(
         reading = f"{format_resource(resource, signed)} available, wrapped to {printed}"
     remedies: tuple[Remedy, ...] = ()
     if cause.name == _DEAD_PODS and compared.node:
-        remedies = removal_of_dead_pods(compared.node, context)
+        remedies = _removal_of_dead_pods(compared.node, context)
     return Finding(
         code="count-impossible",
         title="The provider offers an impossible amount",
@@ -239,8 +238,10 @@ def _impossible(
 
 
 def _details(resource: str, available: int | None, cause: Cause) -> dict[str, object]:
-    details = {"resource": resource, "available": available, "cause": cause.name}
-    return {**details, "gpus_unsellable": True} if resource == "gpu" else dict(details)
+    details: dict[str, object] = {"resource": resource, "available": available, "cause": cause.name}
+    if resource == "gpu":
+        details["gpus_unsellable"] = True
+    return details
 
 
 def _cause(
@@ -255,7 +256,7 @@ def _cause(
         foreign = hardware.foreign_gpu_pods(node)
         if used - sum(pod.requests.gpu for pod in foreign) <= actual:
             text = f"GPUs are used by a workload that is not Akash's: {listed(_names(foreign))}."
-            return Cause("foreign-workload", text, FOREIGN_ADVICE)
+            return Cause("foreign-workload", text, _FOREIGN_ADVICE)
         return shortage_cause(node)
     if used > actual:
         return _SHRUNK
