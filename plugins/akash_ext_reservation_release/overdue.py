@@ -60,8 +60,7 @@ def _undeployed(cluster: Cluster, held: list[Order], known: list[Order]) -> list
     # Saved files may lack some namespaces, so only a live cluster shows that a lease has none.
     if won and cluster.knows("kubernetes", "provider", "provider-workload"):
         owners = {order.owner for order in held}
-        leases = (id for id in cluster.leases.values() if id and id.owner in owners)
-        won &= {f"{id.owner}/{id.dseq}/{id.gseq}/{id.oseq}" for id in leases}
+        won &= {str(id) for id in cluster.leases.values() if id and id.owner in owners}
     else:
         won -= {order.id for order in known}
     return [order for order in held if order.id not in won]

@@ -109,7 +109,7 @@ def _refreshes_made(cluster: Cluster, now: datetime) -> list[ActionRecord]:
         record
         for record in cluster.actions
         if isinstance(record.request, RefreshInventory)
-        and record.result not in ("held", "failed")
+        and record.has_run
         and _is_past(record.finished_at, now)
     ]
 

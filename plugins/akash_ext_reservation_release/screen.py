@@ -141,20 +141,19 @@ def unaccepted(cluster: Cluster, asking: Order | None = None) -> Iterator[Order]
 
 def returning_tenants(cluster: Cluster, memory: Memory) -> set[str]:
     """Returns the owners who have had a lease here, which a spammer does not pay for."""
-    return _with_leases(cluster).union(memory.get("owners", ()))
+    return current_tenants(cluster).union(memory.get("owners", ()))
 
 
 def remember_tenants(cluster: Cluster, memory: Memory) -> Iterator[Remember]:
     if not cluster.knows("kubernetes"):
         return
-    owners, present = list(memory.get("owners", ())), _with_leases(cluster)
+    owners, present = list(memory.get("owners", ())), current_tenants(cluster)
     if not present.issubset(owners):
-        # Current tenants go last, so that the first to be forgotten is the one who left longest
-        # ago.
+        # Current tenants go last, so that the first to be forgotten is the longest gone.
         owners = [*(owner for owner in owners if owner not in present), *sorted(present)]
     if owners:
         yield Remember("owners", owners[-_MAX_TENANTS:], _KEEP_TENANTS)
 
 
-def _with_leases(cluster: Cluster) -> set[str]:
+def current_tenants(cluster: Cluster) -> set[str]:
     return {lease.owner for lease in cluster.leases.values() if lease}

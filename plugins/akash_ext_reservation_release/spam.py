@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from akash_ext import Cluster, Finding, Memory, Order, Remember, Resources, Result, Wake, recall
 from akash_ext_reservation_release.amounts import format_resources, total, unleased
-from akash_ext_reservation_release.screen import unaccepted
+from akash_ext_reservation_release.screen import current_tenants, unaccepted
 
 _KEY = "spam"
 _MIN_ORDERS = 3
@@ -120,7 +120,7 @@ class _Orders(Struct):
 
     def _paid(self, known: Spam | None) -> set[str]:
         """Returns the owners who have taken a lease, here or elsewhere, except the suspect."""
-        owners = {lease.owner for lease in self.cluster.leases.values() if lease}
+        owners = current_tenants(self.cluster)
         owners.update(o.owner or "" for o in self.cluster.orders if o.outcome in ("won", "lost"))
         return owners - {known.owner} if known else owners
 
