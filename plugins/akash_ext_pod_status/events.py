@@ -3,24 +3,22 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from akash_ext import Diagnosis, PublishEvent, Remember, format_time, sentences
+from akash_ext import Diagnosis, PublishEvent, format_time, sentences
 from akash_ext_pod_status import notes
-from akash_ext_pod_status.diagnosis import is_containers_own
+from akash_ext_pod_status.exit_causes import is_containers_own
 from akash_ext_pod_status.services import Failure, Service
 
 HOUR = timedelta(hours=1)
-# How long an Event is requested. Kubernetes rejects a duplicate only for the hour that it keeps
-# one.
-ASK_FOR = timedelta(minutes=30)
+# How long an Event is requested. Kubernetes rejects a duplicate only for an hour.
+REQUEST_FOR = timedelta(minutes=30)
 # After this the summary takes over from a single Event, which is about to expire.
 VISIBLE_FOR = timedelta(minutes=45)
 RECOVERY_SHOWN_FOR = timedelta(minutes=10)
 # An exit whose Event is still requested is compared with the hour before it.
-KEEP_FOR = HOUR + ASK_FOR
+KEEP_FOR = HOUR + REQUEST_FOR
 # A tenant who follows the Events sees each new summary, so a storm renews it less often.
 _CALM_INTERVAL, _STORM_INTERVAL = timedelta(seconds=5), timedelta(minutes=1)
 _EXITS_IN_A_STORM = 10
@@ -56,12 +54,9 @@ class Published(Struct, frozen=True, kw_only=True, omit_defaults=True):
     summarised: bool = False
     """A summary was published beside the single Events, and must be kept up to date."""
 
-    def remember(self, service: str) -> Remember:
-        return Remember(service, msgspec.to_builtins(self) or None)
-
     def wake_times(self) -> Iterator[datetime]:
         for single in self.singles:
-            yield from (single.seen_at + wait for wait in (ASK_FOR, VISIBLE_FOR, KEEP_FOR))
+            yield from (single.seen_at + wait for wait in (REQUEST_FOR, VISIBLE_FOR, KEEP_FOR))
         if self.blockage and self.blockage.over_at:
             yield self.blockage.over_at + RECOVERY_SHOWN_FOR
 
@@ -85,7 +80,7 @@ class EventPlan(Struct, frozen=True):
     def single_events(self) -> Iterator[PublishEvent]:
         exits = {failure.exit.id: failure.exit for failure in self.service.failures}
         for single in self.published.singles:
-            if self.now >= single.seen_at + ASK_FOR:
+            if self.now >= single.seen_at + REQUEST_FOR:
                 continue
             yield self._event(f"exit/{single.exit}", single.reason, single.note, single.pod)
             exit = exits.get(single.exit)
@@ -157,7 +152,7 @@ def _singles(
     singles = [single for single in earlier if now < single.seen_at + KEEP_FOR]
     for failure in sorted(service.failures, key=lambda failure: failure.exit.seen_at or now):
         seen_at = failure.exit.seen_at or now
-        if now >= seen_at + ASK_FOR or any(each.exit == failure.exit.id for each in singles):
+        if now >= seen_at + REQUEST_FOR or any(each.exit == failure.exit.id for each in singles):
             continue
         # Count from when the exit was seen, so that a skipped exit stays skipped.
         if sum(each.seen_at > seen_at - HOUR for each in singles) < quota:

@@ -23,12 +23,11 @@ from akash_ext import (
     sentences,
 )
 from akash_ext_pod_status import notes
-from akash_ext_pod_status.container_causes import is_not_shown, sidecar_trouble, why_killed
+from akash_ext_pod_status.diagnosis import LIKELY_REASON
 from akash_ext_pod_status.events import EventPlan
-from akash_ext_pod_status.gpu_faults import LIKELY_REASON
+from akash_ext_pod_status.exit_causes import is_not_shown, sidecar_trouble, why_killed
 from akash_ext_pod_status.placement import POD_STARTS
 from akash_ext_pod_status.waiting_causes import node_fault
-from akash_ext_pod_status.wording import is_dated
 
 _ADVICE = {
     "tenant": "Nothing for you to do. The tenant is told the cause, and how to fix it.",
@@ -67,16 +66,16 @@ def _exited(plan: EventPlan, lease: Lease, cluster: Cluster, recent: timedelta) 
     exit, diagnosis = service.failures[-1].exit, service.failures[-1].diagnosis
     looping = service.is_looping(now)
     tally = notes.tally(service)
-    may_be_recent = now < exit.at + recent or not is_dated(exit.at)
-    is_news = may_be_recent and not _has_outlived_its_cause(exit, diagnosis, cluster)
-    advice = advice_for(diagnosis, exit.node, lease, cluster)
+    may_be_recent = now < exit.at + recent or not notes.is_dated(exit.at)
+    is_current = may_be_recent and not _has_outlived_its_cause(exit, diagnosis, cluster)
+    advice = _advice_for(diagnosis, exit.node, lease, cluster)
     if is_not_shown(exit):
         describe = Pod(namespace=lease.namespace, name=exit.pod).describe_command
         advice = f"Check the output of: {describe}"
     return Finding(
         code="service-exited",
         title="A tenant's service has stopped",
-        severity="warning" if looping or service.is_down or is_news else "info",
+        severity="warning" if looping or service.is_down or is_current else "info",
         # Under a new key, the exit's Event would be published again.
         key=service.name if may_be_recent else None,
         message=sentences(
@@ -94,7 +93,7 @@ def _exited(plan: EventPlan, lease: Lease, cluster: Cluster, recent: timedelta) 
             "rejected_pods": service.rejection.rejected_pods if service.rejection else 0,
             "exit_code": exit.exit_code,
             "reason": exit.reason,
-            "at": format_time(exit.at) if is_dated(exit.at) else None,
+            "at": format_time(exit.at) if notes.is_dated(exit.at) else None,
             "crash_loop": looping,
             "side": diagnosis.side,
         },
@@ -137,7 +136,9 @@ def _blocked(plan: EventPlan, lease: Lease, cluster: Cluster) -> Finding | None:
             impact=Impact(lease_at_risk=True, because_of=_short_node(pod.node, diagnosis, cluster)),
             alert_after=POD_STARTS,
             message=f"{notes.cannot_start(service.name, waiting)} {diagnosis.cause}",
-            advice=fault.admin_advice if fault else advice_for(diagnosis, pod.node, lease, cluster),
+            advice=fault.admin_advice
+            if fault
+            else _advice_for(diagnosis, pod.node, lease, cluster),
             details={"pod": pod.name, "node": pod.node, "side": diagnosis.side},
             confirm_after=timedelta(0) if blockage else waiting.patience,
             for_tenant=diagnosis,
@@ -154,7 +155,7 @@ def _blocked(plan: EventPlan, lease: Lease, cluster: Cluster) -> Finding | None:
     )
 
 
-def advice_for(diagnosis: Diagnosis, node: str | None, lease: Lease, cluster: Cluster) -> str:
+def _advice_for(diagnosis: Diagnosis, node: str | None, lease: Lease, cluster: Cluster) -> str:
     advice = (_ADVICE_FOR_A_PASTE if cluster.paste else _ADVICE)[diagnosis.side]
     describe = Node(name=node).describe_command
     id = None if cluster.paste else lease.id
@@ -191,7 +192,7 @@ def killed_processes(
             namespace=lease.namespace,
             key=service,
             message=f"{what} {diagnosis.cause}",
-            advice=advice_for(diagnosis, pod.node, lease, cluster),
+            advice=_advice_for(diagnosis, pod.node, lease, cluster),
             impact=Impact(expires=True),
             details={
                 "lease": lease.id and str(lease.id),

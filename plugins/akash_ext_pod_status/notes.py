@@ -1,5 +1,7 @@
 """The text of Events. The gateway drops their times, and may show each more than once."""
 
+from datetime import datetime
+
 from akash_ext import (
     Diagnosis,
     Exit,
@@ -9,9 +11,13 @@ from akash_ext import (
     format_time,
     sentences,
 )
-from akash_ext_pod_status.diagnosis import is_containers_own
+from akash_ext_pod_status.exit_causes import is_containers_own
 from akash_ext_pod_status.services import Failure, Service, WaitingPod
-from akash_ext_pod_status.wording import is_dated, times
+
+
+def is_dated(time: datetime) -> bool:
+    """Whether the time is real. Saved text may not say when a container ended."""
+    return time.year > 1970
 
 
 def explanation(diagnosis: Diagnosis) -> str:
@@ -94,7 +100,8 @@ def _stops(service: Service) -> str:
             f"The sidecar in {subject}'s pod" if all(sidecars) else f"A container of {subject}"
         )
     at = _latest_at(service.exit_count, exits[-1]) if exits else ""
-    return f"{subject} has stopped {times(service.exit_count)}{at}"
+    times = "once" if service.exit_count == 1 else f"{service.exit_count} times"
+    return f"{subject} has stopped {times}{at}"
 
 
 def _latest_at(count: int, latest: Exit) -> str:

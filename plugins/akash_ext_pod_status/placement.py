@@ -112,7 +112,7 @@ def _explain(pod: Pod, nodes: Sequence[Node], faulty: Container[str]) -> _Reason
     known = (node for node in suited if node.expected_gpus or not pod.requests.gpu)
     fitting = (node for node in known if not node.takes_pods and node.would_fit(pod))
     if closed := sorted(fitting, key=lambda node: not node.held):
-        text = f"{closed[0].name} has room but {_why_closed(closed[0])}"
+        text = f"{closed[0].name} has room but {_why_unavailable(closed[0])}"
         cause: _Cause = "taken-out" if closed[0].held else "node-closed"
         return _Reason(cause, "; ".join([text, *others]), closed[0].name)
     if short := next((node for node, _ in usable if _fits_with_all_gpus(pod, node)), None):
@@ -124,10 +124,10 @@ def _explain(pod: Pod, nodes: Sequence[Node], faulty: Container[str]) -> _Reason
     # The GPUs that a broken node has lost may be the very ones that the pod needs.
     broken = (node for node in suited if node.held or node.name in faulty)
     blamed = next((node.name for node in broken if _fits_with_all_gpus(pod, node)), None)
-    ours = [f"{node.name} {_why_closed(node)}" for node in suited if node.held][:_NODES_SHOWN]
+    ours = [f"{node.name} {_why_unavailable(node)}" for node in suited if node.held][:_NODES_SHOWN]
     total = sum((room.floored() for _, room in usable), Resources())
     if not usable:
-        text = "; ".join(f"{node.name} {_why_closed(node)}" for node in suited[:_NODES_SHOWN])
+        text = "; ".join(f"{node.name} {_why_unavailable(node)}" for node in suited[:_NODES_SHOWN])
         return _Reason("taken-out" if ours else "node-closed", text, blamed)
     nodes_text = "; ".join([*others, *ours])
     # A tenant cannot ask for less than one GPU.
@@ -158,13 +158,13 @@ def _shortfalls(pod: Pod, rooms: list[tuple[Node, Resources]]) -> list[str]:
         return len(short), "gpu" in short
 
     nearest = sorted(rooms, key=distance)[:_NODES_SHOWN]
-    told = [f"{node.name} {_shortfall(pod.requests, room)}" for node, room in nearest]
+    texts = [f"{node.name} {_shortfall(pod.requests, room)}" for node, room in nearest]
     if rest := len(rooms) - len(nearest):
-        told.append(f"nor is there room on {counted(rest, 'other node')}")
-    return told
+        texts.append(f"nor is there room on {counted(rest, 'other node')}")
+    return texts
 
 
-def _why_closed(node: Node) -> str:
+def _why_unavailable(node: Node) -> str:
     if node.held:
         return "was taken out of service for a fault"
     if not node.ready:

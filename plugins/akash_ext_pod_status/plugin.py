@@ -12,6 +12,7 @@ from akash_ext import (
     Exit,
     Lease,
     Memory,
+    Remember,
     Result,
     Seconds,
     Wake,
@@ -57,6 +58,8 @@ class PodStatus(Struct, frozen=True, kw_only=True):
             plan = EventPlan.after(before, service, self.single_events_per_hour, now)
             yield from findings_about(plan, lease, cluster, recent)
             if plan.published != before and cluster.knows("kubernetes"):
-                yield plan.published.remember(service.name)
-            turns = (*service.wake_times(recent), *plan.published.wake_times())
-            yield from (Wake(at) for at in turns if at > now)
+                yield Remember(
+                    service.name, None if plan.published == Published() else plan.published
+                )
+            wake_times = (*service.wake_times(recent), *plan.published.wake_times())
+            yield from (Wake(at) for at in wake_times if at > now)

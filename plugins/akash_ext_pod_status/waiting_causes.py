@@ -4,8 +4,7 @@ import re
 from typing import NamedTuple
 
 from akash_ext import Diagnosis, Pod
-from akash_ext_pod_status.container_causes import sidecar_trouble
-from akash_ext_pod_status.wording import MEMORY_KEY, limit
+from akash_ext_pod_status.exit_causes import MEMORY_KEY, TELL_THE_PROVIDER, limit, sidecar_trouble
 
 
 class NodeFault(NamedTuple):
@@ -43,7 +42,6 @@ _BY_WAITING_REASON = {
     "CreateContainerError": _NOT_CREATED,
     "CreateContainerConfigError": _NOT_CREATED,
 }
-_TELL_THE_PROVIDER = "Nothing in your SDL needs to change. Tell the provider, or deploy elsewhere."
 _SANDBOX_OUT_OF_MEMORY = re.compile(r"(?i)sandbox.*(OOM-killed|memory limit too low)")
 # These are matched against the kubelet's Event, since the pod's status gives no reason.
 _BY_KUBELETS_WORDS = {
@@ -101,7 +99,7 @@ def why_waiting(pod: Pod) -> Diagnosis | None:
             next_step=f"Raise {MEMORY_KEY} in the SDL and deploy anew.",
         )
     if fault := node_fault(pod):
-        return Diagnosis(cause=fault.cause, side="provider", next_step=_TELL_THE_PROVIDER)
+        return Diagnosis(cause=fault.cause, side="provider", next_step=TELL_THE_PROVIDER)
     diagnosis = _BY_WAITING_REASON.get(pod.waiting_reason or "")
     return (
         sidecar_trouble(pod.container, "cannot start") if diagnosis and pod.sidecar else diagnosis

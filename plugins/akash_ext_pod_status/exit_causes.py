@@ -1,10 +1,15 @@
-"""Why a container ended, from its exit code, its reason and the runtime's signs."""
+"""Why a container or a whole pod ended, from its exit code, its reason and the runtime's signs."""
 
+import re
 from datetime import timedelta
 
-from akash_ext import Diagnosis, Exit, Resources
-from akash_ext_pod_status.wording import MEMORY_KEY, limit
+from msgspec.structs import replace
 
+from akash_ext import Diagnosis, Exit, Resources, format_amount
+
+MEMORY_KEY = "resources.memory.size"
+_STORAGE_KEY = "resources.storage"
+TELL_THE_PROVIDER = "Nothing in your SDL needs to change. Tell the provider, or deploy elsewhere."
 _READ_LOGS = "Read the service's logs, then correct its image, command, args or env in the SDL."
 _NATIVE_CRASH = "Look in the logs for the failing library, and try another image version."
 _ASK_PROVIDER = "Nothing in your SDL needs to change. If it happens again, tell the provider."
@@ -91,7 +96,7 @@ _BY_SIGN = {
     "driver-broken": Diagnosis(
         cause="The container could not start because the node's NVIDIA driver is broken.",
         side="provider",
-        next_step="Nothing in your SDL needs to change. Tell the provider, or deploy elsewhere.",
+        next_step=TELL_THE_PROVIDER,
     ),
     "wrong-architecture": Diagnosis(
         cause="The command is not built for this node's CPU architecture.",
@@ -125,7 +130,7 @@ _BY_REASON = {
         next_step="If it happens again, ask the provider what happened on the node at that time.",
     ),
 }
-CONTAINER_REASONS = (None, "Error", "Completed", "OOMKilled", *_BY_REASON)
+_CONTAINER_REASONS = (None, "Error", "Completed", "OOMKilled", *_BY_REASON)
 _NOT_REPORTED = Diagnosis(
     cause="The container was restarted, and the node did not report how it had ended.",
     side="unknown",
@@ -136,6 +141,48 @@ _NOT_SHOWN = Diagnosis(
     side="unknown",
     next_step="Ask the provider for the pod's description, which has the exit code.",
 )
+_OVER_DISK_LIMIT = re.compile(
+    r"Container \S+ exceeded its local ephemeral storage limit|Pod ephemeral local storage usage"
+)
+# The provider makes an emptyDir only for a volume of class `ram`.
+_OVER_SHM_LIMIT = re.compile(r'Usage of EmptyDir volume "[^"]*" exceeds the limit(?: "(\w+)")?')
+_NODE_RAN_LOW = re.compile(r"The node was low on resource: \[?([\w-]+)")
+_SHORT_OF = {
+    "memory": "memory",
+    "ephemeral-storage": "disk space",
+    "inodes": "inodes",
+    "pids": "process ids",
+}
+_REJECTIONS = ("UnexpectedAdmissionError", "NodeAffinity", "OutOf")
+_SHUT_DOWN = "The node was shut down or rebooted."
+_PREEMPTED = "The pod was removed to make room for one of higher priority."
+_PROVIDERS_DOING = {
+    "Terminated": _SHUT_DOWN,
+    "Shutdown": _SHUT_DOWN,
+    "NodeShutdown": _SHUT_DOWN,
+    "NodeLost": "The node stopped answering.",
+    "DeletionByTaintManager": "The node stopped answering or was taken out of service.",
+    "DeletionByPodGC": "The node was removed from the cluster.",
+    "EvictionByEvictionAPI": "The provider evicted the pod, as when draining a node.",
+    "PreemptionByScheduler": _PREEMPTED,
+    "Preempting": _PREEMPTED,
+}
+
+
+def why_ended(exit: Exit) -> Diagnosis:
+    if not is_containers_own(exit):
+        return _why_pod_ended(exit)
+    diagnosis = _why_container_ended(exit)
+    if exit.init and not exit.sidecar:
+        cause = f"The init container {exit.container} failed. {diagnosis.cause}"
+        return replace(diagnosis, cause=cause)
+    return diagnosis
+
+
+def is_containers_own(exit: Exit) -> bool:
+    """Whether a container ended, as opposed to its whole pod being evicted or rejected."""
+    of_a_container = exit.exit_code is not None or exit.container is not None
+    return exit.reason in _CONTAINER_REASONS and of_a_container
 
 
 def is_not_shown(exit: Exit) -> bool:
@@ -145,7 +192,7 @@ def is_not_shown(exit: Exit) -> bool:
     return unexplained and has_no_code and not exit.is_inferred
 
 
-def why_container_ended(exit: Exit) -> Diagnosis:
+def _why_container_ended(exit: Exit) -> Diagnosis:
     if is_not_shown(exit):
         return _NOT_SHOWN
     if exit.sidecar:
@@ -220,3 +267,80 @@ def _by_code(exit: Exit) -> Diagnosis:
     return Diagnosis(
         cause="The program exited with an error of its own.", side="tenant", next_step=_READ_LOGS
     )
+
+
+def _why_pod_ended(exit: Exit) -> Diagnosis:
+    """Matches the kubelet's message and never quotes it: it can name other pods on the node."""
+    reason, message = exit.reason or "", exit.message or ""
+    if reason in _PROVIDERS_DOING:
+        return _providers(_PROVIDERS_DOING[reason])
+    if reason in ("Evicted", "TerminationByKubelet"):
+        return _evicted(exit, message)
+    if exit.rejected_pods:
+        return _providers(f"The node rejected the pod{_why_rejected(exit)}.")
+    # A kubelet that starts admits its pods again, and may reject one that was running.
+    if reason.startswith(_REJECTIONS) or message.startswith("Pod was rejected"):
+        return _providers("The node rebooted or its kubelet restarted, and then rejected the pod.")
+    return Diagnosis(
+        cause="Kubernetes ended the pod.",
+        side="unknown",
+        next_step="Ask the provider, quoting the reason and the time.",
+    )
+
+
+def _evicted(exit: Exit, message: str) -> Diagnosis:
+    if _OVER_DISK_LIMIT.match(message):
+        disk = limit(exit.limits, "storage")
+        return Diagnosis(
+            cause=f"The pod was evicted for going over its disk limit{disk}. Its files are lost.",
+            side="tenant",
+            next_step=f"Raise the size under {_STORAGE_KEY} in the SDL and deploy anew, "
+            "or write to a persistent volume.",
+        )
+    if shm := _OVER_SHM_LIMIT.match(message):
+        size = f" of {shm[1]}" if shm[1] else ""
+        return Diagnosis(
+            cause=f"The pod was evicted for overfilling its shared memory (shm) volume{size}.",
+            side="tenant",
+            next_step=f"Raise the size of the class ram volume under {_STORAGE_KEY} in the SDL "
+            "and deploy anew.",
+        )
+    if low := _NODE_RAN_LOW.match(message):
+        short = _SHORT_OF.get(low[1], "resources")
+        return _providers(f"The pod was evicted under node pressure: the node ran low on {short}.")
+    if "The node had condition" in message:
+        return _providers("The node rejected the pod because it is under disk or memory pressure.")
+    if "node shutdown" in message:
+        return _providers(_SHUT_DOWN)
+    return Diagnosis(
+        cause="The node evicted the pod.",
+        side="unknown",
+        next_step=f"Compare its disk use with {_STORAGE_KEY} in the SDL, then ask the provider.",
+    )
+
+
+def _why_rejected(exit: Exit) -> str:
+    if "no healthy devices" in (exit.message or "") and exit.limits.gpu:
+        return " because its device plugin offered no GPU: it is starting, or finds them unhealthy"
+    if exit.reason == "UnexpectedAdmissionError" and exit.limits.gpu:
+        return " because it had no working GPU for it"
+    if (exit.reason or "").startswith("OutOf"):
+        return " because it had no room for it"
+    if exit.reason == "NodeAffinity":
+        return " because the node had lost a label that it needs, as after a cordon and a reboot"
+    return ""
+
+
+def _providers(cause: str) -> Diagnosis:
+    return Diagnosis(
+        cause=cause,
+        side="provider",
+        next_step="Nothing in your SDL needs to change. If the service does not come back, "
+        "tell the provider or deploy elsewhere.",
+    )
+
+
+def limit(limits: Resources, resource: str) -> str:
+    """` of 16Gi`, to follow the word "limit"; nothing where the pod has none."""
+    amount = limits.as_dict()[resource]
+    return f" of {format_amount(resource, amount)}" if amount else ""
