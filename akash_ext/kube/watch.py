@@ -1,18 +1,17 @@
-"""List and watch: keeping a cache of a collection current without polling."""
+"""Lists and watches Kubernetes collections, and probes whether the API server still answers."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from akash_ext.errors import InputError, Unavailable
 from akash_ext.kube.api import NAMESPACES, ApiError
-from akash_ext.threads import keep_trying, spawn
+from akash_ext.threads import spawn
 
 if TYPE_CHECKING:
     from akash_ext.kube.client import Kube
@@ -31,7 +30,7 @@ class _Metadata(Struct, rename={"version": "resourceVersion", "next_page": "cont
     next_page: str = ""
 
 
-class _Page(Struct):
+class Page(Struct):
     metadata: _Metadata
     items: list[Raw] | None = None
 
@@ -49,103 +48,48 @@ class _WatchEvent(Struct):
     object: Raw
 
 
-@dataclass
-class Collection(Generic[T]):
-    """Objects of one kind, and where to deliver them."""
-
-    path: str
-    decode: Callable[[Raw], T]
-    replace: Callable[[list[T]], None]
-    put: Callable[[T], None]
-    remove: Callable[[T], None]
-    selectors: Mapping[str, str] = field(default_factory=dict)
+class Change(NamedTuple):
+    type: str
+    """`ADDED`, `MODIFIED`, `DELETED` or `BOOKMARK`."""
+    object: Raw
+    version: str
 
 
-class Watch(Generic[T]):
-    """Keeps a collection current.
+@contextmanager
+def watch(
+    kube: "Kube", path: str, selectors: Mapping[str, str], version: str
+) -> Iterator[Iterator[Change]]:
+    """Opens a stream of the changes since `version`, which the server ends after a while."""
+    query: dict[str, str | int] = {
+        **selectors,
+        "watch": "true",
+        "allowWatchBookmarks": "true",
+        "resourceVersion": version,
+        "timeoutSeconds": kube.config.watch_seconds,
+    }
+    # The server ends the watch on time, so a longer silence is a stalled connection.
+    silence = kube.config.watch_seconds + kube.config.timeout_seconds
+    with kube.lines(path, query, silence) as lines:
+        yield map(_change, lines)
 
-    `report` is called with `None` while the cache is current, and with the error while it is not.
-    """
 
-    def __init__(
-        self, kube: "Kube", collection: Collection[T], report: Callable[[Exception | None], None]
-    ) -> None:
-        self._kube = kube
-        self._collection = collection
-        self._report = report
-        self._version: str | None = None
-
-    def read_once(self) -> None:
-        try:
-            self._list()
-        except (Unavailable, InputError) as error:
-            self._report(error)
-        else:
-            self._report(None)
-
-    def follow(self, stop: threading.Event) -> None:
-        keep_trying(stop, self._list_and_watch, self._start_over)
-
-    def _list_and_watch(self) -> float:
-        began = time.monotonic()
-        if self._version is None:
-            self._list()
-        self._watch()
-        # Avoid a busy loop if the server ends each watch immediately.
-        return began + 0.5 - time.monotonic()
-
-    def _start_over(self, error: Exception) -> None:
-        # List again after any error. A resumed watch would count as current while it was still
-        # catching up.
-        self._version = None
-        expired = isinstance(error, ApiError) and error.status == 410
-        self._report(Unavailable("the watch expired; listing again") if expired else error)
-
-    def _list(self) -> None:
-        items: list[T] = []
-        for page in _pages(self._kube, self._collection.path, self._collection.selectors):
-            items.extend(map(self._collection.decode, page.items or ()))
-            # The items reference the whole reply, which can be megabytes.
-            page.items = None
-        self._collection.replace(items)
-        self._version = page.metadata.version
-
-    def _watch(self) -> None:
-        config = self._kube.config
-        query: dict[str, str | int] = {
-            **self._collection.selectors,
-            "watch": "true",
-            "allowWatchBookmarks": "true",
-            "resourceVersion": self._version or "",
-            "timeoutSeconds": config.watch_seconds,
-        }
-        # The server ends the watch on time, so a longer silence is a stalled connection.
-        silence = config.watch_seconds + config.timeout_seconds
-        with self._kube.lines(self._collection.path, query, silence) as lines:
-            self._report(None)
-            for line in lines:
-                self._apply(_parse(line, _WatchEvent))
-
-    def _apply(self, event: _WatchEvent) -> None:
-        header = _parse(event.object, _Header)
-        if event.type == "ERROR":
-            raise ApiError(header.code, header.message)
-        if event.type == "DELETED":
-            self._collection.remove(self._collection.decode(event.object))
-        elif event.type != "BOOKMARK":
-            self._collection.put(self._collection.decode(event.object))
-        self._version = header.metadata.version
+def _change(line: bytes) -> Change:
+    event = _parse(line, _WatchEvent)
+    header = _parse(event.object, _Header)
+    if event.type == "ERROR":
+        raise ApiError(header.code, header.message)
+    return Change(event.type, event.object, header.metadata.version)
 
 
 def list_all(kube: "Kube", path: str, selectors: Mapping[str, str] | None = None) -> Iterator[Raw]:
-    for page in _pages(kube, path, selectors or {}):
+    for page in pages(kube, path, selectors or {}):
         yield from page.items or ()
 
 
-def _pages(kube: "Kube", path: str, selectors: Mapping[str, str]) -> Iterator[_Page]:
+def pages(kube: "Kube", path: str, selectors: Mapping[str, str]) -> Iterator[Page]:
     query: dict[str, str | int] = {**selectors, "limit": PAGE_SIZE}
     while True:
-        page = _parse(kube.read(path, query), _Page)
+        page = _parse(kube.read(path, query), Page)
         yield page
         if not page.metadata.next_page:
             return

@@ -97,9 +97,6 @@ class StoreReader(Reader):
         else:
             self._report(next((Damaged(f"{name} is damaged") for name in store.damaged), None))
 
-    def _report(self, problem: Exception | None) -> None:
-        self.world.report("state", problem, part=self)
-
 
 READERS: tuple[type[Reader], ...] = (
     NamespaceReader,
