@@ -4,7 +4,8 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 from akash_ext.config import Config
@@ -38,66 +39,54 @@ class ChainReader(Reader):
         """Nothing can be read before the provider's settings are."""
 
     def read_rest(self) -> None:
-        with self._polling(self._settings(), lambda _seconds: True) as poll:
-            poll()
+        # A wait that always says "stop" ends the polling after one round.
+        self._poll(self._settings(), lambda _seconds: True)
 
     def follow(self, stop: threading.Event) -> None:
         while self.config.chain.url != "off" and not stop.wait(_LOOK_FOR_NODE_SECONDS):
             if self._can_begin():
-                self._follow_node(self._settings(), stop)
+                settings = self._settings()
+                self._poll(settings, partial(self._wait, settings, stop))
 
-    def _follow_node(self, settings: ChainSettings, stop: threading.Event) -> None:
-        """Polls until the settings change, which also ends a long back-off."""
-
-        def wait(seconds: float) -> bool:
-            end = time.monotonic() + seconds
-            while not stop.is_set() and settings == self._settings():
-                if (left := end - time.monotonic()) <= 0:
-                    return False
-                stop.wait(min(left, _LOOK_AT_SETTINGS_SECONDS))
-            return True
-
-        with self._polling(settings, wait) as poll:
-            while not wait(poll()):
-                pass
+    def _wait(self, settings: ChainSettings, stop: threading.Event, seconds: float) -> bool:
+        """Sleeps. Returns true early on `stop` or new settings, even from a long back-off."""
+        end = time.monotonic() + seconds
+        while not stop.is_set() and settings == self._settings():
+            if (left := end - time.monotonic()) <= 0:
+                return False
+            stop.wait(min(left, _LOOK_AT_SETTINGS_SECONDS))
+        return True
 
     def _can_begin(self) -> bool:
-        """Whether the provider's settings and the leases' namespaces are as known as they get."""
+        """Returns whether the first reads of the leases and the provider's settings are over."""
         world = self.world
-        needs_no_settings = bool(self.config.chain.url) and not world.is_waiting(
-            "provider-workload"
-        )
+        has_own_url = bool(self.config.chain.url)
+        needs_no_settings = has_own_url and not world.is_waiting("provider-workload")
         return world.leases.listed and (world.provider_settings is not None or needs_no_settings)
 
     def _settings(self) -> ChainSettings:
         return chain_settings(self.world.provider_settings or {}, self.config.chain)
 
-    @contextmanager
-    def _polling(
-        self, settings: ChainSettings, wait: Callable[[float], bool]
-    ) -> Iterator[Callable[[], float]]:
-        """Yields a function that reads one round, and returns the seconds until the next."""
+    def _poll(self, settings: ChainSettings, wait: Callable[[float], bool]) -> None:
+        """Polls the node in rounds, until `wait` returns true."""
         if not settings.url:
-            yield lambda: self._without_node(None)
-            return
+            return self._idle_without_node(None, wait)
         # Imported late: checking a saved file needs neither HTTP nor protobuf.
         from akash_ext.sources.chain.poller import ChainPoller
         from akash_ext.sources.chain.rpc import Rpc
 
-        config = self.config.chain
+        config, namespace = self.config.chain, self.config.provider.namespace
         try:
-            rpc = Rpc(
-                settings.url, self.config.provider.namespace, self.kube, config.timeout_seconds
-            )
+            rpc = Rpc(settings.url, namespace, self.kube, config.timeout_seconds)
         except InputError as error:
-            cause = str(error)
-            yield lambda: self._without_node(cause)
-            return
+            return self._idle_without_node(str(error), wait)
         with closing(rpc):
-            yield ChainPoller(rpc, settings, config, self.world, wait).poll
+            poller = ChainPoller(rpc, settings, config, self.world, wait)
+            while not wait(poller.poll()):
+                pass
 
-    def _without_node(self, problem: str | None) -> float:
+    def _idle_without_node(self, problem: str | None, wait: Callable[[float], bool]) -> None:
         with self.world.lock:
             self.world.set_source("chain", "unknown" if problem else "absent", problem)
             self.world.update(chain=None)
-        return math.inf
+        wait(math.inf)
