@@ -63,16 +63,16 @@ class History:
             kept = next((old for old in lease.exits if _is_same(old, exit)), None)
             is_new = exit.id not in seen and not _is_before(exit, counted_until.get(exit.service))
             if kept:
-                self._complete(namespace, lease, kept, exit)
+                if (completed := _completed(kept, exit)) != kept:
+                    self._set(
+                        namespace, lease, [completed if e is kept else e for e in lease.exits]
+                    )
             elif is_new and exit.rejected_pods:
                 self._fold_rejection(namespace, lease, exit, now)
             elif is_new:
-                lease.counts[exit.service] = lease.counts.get(exit.service, 0) + _newly_seen(
-                    lease, exit
-                )
-                added = replace(exit, seen_at=exit.seen_at or now)
-                self._set(namespace, lease, sorted((*lease.exits, added), key=lambda e: e.at))
-                self._trim(namespace, lease, self._config.exits_per_lease)
+                counted = lease.counts.get(exit.service, 0)
+                lease.counts[exit.service] = counted + _newly_seen(lease, exit)
+                self._add(namespace, lease, lease.exits, exit, now)
 
     def explain(self, namespace: str, plugins: Sequence[str], said: Mapping[str, Explain]) -> bool:
         """Store diagnoses, and return whether one replaced another plugin's."""
@@ -168,13 +168,15 @@ class History:
         )
         entry = _folded(folded, exit) if folded else exit
         others = (old for old in lease.exits if old is not folded)
-        entry = replace(entry, seen_at=entry.seen_at or now)
-        self._set(namespace, lease, sorted((*others, entry), key=lambda e: e.at))
-        self._trim(namespace, lease, self._config.exits_per_lease)
+        self._add(namespace, lease, others, entry, now)
 
-    def _complete(self, namespace: str, lease: LeaseHistory, kept: Exit, exit: Exit) -> None:
-        if not exit.rejected_pods and (better := _completed(kept, exit)) != kept:
-            self._set(namespace, lease, [better if old is kept else old for old in lease.exits])
+    def _add(
+        self, namespace: str, lease: LeaseHistory, others: Iterable[Exit], exit: Exit, now: datetime
+    ) -> None:
+        """Sets the lease's exits to `others` and `exit`, in order and within the limits."""
+        added = replace(exit, seen_at=exit.seen_at or now)
+        self._set(namespace, lease, sorted((*others, added), key=lambda e: e.at))
+        self._trim(namespace, lease, self._config.exits_per_lease)
 
     def _trim(self, namespace: str, lease: LeaseHistory, limit: int) -> None:
         if len(lease.exits) <= min(limit, self._config.exits_per_service):
@@ -219,7 +221,7 @@ def _folded(entry: Exit, exit: Exit) -> Exit:
 
 def _completed(kept: Exit, exit: Exit) -> Exit:
     """Merge later facts into an exit: its restart, exit code, eviction or cause."""
-    if kept.rejected_pods:
+    if kept.rejected_pods or exit.rejected_pods:
         return kept
     learnt = replace(
         kept,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from akash_ext.api.facts import Lease, LeaseId, Pod
+from akash_ext.api.facts import Exit, Lease, LeaseId, Pod
 from akash_ext.api.findings import Diagnosis, Explain
 from akash_ext.clock import Clock
 from akash_ext.config import HistoryConfig
@@ -51,10 +51,8 @@ class Leases:
         """Add or update a lease, and return whether anything changed."""
         name = namespace.name
         known = name in self.ids
-        if known and (self.ids[name], name in self._ending) == (
-            namespace.lease,
-            namespace.terminating,
-        ):
+        was_terminating = name in self._ending
+        if known and self.ids[name] == namespace.lease and was_terminating == namespace.terminating:
             return False
         self.ids[name] = namespace.lease
         if namespace.terminating:
@@ -91,8 +89,7 @@ class Leases:
         for name in self.ids:
             self._catch_up(name)
         for name, lease in ours.leases.items():
-            shown = [exit for pod in self._pods.in_namespace(name) for exit in pod.exits]
-            self.history.record(name, lease.id, lease.exits, self._clock(), shown)
+            self.history.record(name, lease.id, lease.exits, self._clock(), self._pod_exits(name))
             if lease.id and lease.ended_at:
                 self.history.keep_ending(name, lease.id, lease.services)
         for name in list(self.history.leases):
@@ -125,9 +122,11 @@ class Leases:
             ended_at=(kept.ended_at if kept else None) or self._ending.get(namespace),
         )
 
+    def _pod_exits(self, name: str) -> list[Exit]:
+        return [exit for pod in self._pods.in_namespace(name) for exit in pod.exits]
+
     def _catch_up(self, name: str) -> None:
-        exits = [exit for pod in self._pods.in_namespace(name) for exit in pod.exits]
-        self.history.record(name, self.ids[name], exits, self._clock())
+        self.history.record(name, self.ids[name], self._pod_exits(name), self._clock())
 
     def _keep_ending(self, name: str) -> None:
         if lease_id := self.ids.get(name):
