@@ -19,8 +19,8 @@ from akash_ext.offline.bundle import restore
 from akash_ext.offline.merging import Saved, with_fallback
 from akash_ext.offline.pod_facts import all_pods, other_warnings
 from akash_ext.sources.kubernetes.objects import Namespace
-from akash_ext.sources.kubernetes.ownership import is_system
 from akash_ext.sources.kubernetes.pod_events import with_oom_kills
+from akash_ext.sources.kubernetes.pods import is_system
 from akash_ext.sources.provider.log_lines import MAX_UNREAD_LINES, NOT_UNDERSTOOD
 from akash_ext.sources.world import World
 

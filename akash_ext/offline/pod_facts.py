@@ -17,9 +17,8 @@ from akash_ext.offline.tables import (
     service_of,
 )
 from akash_ext.sources.kubernetes.exits import UNDATED, kubelet_text
-from akash_ext.sources.kubernetes.ownership import AKASH_POD, is_system
 from akash_ext.sources.kubernetes.pod_events import FAILED_PROBE, KEEPS_FROM_STARTING
-from akash_ext.sources.kubernetes.pods import pod_from
+from akash_ext.sources.kubernetes.pods import AKASH_POD, is_system, pod_from
 from akash_ext.sources.kubernetes.shapes import (
     ContainerState,
     ContainerStatus,

@@ -1,5 +1,6 @@
-"""Decoding a Kubernetes pod into a `Pod`."""
+"""Decodes a Kubernetes pod into a `Pod`, and distinguishes system pods from tenants'."""
 
+import re
 from sys import intern
 
 from msgspec import Raw
@@ -15,7 +16,6 @@ from akash_ext.sources.kubernetes.exits import (
     runtime_error,
     short_id,
 )
-from akash_ext.sources.kubernetes.ownership import is_system
 from akash_ext.sources.kubernetes.pod_spec import (
     image_of,
     is_sidecar,
@@ -32,10 +32,21 @@ from akash_ext.sources.kubernetes.shapes import (
     PodObject,
     PodStatus,
 )
+from akash_ext.sources.redaction import LEASE_NAMESPACE
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 _NO_STATE = ContainerState()
 _RESTARTED, _FINISHED, _DOWN = 1, 2, 3
+
+AKASH_POD = re.compile(r"akash-(provider|node|\w+-operator)-|operator-(inventory|hostname|ip)-")
+_SYSTEM_NAME = re.compile(
+    r"akash-|kube-|calico|cilium|coredns|nodelocaldns|etcd-|ingress-nginx|rook-|csi-|metallb"
+    r"|cert-manager|local-path|longhorn|nvidia|nvdp|gpu-operator|gpu-feature|node-feature"
+    rf"|.*-system$|monitoring$|{AKASH_POD.pattern}"
+)
+_SYSTEM_IMAGE = re.compile(r"(akash-network|ovrclk)/provider|k8s-device-plugin|registry\.k8s\.io/")
+# The provider makes only Deployments and StatefulSets for a lease.
+_SYSTEM_CONTROLLERS = ("DaemonSet", "Node", "Job")
 
 
 def decode_pod(data: bytes | Raw) -> Pod:
@@ -103,6 +114,17 @@ def pod_from(pod: PodObject) -> Pod:
         running_since=real_time(state.running.started_at) if state.running else None,
         exits=exits,
     )
+
+
+def is_system(namespace: str, name: str, controller: str | None = None, image: str = "") -> bool:
+    """Returns whether a pod is a system pod, for callers that have no Namespace object.
+
+    A tenant chooses its pods' names and images, so a lease's namespace overrules them.
+    """
+    if LEASE_NAMESPACE.fullmatch(namespace):
+        return False
+    is_named = _SYSTEM_NAME.match(namespace) or _SYSTEM_NAME.match(name)
+    return bool(is_named or controller in _SYSTEM_CONTROLLERS or _SYSTEM_IMAGE.search(image))
 
 
 def _subject(status: PodStatus, service: str) -> tuple[ContainerStatus | None, bool]:
