@@ -88,6 +88,10 @@ class Block(NamedTuple):
     def lines(self) -> list[str]:
         return [line.rstrip() for line in self.text.decode(errors="replace").split("\n")[1:]]
 
+    def rows(self, pattern: str) -> Iterator[re.Match[str]]:
+        """Yields the match of each line that starts with the pattern."""
+        return filter(None, map(re.compile(pattern).match, self.lines()))
+
     def parts(self, pattern: re.Pattern[bytes]) -> Iterator[tuple[re.Match[bytes], "Block"]]:
         line, counted = self.line - 1, 0
         for found in pattern.finditer(self.text):

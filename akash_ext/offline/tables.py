@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
-from typing import Literal
 
 from msgspec import Raw
 
@@ -28,6 +27,12 @@ from akash_ext.sources.kubernetes.shapes import (
     PodStatus,
 )
 
+
+def _table(header: str, row: str) -> re.Pattern[bytes]:
+    """Returns the pattern of a table whose header may be missing."""
+    return re.compile(rf"(?:\n{header}.*+)?(?:\n{row})+".encode())
+
+
 AGE = r"(?:(?:\d{1,4}[ydhms]){1,2}|<unknown>|<invalid>)"
 _SECONDS = {"y": 365 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _MAX_AGE = timedelta(days=365 * 30)
@@ -39,14 +44,12 @@ _POD = (
     rf"(?P<restarts>\d{{1,9}})(?: \((?P<ago>{AGE}) ago\))? ++(?P<age>{AGE})"
     r"(?: ++(?:[\d.]++|<none>|\S*:\S*) ++(?P<node>[a-z0-9][\w.-]*+))?.*+"
 )
-PODS = re.compile(rb"(?:\n *+(?:NAMESPACE ++)?NAME ++READY ++STATUS.*+)?(?:\n%b)+" % _POD.encode())
+PODS = _table(r" *+(?:NAMESPACE ++)?NAME ++READY ++STATUS", _POD)
 _NODE = (
     r" *+(?:node/)?(?P<name>[a-z0-9][\w.-]*+) ++(?P<state>Ready|NotReady|Unknown)"
     rf"(?P<cordoned>,SchedulingDisabled)? ++\S++ ++{AGE} ++v\d.*+"
 )
-NODES = re.compile(
-    rb"(?:\n *+(?:NAMESPACE ++)?NAME ++STATUS ++ROLES.*+)?(?:\n%b)+" % _NODE.encode()
-)
+NODES = _table(r" *+(?:NAMESPACE ++)?NAME ++STATUS ++ROLES", _NODE)
 _CONTAINER_ENDED = re.compile(
     r"Error|Completed|OOMKilled|StartError|ContainerCannotRun|ContainerStatusUnknown|Unknown"
     r"|ExitCode:\d+|Signal:\d+"
@@ -61,7 +64,7 @@ _EVENT = (
     rf" *+(?:(?P<namespace>[a-z0-9-]++) ++)??{_SEEN} ++(?P<type>Normal|Warning) ++(?P<reason>\S++)"
     rf" ++(?P<kind>[\w.]++)/(?P<name>\S++) *+(?:spec\.\S++ ++)?{_SOURCE}(?P<message>.*+)"
 )
-EVENTS = re.compile(rb"(?:\n *+(?:NAMESPACE ++)?LAST SEEN .*+)?(?:\n%b)+" % _EVENT.encode())
+EVENTS = _table(r" *+(?:NAMESPACE ++)?LAST SEEN ", _EVENT)
 DESCRIBED_EVENT = (
     rf" *+(?P<type>Normal|Warning) ++(?P<reason>\S++) ++{_SEEN} ++{_SOURCE}(?P<message>.*+)"
 )
@@ -71,15 +74,14 @@ _RELEASE = (
     r"\d{4}-\d\d-\d\d [\d:.]++ \S++ \S++"
     r"[ \t]++(?P<state>[a-z-]++)[ \t]++(?P<chart>\S++)[ \t]*+v?(?P<version>\S*+).*+"
 )
-HELM = re.compile(rb"(?:\nNAME[ \t]++NAMESPACE[ \t]++REVISION.*+)?(?:\n%b)+" % _RELEASE.encode())
+HELM = _table(r"NAME[ \t]++NAMESPACE[ \t]++REVISION", _RELEASE)
 _IMAGE = r" *+(?P<name>[a-z][a-z0-9-]*+) ++[\w.-]++/[\w./-]++:v?(?P<version>\S++) *+(?![^\n])"
-IMAGES = re.compile(rb"(?:\nNAME ++IMAGE.*+)?(?:\n%b)+" % _IMAGE.encode())
-_Program = Literal["provider", "inventory operator"]
-_CHART_NAMES: dict[_Program, str] = {
+IMAGES = _table(r"NAME ++IMAGE", _IMAGE)
+_CHART_NAMES = {
     "provider": r"(akash-)?provider-\d",
     "inventory operator": r"(akash-)?inventory-operator-\d",
 }
-_POD_NAMES: dict[_Program, str] = {
+_POD_NAMES = {
     "provider": r"akash-provider-\d",
     "inventory operator": r"operator-inventory-(?!hardware)",
 }
@@ -87,7 +89,7 @@ _POD_NAMES: dict[_Program, str] = {
 
 def read_pods(saved: Saved, block: Block) -> bool:
     namespace = block.command_argument("-n|--namespace") or ""
-    for row in filter(None, map(re.compile(_POD).match, block.lines())):
+    for row in block.rows(_POD):
         metadata = Metadata(
             name=row["name"],
             namespace=row["namespace"] or namespace,
@@ -131,16 +133,15 @@ def _status(row: re.Match[str], now: datetime) -> PodStatus:
 
 
 def read_nodes(saved: Saved, block: Block) -> bool:
-    for row in filter(None, map(re.compile(_NODE).match, block.lines())):
+    for row in block.rows(_NODE):
         ready = row["state"] == "Ready"
-        saved.described_nodes.append(
-            Node(
-                name=row["name"],
-                ready=ready,
-                unschedulable=bool(row["cordoned"]),
-                conditions={"Ready": str(ready)},
-            )
+        node = Node(
+            name=row["name"],
+            ready=ready,
+            unschedulable=bool(row["cordoned"]),
+            conditions={"Ready": str(ready)},
         )
+        saved.described_nodes.append(node)
     saved.add_partial_source("kubernetes")
     return True
 
@@ -172,7 +173,7 @@ def decode_event(data: Raw) -> Event:
 
 def read_events(saved: Saved, block: Block) -> bool:
     namespace = block.command_argument("-n|--namespace")
-    for row in filter(None, map(re.compile(_EVENT).match, block.lines())):
+    for row in block.rows(_EVENT):
         saved.events.append(_event(row, row["kind"], row["namespace"] or namespace, row["name"]))
     saved.add_partial_source("kubernetes")
     return True
@@ -189,7 +190,7 @@ def _event(row: re.Match[str], kind: str, namespace: str | None, name: str) -> E
 
 
 def read_helm(saved: Saved, block: Block) -> bool:
-    for row in filter(None, map(re.compile(_RELEASE).match, block.lines())):
+    for row in block.rows(_RELEASE):
         saved.versions |= _versions(_CHART_NAMES, row["chart"], row["version"])
         if row["state"] != "deployed":
             state, name, namespace = row.group("state", "name", "ns")
@@ -201,13 +202,13 @@ def read_helm(saved: Saved, block: Block) -> bool:
 
 def read_images(saved: Saved, block: Block) -> bool:
     versions: dict[str, str] = {}
-    for row in filter(None, map(re.compile(_IMAGE).match, block.lines())):
+    for row in block.rows(_IMAGE):
         versions |= _versions(_POD_NAMES, row["name"], row["version"])
     saved.versions |= versions
     return bool(versions)
 
 
-def _versions(programs: dict[_Program, str], name: str, version: str) -> dict[str, str]:
+def _versions(programs: dict[str, str], name: str, version: str) -> dict[str, str]:
     return {program: version for program, named in programs.items() if re.match(named, name)}
 
 
