@@ -174,7 +174,7 @@ class Documents:
                 inventory, is_nested = inner, is_nested or key == "inventory"
                 outline = decode_shape(inner, _Outline, "provider /status")
         if outline.nodes and not re.search(rb'"(?:available|storage_ephemeral)"', outline.nodes):
-            self._saved.add_snapshot(decode_inventory(inventory), self._block, whole=True)
+            self._saved.add_inventory(decode_inventory(inventory), self._block)
             return "GetStatus" if is_nested else "the inventory"
         if outline.nodes:
             status = _status_of({"available": inventory})
@@ -182,7 +182,7 @@ class Documents:
             status = _status_of(inventory, window)
         else:
             return None
-        self._saved.add_snapshot(status, self._block, whole=not outline.nodes)
+        self._saved.add_status(status, self._block, whole=not outline.nodes)
         return "/status"
 
 

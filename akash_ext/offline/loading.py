@@ -74,20 +74,19 @@ def _status(saved: Saved) -> ProviderStatus | None:
 
     A support thread shows `/status` before and after the fix, so one with a wrapped count wins.
     """
-    seen = [
-        (each.facts, each) for each in saved.snapshots if isinstance(each.facts, ProviderStatus)
-    ]
-    pieces = [status for status, each in seen if not each.whole]
-    candidates = [status for status, each in seen if each.whole]
+    pieces = [each.status for each in saved.statuses if not each.whole]
+    candidates = [each.status for each in saved.statuses if each.whole]
     joined = _joined(pieces) if pieces else None
     best = max([*reversed(candidates), *filter(None, [joined])], key=_has_wrapped, default=None)
     if best and best is joined:
         saved.partial.add("provider")
-        if not (seen[-1][1].has_reservations and best == seen[-1][0]):
+        last = saved.statuses[-1]
+        if not (last.has_reservations and best == last.status):
             saved.partial.add("reservations")
     kept = set(best.nodes if best else ())
-    superseded = (e for s, e in seen if s != best and (e.whole or not kept >= set(s.nodes)))
-    saved.unread += (each.if_superseded for each in superseded)
+    for each in saved.statuses:
+        if each.status != best and (each.whole or not kept >= set(each.status.nodes)):
+            saved.unread.append(each.if_superseded)
     return best
 
 
@@ -108,9 +107,10 @@ def _is_wrapped(node: OfferedNode) -> bool:
 
 
 def _inventory(saved: Saved) -> Inventory | None:
-    seen = [(each.facts, each) for each in saved.snapshots if isinstance(each.facts, Inventory)]
-    best = max((facts for facts, _ in reversed(seen)), key=_is_overcommitted, default=None)
-    saved.unread += (each.if_superseded for facts, each in seen if facts != best)
+    """Picks one inventory: the last that is overcommitted, else the last."""
+    newest_first = (inventory for inventory, _ in reversed(saved.inventories))
+    best = max(newest_first, key=_is_overcommitted, default=None)
+    saved.unread += (note for inventory, note in saved.inventories if inventory != best)
     return best
 
 

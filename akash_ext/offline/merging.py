@@ -45,10 +45,10 @@ class Event(NamedTuple):
     name: str
 
 
-class Snapshot(NamedTuple):
-    """One occurrence of `/status` or of the inventory in the input."""
+class StatusSnapshot(NamedTuple):
+    """One occurrence of `/status` in the input."""
 
-    facts: ProviderStatus | Inventory
+    status: ProviderStatus
     whole: bool
     has_reservations: bool
     if_superseded: Unread
@@ -74,7 +74,9 @@ class Saved:
     events: list[Event] = field(default_factory=list)
     storage_classes: dict[str, bool] = field(default_factory=dict)
     heartbeats: list[Heartbeat] = field(default_factory=list)
-    snapshots: list[Snapshot] = field(default_factory=list)
+    statuses: list[StatusSnapshot] = field(default_factory=list)
+    inventories: list[tuple[Inventory, Unread]] = field(default_factory=list)
+    """Each inventory, with the note to show if another supersedes it."""
     orders: dict[str | None, Order] = field(default_factory=dict)
     bidding: Bidding | None = None
     order_lines: int = 0
@@ -91,18 +93,16 @@ class Saved:
         self.sources.add(source)
         self.partial.add(source)
 
-    def add_snapshot(
-        self,
-        facts: ProviderStatus | Inventory,
-        block: Block,
-        *,
-        whole: bool,
-        reservations: bool = False,
+    def add_status(
+        self, status: ProviderStatus, block: Block, *, whole: bool, reservations: bool = False
     ) -> None:
-        self.sources.add("inventory" if isinstance(facts, Inventory) else "provider")
-        self.snapshots.append(
-            Snapshot(facts, whole, whole or reservations, block.unread(_SUPERSEDED))
-        )
+        self.sources.add("provider")
+        note = block.unread(_SUPERSEDED)
+        self.statuses.append(StatusSnapshot(status, whole, whole or reservations, note))
+
+    def add_inventory(self, inventory: Inventory, block: Block) -> None:
+        self.sources.add("inventory")
+        self.inventories.append((inventory, block.unread(_SUPERSEDED)))
 
     def add_error(self, error: LoggedError) -> None:
         """Records an error. Those that differ only in numbers and addresses count as one."""

@@ -76,7 +76,7 @@ def read_fragment(saved: Saved, block: Block) -> bool:
                 section = ""
             node.sections.setdefault(section, {})[resource] = int(Decimal(token["amount"]))
     if offered := tuple(filter(None, (node.offered() for node in nodes))):
-        saved.add_snapshot(ProviderStatus(nodes=offered), block, whole=False)
+        saved.add_status(ProviderStatus(nodes=offered), block, whole=False)
     return bool(offered)
 
 
@@ -101,7 +101,7 @@ def read_provider_info2(saved: Saved, block: Block) -> bool:
             nodes=tuple(nodes), storage=storage, active=totals["ACTIVE"], pending=totals["PENDING"]
         )
         has_totals = b"ACTIVE TOTAL" in block.text and b"PENDING TOTAL" in block.text
-        saved.add_snapshot(status, block, whole=False, reservations=has_totals)
+        saved.add_status(status, block, whole=False, reservations=has_totals)
     return has_nodes_table
 
 
@@ -110,7 +110,7 @@ def read_provider_info(saved: Saved, block: Block) -> bool:
     rows = (line.replace("N/A", "0").split() for line in block.lines())
     nodes = [OfferedNode(name=None, available=_resources(r[1:])) for r in rows if r[0] == "node"]
     if nodes:
-        saved.add_snapshot(ProviderStatus(nodes=tuple(nodes)), block, whole=False)
+        saved.add_status(ProviderStatus(nodes=tuple(nodes)), block, whole=False)
     return bool(nodes)
 
 
