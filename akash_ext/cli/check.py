@@ -266,15 +266,17 @@ def unread(report: Report) -> Iterator[str]:
 
 
 def _line_ranges(blocks: list[Unread]) -> str:
-    ends = (dict.fromkeys((str(b.first_line), str(b.last_line))) for b in blocks if b.first_line)
-    if not (spans := list(map("-".join, ends))):
+    spans = [
+        str(each.first_line)
+        if each.first_line == each.last_line
+        else f"{each.first_line}-{each.last_line}"
+        for each in blocks
+        if each.first_line
+    ]
+    if not spans:
         return ""
-    more = (
-        f" and {counted(len(spans) - _UNREAD_SHOWN, 'more place')}"
-        if len(spans) > _UNREAD_SHOWN
-        else ""
-    )
-    shown = ", ".join(spans[:_UNREAD_SHOWN])
+    shown, hidden = ", ".join(spans[:_UNREAD_SHOWN]), len(spans) - _UNREAD_SHOWN
+    more = f" and {counted(hidden, 'more place')}" if hidden > 0 else ""
     return f", {'line' if shown.isdigit() else 'lines'} {shown}{more}"
 
 

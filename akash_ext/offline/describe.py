@@ -11,18 +11,13 @@ from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import replace
 
 from akash_ext.api.facts import UNNAMED_NODE, UNNAMED_POD
 from akash_ext.errors import InputError
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.limits import CONTAINERS
 from akash_ext.offline.merging import Saved
-from akash_ext.offline.tables import (
-    DESCRIBED_EVENT,
-    described_events,
-    parse_time,
-)
+from akash_ext.offline.tables import DESCRIBED_EVENT, described_events, parse_time
 from akash_ext.sources.decoding import GPU_RESOURCES, Quantity, exact_quantity, parse_resources
 from akash_ext.sources.kubernetes.nodes import decode_node
 from akash_ext.sources.kubernetes.shapes import (
@@ -161,7 +156,7 @@ def _add_node(saved: Saved, node: _NodeDescription, name: str) -> bool:
     fact = decode_node(msgspec.json.encode(manifest))
     if in_use := node.amounts.get("allocated resources"):
         saved.allocated[name] = parse_resources(in_use)
-    saved.described_nodes.append(replace(fact, ready=fact.ready or "Ready" not in fact.conditions))
+    saved.described_nodes.append(fact)
     return True
 
 
@@ -198,9 +193,10 @@ def _note_other(node: _NodeDescription, section: str, line: str) -> None:
     elif section in ("", "labels") and (found := _NODE_LABEL.match(line)):
         node.labels[found[1]] = found[2]
     elif section in ("", "conditions") and (found := _NODE_CONDITION.match(line)):
-        values = found[1], found[2], parse_time(found[3] or ""), found[4]
-        keys = "type", "status", "lastTransitionTime", "message"
-        node.conditions.append(dict(zip(keys, values, strict=True)))
+        since = parse_time(found[3] or "")
+        node.conditions.append(
+            {"type": found[1], "status": found[2], "lastTransitionTime": since, "message": found[4]}
+        )
     elif found := _IN_USE.match(line):
         node.amounts.setdefault("allocated resources", {})[found[1]] = found[2]
 
@@ -228,6 +224,7 @@ class _PodDescription:
         self._pod = PodObject(Metadata(name=name, namespace=namespace))
         self._pod.status.phase = ""
         self._section = ""
+        self._has_unready_container = False
         self._container: tuple[Container, ContainerStatus] | None = None
         self._seen: set[str] = set()
         """The keys seen so far in the current container."""
@@ -262,7 +259,7 @@ class _PodDescription:
             status.phase = "Failed" if status.reason else "Running"
         if not status.conditions:
             is_up = not any(state.waiting or state.terminated for state in states)
-            is_ready = status.phase == "Running" and is_up and "not ready" not in self._seen
+            is_ready = status.phase == "Running" and is_up and not self._has_unready_container
             status.conditions.append(Condition("Ready", str(is_ready)))
         return self._pod
 
@@ -297,7 +294,7 @@ class _PodDescription:
         elif key == "Image":
             self._current_container(key)[0].image = value
         elif key == "Ready" and value == "False":
-            self._seen.add("not ready")
+            self._has_unready_container = True
         elif key == "Restart Count" and re.fullmatch(r"[0-9]{1,9}", value):
             self._current_container(key)[1].restart_count, self.has_state = int(value), True
         else:
@@ -308,8 +305,7 @@ class _PodDescription:
         if key in ("State", "Last State") and value in ("Running", "Waiting", "Terminated"):
             self._begin_state(key, value)
             return True
-        lone = key == "Exit Code" or (key == "Reason" and value in ("OOMKilled", "Error"))
-        if lone and (not self._phase or getattr(self._phase, _field(key)) is not None):
+        if self._implies_new_exit(key, value):
             self._begin_state("Last State", "Terminated")
         if not (phase := self._phase):
             return False
@@ -325,6 +321,14 @@ class _PodDescription:
             return False
         return True
 
+    def _implies_new_exit(self, key: str, value: str) -> bool:
+        """Returns whether the line belongs to an exit whose `State:` line grep has removed."""
+        if key == "Exit Code":
+            return not self._phase or self._phase.exit_code is not None
+        if key == "Reason" and value in ("OOMKilled", "Error"):
+            return not self._phase or self._phase.reason is not None
+        return False
+
     def _begin_state(self, key: str, value: str) -> None:
         status = self._current_container(key)[1]
         self._phase, self.has_state = Phase(), True
@@ -332,32 +336,21 @@ class _PodDescription:
         setattr(status, "state" if key == "State" else "last_state", state)
 
     def _current_container(self, key: str) -> tuple[Container, ContainerStatus]:
-        """Returns the container for a key.
-
-        If grep removed names, a repeated key starts a new one.
-        """
-        if (
-            not self._container
-            or key in self._seen
-            or (key == "State" and "Restart Count" in self._seen)
-        ):
-            self._container = self._begin_container(
-                f"container-{len(self._pod.spec.containers) + 1}"
-            )
+        """Returns the key's container. If grep removed names, a repeated key starts a new one."""
+        is_repeated = key in self._seen or (key == "State" and "Restart Count" in self._seen)
+        if not self._container or is_repeated:
+            name = f"container-{len(self._pod.spec.containers) + 1}"
+            self._container = self._begin_container(name)
         self._seen.add(key)
         return self._container
 
     def _begin_container(self, name: str) -> tuple[Container, ContainerStatus]:
         spec, status = self._pod.spec, self._pod.status
         self._container = Container(name=name), ContainerStatus(name=name)
-        self._seen, self._phase, self._amounts = self._seen & {"not ready"}, None, None
+        self._seen, self._phase, self._amounts = set(), None, None
         self.containers += 1
         is_init = self._section == "Init Containers"
         (spec.init_containers if is_init else spec.containers).append(self._container[0])
         statuses = status.init_container_statuses if is_init else status.container_statuses
         statuses.append(self._container[1])
         return self._container
-
-
-def _field(key: str) -> str:
-    return key.lower().replace(" ", "_")

@@ -145,11 +145,15 @@ def _nodes(saved: Saved, pods: list[Pod], status: ProviderStatus | None) -> list
     # Of two descriptions the one with fewer GPUs wins, so sort it last.
     for node in sorted(saved.described_nodes, key=lambda n: -(n.allocatable or NOTHING).gpu):
         name = only if only and node.name == UNNAMED_NODE else node.name or ""
-        nodes[name] = with_fallback(replace(node, name=name), nodes.get(name))
+        nodes[name] = with_fallback(replace(_ready_unless_stated(node), name=name), nodes.get(name))
     for node in saved.nodes:
-        # A node that is truncated above its conditions is not known to be down.
-        nodes[node.name or ""] = replace(node, ready=node.ready or "Ready" not in node.conditions)
+        nodes[node.name or ""] = _ready_unless_stated(node)
     return list(nodes.values())
+
+
+def _ready_unless_stated(node: Node) -> Node:
+    # A node that is truncated above its conditions is not known to be down.
+    return replace(node, ready=node.ready or "Ready" not in node.conditions)
 
 
 def _placeholder_pods(saved: Saved, pods: list[Pod]) -> list[Pod]:

@@ -11,11 +11,7 @@ from msgspec.structs import replace
 from akash_ext.api.facts import UNNAMED_NAMESPACE, UNNAMED_POD, Exit, LoggedError, Pod
 from akash_ext.labels import SERVICE
 from akash_ext.offline.merging import Event, Saved
-from akash_ext.offline.tables import (
-    POD_ENDED,
-    replica_set_of,
-    service_of,
-)
+from akash_ext.offline.tables import POD_ENDED, replica_set_of, service_of
 from akash_ext.sources.kubernetes.exits import UNDATED, kubelet_text
 from akash_ext.sources.kubernetes.pod_events import FAILED_PROBE, KEEPS_FROM_STARTING
 from akash_ext.sources.kubernetes.pods import AKASH_POD, is_system, pod_from
@@ -45,10 +41,8 @@ def all_pods(saved: Saved, provider_namespace: str) -> list[Pod]:
     """Returns the pods given as objects, then the pods known only from text."""
     if not (saved.described_pods or saved.events):
         return saved.pods
-    namespaces, named = (
-        _namespaces_by_pod(saved),
-        {pod.metadata.name for pod in saved.described_pods} - {UNNAMED_POD},
-    )
+    namespaces = _namespaces_by_pod(saved)
+    named = {pod.metadata.name for pod in saved.described_pods} - {UNNAMED_POD}
     # If the input names only one pod, lines that grep left without a name belong to that pod.
     unnamed = named.pop() if len(named) == 1 else UNNAMED_POD
 
@@ -109,12 +103,14 @@ def _namespaces_by_pod(saved: Saved) -> dict[str, str]:
         if namespace := event.namespace or (placed and placed[1]):
             namespaces.setdefault(event.name, namespace)
             namespaces.setdefault(replica_set_of(event.name) or event.name, namespace)
-    names = (
-        *(event.name for event in saved.events),
-        *(p.metadata.name for p in saved.described_pods),
-    )
+    names = [event.name for event in saved.events]
+    names += [pod.metadata.name for pod in saved.described_pods]
+    # A pod's own namespace comes last, and so overrules that of its ReplicaSet.
     return {
-        n: namespaces[at] for n in names for at in (replica_set_of(n), n) if at and at in namespaces
+        name: namespaces[known]
+        for name in names
+        for known in (replica_set_of(name), name)
+        if known and known in namespaces
     }
 
 

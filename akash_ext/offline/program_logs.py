@@ -204,10 +204,8 @@ def read_provider(saved: Saved, block: Block) -> None:
             if _TEARDOWN.search(entry.message.partition("=")[0]):
                 saved.torn_down[found["lease"]] = None
             if short := _REPLICAS.search(entry.message):
-                saved.replicas[f"{short[1]} of lease {found['lease']}"] = (
-                    int(short[2]),
-                    int(short[3]),
-                )
+                service = f"{short[1]} of lease {found['lease']}"
+                saved.replicas[service] = int(short[2]), int(short[3])
     if snapshot:
         text = b"\n" + block.text[block.text.rfind(SNAPSHOT) :].partition(b"\n")[0]
         if status_text.WRAPPED_COUNT.search(text):

@@ -29,14 +29,7 @@ from akash_ext.offline.long_logs import ENDS_BYTES, LongLog
 from akash_ext.offline.merging import Saved
 from akash_ext.offline.program_logs import unwrapped
 from akash_ext.offline.splitting import ANY_JSON, Part, document_start, split_parts
-from akash_ext.offline.text import (
-    STDIN,
-    clean,
-    clean_blocks,
-    clean_whole,
-    read_chunks,
-    too_large,
-)
+from akash_ext.offline.text import STDIN, clean, clean_blocks, clean_whole, read_chunks, too_large
 from akash_ext.sources.provider.log_formats import in_earlier_format
 
 _HEAD_BYTES = 16 * 2**10
@@ -234,7 +227,8 @@ class PasteReader:
 
     def _note_read(self, kinds: Iterable[str]) -> None:
         for kind in kinds:
-            self._saved.kinds |= {kind: None} if kind else {}
+            if kind:
+                self._saved.kinds[kind] = None
             self._recognised = True
 
     def _note_unread(self, new: Unread) -> None:

@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Raw
 
 from akash_ext.errors import InputError
-from akash_ext.offline.limits import DOCUMENTS, MIB, YAML_BYTES
+from akash_ext.offline.limits import DOCUMENTS, YAML_BYTES
+from akash_ext.offline.text import too_large
 
 _KEYS = rb"apiVersion|kind|items|metadata|cluster|inventory|nodes"
 # Output also starts right behind curl's progress meter.
@@ -94,7 +95,7 @@ def _yaml_at(text: bytes | bytearray, start: int, margin: int, line: int) -> Par
         found = not_yaml.search(text, odd.end())
     part = Part(line, memoryview(text)[start : found.end() if found else len(text)])
     if len(part.text) > YAML_BYTES:
-        raise InputError(f"it is larger than {YAML_BYTES // MIB} MiB, the limit for YAML")
+        raise too_large(YAML_BYTES, "YAML")
     if wrapped_at:
         line += text.count(b"\n", start, wrapped_at)
         return part._replace(error=f"on line {line} its YAML {NOT_VALID}")
