@@ -28,10 +28,10 @@ class Control(Struct, frozen=True, kw_only=True):
     maintenance: dict[str, Maintenance] = {}
     """By node. Expired entries may still be listed."""
     dismissed: dict[str, datetime] = {}
-    """As `Cluster.dismissed`."""
+    """See `Cluster.dismissed`."""
     repairs: dict[str, RepairRequest] = {}
     reboots: dict[str, RebootOrder] = {}
-    """Like `repairs`, the latest of each node."""
+    """The latest order for each node, as `repairs` has its latest request."""
 
     def maintenance_until(self, node: str | None, now: datetime) -> datetime | None:
         work = self.maintenance.get(node or "")

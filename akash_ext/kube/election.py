@@ -29,7 +29,7 @@ _STANDBY_SECONDS = 0.5
 Owner = Literal["chart", "run", "script"]
 _OWNERS = {"chart": "the Helm chart", "run": "`akash-ext run`", "script": "an embedding script"}
 _OLDER_RELEASE = "an older release"
-"""Release 0.1 names no owner. It may be the chart's controller, or the script's own old version."""
+"""Stands for release 0.1, which names no owner: the chart's controller, or an old script."""
 # In Lease durations without a change. The owner's own standby takes over after one.
 _ABANDONED, _OLDER_RELEASE_GONE = 2, 20
 
@@ -38,7 +38,7 @@ _ABANDONED, _OLDER_RELEASE_GONE = 2, 20
 class Candidate:
     kind: Owner
     takes_over: bool = False
-    """It becomes the owner when it starts, and again when the owner has stopped leading."""
+    """Whether it becomes the owner at start-up, and again when the owner has stopped leading."""
 
 
 class Election:
@@ -107,7 +107,7 @@ class Election:
         self._kube.replace(self._path, lease | {"spec": {"holderIdentity": ""}})
 
     def _follow_owner(self, lease: dict[str, Any] | None) -> Any:
-        """Note the Lease's owner, or take its place. Returns the Lease as it is now."""
+        """Records the Lease's owner, or takes ownership. Returns the Lease as it is now."""
         us, before, seen = self._candidate, self.other_owner, self._last_seen[0]
         idle = self._unchanged_for(lease) / self._config.lease_seconds
         named = (lease["metadata"].get("annotations") or {}).get(OWNER) if lease else None
@@ -209,7 +209,7 @@ def running_leader(kube: Kube, namespace: str) -> str | None:
 
 
 def renewing_leader(kube: Kube, namespace: str) -> str | None:
-    """As `running_leader`, but it waits until the Lease is renewed or expires.
+    """Returns `running_leader` after waiting until the Lease is renewed or expires.
 
     `helm uninstall` takes the controller's permissions away before it can release its Lease.
     """

@@ -40,7 +40,7 @@ _NAMES = {
 
 
 class _Outline(Shape):
-    """The top-level keys that tell documents apart."""
+    """The top-level keys that identify the type of a document."""
 
     kind: str = ""
     api_version: Raw = Raw()

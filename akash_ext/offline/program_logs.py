@@ -1,4 +1,4 @@
-"""Finds the errors and crashes in programs' logs, and tells whose they are.
+"""Finds the errors and crashes in programs' logs, and attributes each to its program.
 
 An error is quoted only if something shows that the program is not a tenant's.
 """
@@ -13,10 +13,10 @@ from akash_ext.offline import status_text
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
 from akash_ext.sources.log_prefix import PREFIX
-from akash_ext.sources.provider.log_lines import ORDER_MODULE, SNAPSHOT, is_told_by_its_order
+from akash_ext.sources.provider.log_lines import ORDER_MODULE, SNAPSHOT, repeats_order_outcome
 from akash_ext.sources.redaction import LEASE_NAMESPACE, quotable
 
-# By logging library, all that stands before the message.
+# The text before the message, by logging library.
 _HEADS = {
     "cosmos": rb"[DIE]\[\d{4}-[\d|:.-]++\] |\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR|FTL|PNC) ",
     "zap": rb"(?:DEBUG|INFO|WARN|ERROR|FATAL)[ \t]++(?:[a-z.]++\t)?",
@@ -35,7 +35,7 @@ PROVIDER_ERROR_MARKS = (
     b"E[2", b"ERR", b"FTL", b"PNC", b'"error"', b'"fatal"', b"Error: ",
     b"panic: ", b"fatal error: ",
 )  # fmt: skip
-# The device plugin logs its worst news as information.
+# The device plugin logs its worst errors at the info level.
 _PLUGIN_PROBLEM = re.compile(r"unhealthy|No devices found|(?i:failed to|could not|error:)")
 _FRAME = re.compile(r"(?:#011|\s)*+(\S+\.go:\d++)")
 _GO_ITSELF = re.compile(r"(?:^|/src/)(?:runtime|internal|sync|reflect)/")
@@ -52,10 +52,10 @@ _MAX_LINE_BYTES, _MAX_TRACE_LINES = 8000, 60
 class _Program(NamedTuple):
     name: str
     style: str
-    named: str
-    """How a command, a line's prefix or a stack trace names it."""
-    says: str
-    """What only its own lines in that style hold."""
+    name_pattern: str
+    """Matches the program's name in a command, a line's prefix or a stack trace."""
+    line_pattern: str
+    """Matches text that only this program logs in that style."""
 
 
 _PROGRAMS = (
@@ -130,12 +130,13 @@ def _entries(block: Block) -> list[_Entry]:
 
 
 def _named_in(text: str) -> str:
-    return next((each.name for each in _PROGRAMS if re.search(each.named, text)), "")
+    return next((each.name for each in _PROGRAMS if re.search(each.name_pattern, text)), "")
 
 
 def _writer_of(style: str, entries: list[_Entry]) -> str:
     text = "\n".join(entry.head + entry.message for entry in entries if entry.style == style)
-    return next((p.name for p in _PROGRAMS if p.style == style and re.search(p.says, text)), "")
+    candidates = (each for each in _PROGRAMS if each.style == style)
+    return next((each.name for each in candidates if re.search(each.line_pattern, text)), "")
 
 
 def _trace(entries: list[_Entry], at: int) -> list[str]:
@@ -161,7 +162,7 @@ def read_errors(saved: Saved, block: Block) -> None:
     for at, entry in enumerate(entries):
         if entry.program not in ("", "provider"):
             saved.kinds[f"the {entry.program}'s log"] = None
-        if not entry.is_error or is_told_by_its_order((entry.head + entry.message).encode()):
+        if not entry.is_error or repeats_order_outcome((entry.head + entry.message).encode()):
             continue
         if not entry.program:
             saved.kinds["another program's errors"] = None

@@ -16,7 +16,7 @@ HISTORY = "history"
 """The prefix in the store."""
 # A StatefulSet's next pod has the same name, and may be evicted with the same words.
 _SAME_EVICTION = timedelta(minutes=1)
-# Rejections that are further apart are a new storm, of which the tenant is told again.
+# Rejections that are further apart are a new storm, of which the tenant is notified again.
 _SAME_STORM = timedelta(hours=1)
 MOST_ENDED_WITHOUT_EXITS = 1000
 
@@ -74,12 +74,14 @@ class History:
                 lease.counts[exit.service] = counted + _newly_seen(lease, exit)
                 self._add(namespace, lease, lease.exits, exit, now)
 
-    def explain(self, namespace: str, plugins: Sequence[str], said: Mapping[str, Explain]) -> bool:
+    def explain(
+        self, namespace: str, plugins: Sequence[str], diagnoses: Mapping[str, Explain]
+    ) -> bool:
         """Store diagnoses, and return whether one replaced another plugin's."""
-        if not said or not (lease := self.leases.get(namespace)):
+        if not diagnoses or not (lease := self.leases.get(namespace)):
             return False
         before = lease.exits
-        exits = [_explained(exit, plugins, said.get(exit.id)) for exit in before]
+        exits = [_explained(exit, plugins, diagnoses.get(exit.id)) for exit in before]
         if tuple(exits) != before:
             self._set(namespace, lease, exits)
         return any(
@@ -126,7 +128,7 @@ class History:
         return dropped
 
     def _shrink_to(self, total: int) -> set[str]:
-        """Drop exits of the tenant who has the most, so that crash loops cost nobody else."""
+        """Drop exits of the tenant who has the most, so that a crash loop harms no other tenant."""
         by_tenant = self._by_tenant(name for name, lease in self.leases.items() if lease.exits)
         largest = [(-sum(map(self._length, names)), names) for names in by_tenant]
         heapify(largest)
@@ -160,7 +162,7 @@ class History:
     def _fold_rejection(
         self, namespace: str, lease: LeaseHistory, exit: Exit, now: datetime
     ) -> None:
-        """A service has one entry for all its rejected pods, which describes the latest."""
+        """Merge a rejection into its service's one entry for them, which describes the latest."""
         if _is_before(exit, self._rejected_until.get((namespace, exit.service))):
             return
         folded = next(
@@ -223,26 +225,26 @@ def _completed(kept: Exit, exit: Exit) -> Exit:
     """Merge later facts into an exit: its restart, exit code, eviction or cause."""
     if kept.rejected_pods or exit.rejected_pods:
         return kept
-    learnt = replace(
+    updated = replace(
         kept,
         oom_kill=kept.oom_kill or exit.oom_kill,
         failed_probe=kept.failed_probe or exit.failed_probe,
     )
-    if learnt != kept and not kept.diagnosed_by:
-        learnt = replace(learnt, diagnosis=None)
+    if updated != kept and not kept.diagnosed_by:
+        updated = replace(updated, diagnosis=None)
     if exit.restarted_at and not kept.restarted_at:
-        return replace(learnt, restarted_at=exit.restarted_at, restart_count=exit.restart_count)
+        return replace(updated, restarted_at=exit.restarted_at, restart_count=exit.restart_count)
     if (exit.exit_code is not None and kept.exit_code is None) or (
         exit.message and not kept.message
     ):
         return replace(exit, id=kept.id, seen_at=kept.seen_at)
-    return learnt
+    return updated
 
 
-def _explained(exit: Exit, plugins: Sequence[str], said: Explain | None) -> Exit:
-    if said is None or (exit.diagnosed_by and exit.diagnosed_by not in plugins):
+def _explained(exit: Exit, plugins: Sequence[str], explain: Explain | None) -> Exit:
+    if explain is None or (exit.diagnosed_by and exit.diagnosed_by not in plugins):
         return exit
-    return replace(exit, diagnosis=said.diagnosis, diagnosed_by=plugins[0] if plugins else None)
+    return replace(exit, diagnosis=explain.diagnosis, diagnosed_by=plugins[0] if plugins else None)
 
 
 def _newly_seen(lease: LeaseHistory, exit: Exit) -> int:

@@ -1,4 +1,4 @@
-"""Which namespaces are leases, and each lease with its pods and history."""
+"""Tracks which namespaces are leases, and builds each `Lease` from its pods and history."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -19,7 +19,7 @@ class Author(NamedTuple):
     plugin: str
     hook: str
     is_default: bool
-    """The plugin is a built-in, whose diagnosis gives way to any other."""
+    """The plugin is a built-in, whose diagnosis any other overrides."""
 
 
 class Leases:
@@ -95,9 +95,11 @@ class Leases:
         for name in list(self.history.leases):
             self._note_end(name)
 
-    def explain_pods(self, namespace: str, author: Author, said: Mapping[str, Explain]) -> None:
+    def explain_pods(
+        self, namespace: str, author: Author, diagnoses: Mapping[str, Explain]
+    ) -> None:
         """Replace the author's diagnoses of the lease's pods."""
-        if of_pods := [each for uid, each in said.items() if uid in self._pods.by_uid]:
+        if of_pods := [each for uid, each in diagnoses.items() if uid in self._pods.by_uid]:
             self._pod_diagnoses.setdefault(namespace, {})[author] = of_pods
         else:
             self._pod_diagnoses.get(namespace, {}).pop(author, None)

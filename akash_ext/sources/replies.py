@@ -10,7 +10,7 @@ from akash_ext.errors import Unavailable
 def read_body(
     response: requests.Response, *, sender: str, most_bytes: int, deadline: float, too_slow: str
 ) -> bytes:
-    """`deadline` is a monotonic time, and `too_slow` is the error's text if it passes."""
+    """Returns the body, or raises `too_slow` once the monotonic time `deadline` has passed."""
     body = bytearray()
     # A request's timeout applies to each read, so a reply that trickles needs a deadline too.
     while chunk := response.raw.read1(2**16, decode_content=True):

@@ -76,7 +76,7 @@ class World:
             tenant_public_url=config.http.tenant_public_url.rstrip("/"),
             allowed_actions=config.actions.allow,
         )
-        """As of the latest `take_changes`, with whatever `update` has set since."""
+        """The facts as of the latest `take_changes`, with whatever `update` has set since."""
         self._parts: dict[str, dict[object, Exception | None]] = defaultdict(dict)
         self._provider_pod = f"{config.provider.name}-0"
         self._bare_nodes: dict[str, Node] = {}
@@ -115,7 +115,7 @@ class World:
                 self.cluster = replace(self.cluster, sources=seen)
 
     def is_waiting(self, source: str) -> bool:
-        """Whether it has yet to answer for the first time."""
+        """Returns whether the source has yet to answer for the first time."""
         return isinstance(self.problems.get(source), Waiting)
 
     def update(self, **facts: Any) -> None:
@@ -250,7 +250,7 @@ class World:
                 self.put_pod(pod)
 
     def current_nodes(self) -> dict[str, Node]:
-        """As `cluster.nodes` will be after the next `take_changes`."""
+        """Returns the nodes as `cluster.nodes` will have them after the next `take_changes`."""
         with self.lock:
             return self._nodes_with(self._stale_nodes | self._changes.nodes)
 
@@ -264,7 +264,7 @@ class World:
             return LeaseView(lease, self.leases.pod_diagnoses(namespace)) if lease else None
 
     def lease_ids(self) -> dict[str, LeaseId | None]:
-        """By namespace: the live leases, and the ended ones that have a history."""
+        """Returns the ids of the live leases and of ended ones with a history, by namespace."""
         with self.lock:
             remembered = {name: kept.id for name, kept in self.leases.history.leases.items()}
             return remembered | self.leases.ids
@@ -292,13 +292,13 @@ class World:
             return self.pods.deletable(node, self.leases.ids, most)
 
     def attach_diagnoses(
-        self, lease: str, author: Author, outranks: Sequence[str], said: Mapping[str, Explain]
+        self, lease: str, author: Author, outranks: Sequence[str], diagnoses: Mapping[str, Explain]
     ) -> None:
         """Store diagnoses. `outranks` has the plugins whose diagnoses of exits they may replace."""
         with self.lock:
-            self.leases.explain_pods(lease, author, said)
+            self.leases.explain_pods(lease, author, diagnoses)
             plugins = () if author.is_default else (author.plugin, *outranks)
-            if self.leases.history.explain(lease, plugins, said):
+            if self.leases.history.explain(lease, plugins, diagnoses):
                 # Events with the diagnosis that was replaced may have to be corrected.
                 with self._changing() as changes:
                     changes.leases.add(lease)
@@ -315,7 +315,7 @@ class World:
             history.unsaved.clear()
 
     def note_clock_step(self, now: datetime) -> None:
-        """The clock may be wrong now, so for a day nothing is dropped for its age."""
+        """Suspend expiry by age for a day, since the clock may be wrong after a step."""
         self._clock_trusted_from = now + timedelta(days=1)
 
     def trusts_clock(self, now: datetime) -> bool:
@@ -358,10 +358,7 @@ class World:
                 yield name
 
     def _apply_oom_kills(self, node: str) -> None:
-        """Match a node's OOM kills to its pods.
-
-        The kill may be reported before or after the exit.
-        """
+        """Match a node's OOM kills to its pods. A kill may be reported after the exit."""
         report = self.agents.reports.get(node)
         for kill in report.oom_kills if report else ():
             if pod := self.pods.by_uid.get(kill.pod_uid):

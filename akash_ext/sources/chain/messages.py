@@ -42,7 +42,7 @@ class ById(Message, frozen=True):
 
 
 class Page(Message, frozen=True):
-    """In a reply, `key` is that of the next page."""
+    """Pagination. In a reply, `key` is that of the next page."""
 
     key: Annotated[bytes, 1] = b""
     limit: Annotated[int, 3] = 0
@@ -50,7 +50,7 @@ class Page(Message, frozen=True):
 
 
 class LeaseFilter(Message, frozen=True):
-    """It has no owner and no provider: with either, node v1.2 and later walk a whole history."""
+    """A filter by state alone. With an owner or provider, node v1.2+ walks a whole history."""
 
     state: Annotated[str, 6]
 

@@ -260,7 +260,7 @@ class ChainPoller:
             self._note_winner(id, _Winner(event.provider, event.price, height))
 
     def _orders_bid_on(self) -> set[str | None]:
-        """The provider's log has the bids that fall between the blocks of a sample."""
+        """Returns the orders with our bid. The provider's log adds those in unsampled blocks."""
         logged = {order.id for order in self._world.cluster.orders if order.bid_at}
         return logged | {id for id, order in self._orders.items() if order.has_our_bid}
 

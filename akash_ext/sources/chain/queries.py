@@ -1,4 +1,4 @@
-"""Every question that we put to the RPC node.
+"""The queries that akash-ext sends to the RPC node.
 
 A query holds the lock under which the node executes blocks, so a slow one stalls the provider.
 Hence each reads one record or one page of open ones, and none walks an account's history.
@@ -114,7 +114,7 @@ class Queries:
                 yield _market_event(event)
 
     def open_leases(self) -> Iterator[messages.LeaseReply]:
-        """Yields those of all providers, since asking for one provider's would walk its history."""
+        """Yields all providers' open leases, since a filter by provider would walk its history."""
         yield from self._leases("active")
         # Nodes before v2.1 refuse this state as invalid.
         yield from self._leases("reclaiming", empty_on="invalid state value")
@@ -133,7 +133,8 @@ class Queries:
         return {each.denom: int(each.amount) for each in map(coin, reply.balances)}
 
     def certificate_expiry(self, address: str) -> datetime | None:
-        """On the chain, `valid` only means unrevoked. Serial numbers rise with time."""
+        """Returns the latest expiry among the provider's newest certificates."""
+        # On the chain, `valid` only means unrevoked. Serial numbers rise with time.
         newest = Page(limit=10, reverse=True)
         request = messages.CertificatesRequest(messages.CertificateFilter(address, "valid"), newest)
         reply = self._ask("akash.cert.v1.Query/Certificates", request, messages.CertificatesReply)
@@ -159,9 +160,10 @@ class Queries:
         return messages.decode(self._query(path, request), shape)
 
     def _query(self, path: str, request: Message, height: str = "0", empty_on: str = "") -> bytes:
-        """Height 0 is the newest. `empty_on` is the text of an error that means "no record".
+        """Sends an ABCI query at `height`, where 0 is the newest block.
 
-        Its code would not tell: a missing record and an unknown query both have code 6.
+        `empty_on` is the text of an error that means "no record". The error code is ambiguous: a
+        missing record and an unknown query both have code 6.
         """
         data = f"0x{messages.encode(request).hex()}"
         parameters = {"path": f'"/{path}"', "data": data, "height": height}
@@ -193,12 +195,12 @@ def coin(amount: messages.Amount) -> Coin:
 
 
 def price(amount: messages.Amount) -> Coin:
-    """In protobuf, unlike in events, a decimal is scaled by 10**18."""
+    """Decodes a price from protobuf, which unlike an event scales a decimal by 10**18."""
     return Coin(round(coin(amount).amount / 1e18, 9), amount.denom)
 
 
 def checked_order(order: str) -> str:
-    """An order's id goes into commands that we advise."""
+    """Validates an order's id, since it goes into commands that findings suggest."""
     if not _ORDER.fullmatch(order) or any(int(part) >= 2**64 for part in order.split("/")[1:]):
         raise InputError("not a valid reply: an order's id is malformed")
     return order

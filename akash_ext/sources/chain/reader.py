@@ -32,11 +32,11 @@ class ChainReader(Reader):
 
     @classmethod
     def permissions(cls, config: Config) -> Iterator[Permission]:
-        """`WorkloadReader` reads the node's address."""
+        """Yields none, since `WorkloadReader` reads the node's address."""
         return iter(())
 
     def read_once(self) -> None:
-        """Nothing can be read before the provider's settings are."""
+        """Does nothing, since the provider's settings are known only in `read_rest`."""
 
     def read_rest(self) -> None:
         # A wait that always says "stop" ends the polling after one round.

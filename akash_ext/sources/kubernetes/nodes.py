@@ -128,6 +128,6 @@ def _hold(node: _NodeObject) -> Hold | None:
 
 
 def _cordoned_by(node: _NodeObject) -> set[str]:
-    """Returns who set the cordon. It shows one that a person replaced while we were down."""
+    """Returns the cordon's field managers, which reveal a cordon that a person has replaced."""
     entries = node.metadata.managed_fields
     return {each.manager for each in entries if b'"f:unschedulable"' in bytes(each.fields_v1)}

@@ -60,10 +60,7 @@ class LiveLog:
             world.set_source(SOURCE, "unknown", Waiting())
 
     def read_once(self) -> None:
-        """Reads the log for `check`.
-
-        It is optional there, so an unreadable log counts as absent.
-        """
+        """Reads the log for `check`, where it is optional: an unreadable log counts as absent."""
         if not self._config.follow_log:
             return
         try:
@@ -88,10 +85,7 @@ class LiveLog:
             keep_trying(stop, attempt, longest=30, steady=_STEADY_SECONDS)
 
     def _provider_runs(self) -> bool:
-        """Returns whether the provider's pod runs.
-
-        It uses the pod watch, so it costs no request.
-        """
+        """Returns whether the provider's pod runs, from the pod watch and without a request."""
         known = self._world.sources["kubernetes"].state == "ok"
         pod = self._notice_restart()
         if pod is None:
@@ -141,7 +135,7 @@ class LiveLog:
 
     def _catch_up(self) -> None:
         """Reads the backlog, and publishes only at its end: halfway, old orders look reserved."""
-        # A restarted provider may have another format. Its empty log changes no verdict.
+        # A restarted provider may have another format. An empty log keeps the last result.
         self._format = FormatCheck(is_understood=self._format.is_understood)
         for line in self._lines(follow=False):
             self._ledger.note(line)
@@ -171,10 +165,7 @@ class LiveLog:
                 self._provider.read_soon()
 
     def _forget_missed_releases(self, now: datetime) -> None:
-        """Releases the orders that `/status` lacks.
-
-        A log rotation while disconnected loses lines.
-        """
+        """Releases the orders that `/status` lacks, since a log rotation can lose lines."""
         cluster = self._world.cluster
         if not cluster.status or cluster.status.pending or not cluster.knows("provider"):
             return

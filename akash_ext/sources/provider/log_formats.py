@@ -14,9 +14,9 @@ from akash_ext.sources.log_prefix import PREFIX
 HEAD = PREFIX + (
     rb"(?:[DIE]\[(?P<dated>\d{4}-\d\d-\d\d\|[\d:.]+)\]|\d\d?:\d\d[AP]M (?:DBG|INF|WRN|ERR)) "
 )
-"""All before the message, in the formats of up to v0.8 and of v0.10."""
+"""The text before the message, in the formats of up to v0.8 and of v0.10."""
 
-# Only the module's name tells a plain line from one of a start-up script or another program.
+# Only the module's name distinguishes a plain line from a start-up script's or another program's.
 _MODULE = (
     rb"(?:bidengine|inventory|deployment|provider|operator|gateway|manifest|kube|balance|cert"
     rb"|service)-[\w.-]++|provider|k8s|events|waiter|kubeconfig|migrations"
@@ -46,7 +46,7 @@ def in_earlier_format(text: bytes) -> bytes:
 
 
 def line_in_earlier_format(line: bytes) -> bytes | None:
-    """The same for one line, but `None` if it is of neither kind."""
+    """Rewrites one JSON or plain line. Returns `None` for a line of any other format."""
     return _rewritten(found) if (found := _STRUCTURED.match(line)) else None
 
 

@@ -126,7 +126,7 @@ def may_matter(line: bytes) -> bool:
     return is_order or RESTART in line or SNAPSHOT in line or CLOSING in line
 
 
-def is_told_by_its_order(text: bytes) -> bool:
+def repeats_order_outcome(text: bytes) -> bool:
     """Returns whether an error line says no more than its order's outcome does."""
     line = parse_line(text)
     if line and line.reason == "capacity":
@@ -255,7 +255,7 @@ _NAMES_AN_ORDER = re.compile(rb"/\d++/\d++/\d")
 
 
 class FormatCheck:
-    """Tells whether the log is understood. It may also hold scripts' output and stack traces."""
+    """Tracks whether the log is understood. It may also hold scripts' output and stack traces."""
 
     def __init__(self, *, is_understood: bool = True) -> None:
         self._has_format = self._has_order = False

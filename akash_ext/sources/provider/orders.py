@@ -96,7 +96,7 @@ class OrderLedger:
 
     @property
     def dropped(self) -> Resources | None:
-        """What bids have dropped since the latest snapshot. It takes the provider's debug lines."""
+        """The resources that bids released since the latest snapshot. It needs debug logging."""
         has_sizes = all(order.units or order.outcome == "won" for order in self.held.values())
         return self._dropped if has_sizes else None
 
@@ -129,10 +129,7 @@ class OrderLedger:
             self.note(Line("released", id, at))
 
     def _shortage(self, order: Order, error: str | None) -> str | None:
-        """Returns what was short.
-
-        Except for IPs, the provider logs only "insufficient capacity".
-        """
+        """Returns what was short. Except for IPs, the log says only "insufficient capacity"."""
         if error != "insufficient capacity" or not self._snapshot or not order.units:
             return error
         open_bids = (each.total for each in self.held.values() if each.outcome == "open")
@@ -144,10 +141,10 @@ class OrderLedger:
         self._others.pop(id, None)
         if not order.held:
             self.held.pop(id, None)
-        book, most = (self.held, MAX_HELD) if order.held else (self._others, self._most_others)
-        book[id] = order
-        if len(book) > most:
-            del book[next(iter(book))]
+        table, most = (self.held, MAX_HELD) if order.held else (self._others, self._most_others)
+        table[id] = order
+        if len(table) > most:
+            del table[next(iter(table))]
 
 
 def _short_resources(order: Order, snapshot: str, taken: Iterable[Resources]) -> str | None:

@@ -53,7 +53,7 @@ class _Reserved(_Amounts):
 
 
 class _StatusNode(_Amounts):
-    """Before v0.5 a node is its available amounts and nothing else."""
+    """A node in `/status`. Before v0.5 it has only its available amounts, at the top level."""
 
     name: str | None = None
     allocatable: _Amounts | None = None

@@ -116,10 +116,7 @@ def lease_timeout(settings: Mapping[str, str], chart: str) -> LeaseTimeout:
 
 
 def _configured_timeout(settings: dict[str, str]) -> LeaseTimeout:
-    """Returns the configured timeout.
-
-    Each retry waits a period, plus half the jitter on average.
-    """
+    """Returns the timeout. Each retry waits a period, plus half the jitter on average."""
     retries = re.fullmatch(r"[0-9]{1,6}", settings.get(_RETRIES, ""))
     period, jitter = _seconds(settings[_PERIOD]), _seconds(settings[_JITTER])
     if not retries or period is None or jitter is None:
@@ -138,7 +135,7 @@ def _chart_timeout(label: str) -> LeaseTimeout:
 
 
 def chain_settings(settings: Mapping[str, str], config: ChainConfig) -> ChainSettings:
-    """Lays our own settings over the provider's. What neither has takes the provider's default."""
+    """Returns the chain settings: ours, else the provider's, else the provider's defaults."""
     providers_url, ours = settings.get(_NODE, "").strip(), config.url
     # AKASH_FROM may also be the name of a key.
     address = ADDRESS.fullmatch(config.provider_address or settings.get(_FROM, ""))
@@ -184,7 +181,10 @@ class WorkloadReader(TableReader[ProviderWorkload]):
         self.world.update(lease_timeout=lease_timeout(settings, workload.chart if workload else ""))
 
     def _from_config_map(self, workload: ProviderWorkload) -> dict[str, str]:
-        """It needs no watch: new values take a restart, which changes the StatefulSet's status."""
+        """Reads the settings in the provider's ConfigMap.
+
+        It needs no watch: new values need a restart, which changes the StatefulSet's status.
+        """
         if (name := _main_config_map(self.config)) in workload.config_maps:
             with tolerate(403, 404):
                 reply = self.kube.read(CONFIG_MAPS.path(self.config.provider.namespace, name))
