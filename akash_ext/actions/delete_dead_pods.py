@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from akash_ext.actions.budgets import Budget, Budgets
 from akash_ext.actions.job import DAY, Job, Refusal, Target
-from akash_ext.api.facts import Node, Pod
+from akash_ext.api.facts import Pod
 from akash_ext.api.findings import DeleteDeadPods, Outcome
 from akash_ext.api.helpers import counted
 from akash_ext.config import Config
@@ -61,21 +61,24 @@ class DeleteDeadPodsJob(Job[DeleteDeadPods]):
     def disruptive(self) -> bool:
         return self.has_work
 
+    @property
+    def waits_for_provider(self) -> bool:
+        return not self.request.only_while_cordoned
+
     def due_again(self, progress: Progress) -> datetime:
         return progress.at + (_BETWEEN_BATCHES if progress.result == "worked" else _LOOK_FOR_MORE)
 
     def refusal(self) -> Refusal | None:
-        if not self.request.only_while_cordoned:
-            return self._unless_provider_stopped()
-        if self._node and self._node.unschedulable:
-            return None
-        return Refusal("the node is not cordoned", look_again=True)
+        node = self.current_node
+        if self.request.only_while_cordoned and not (node and node.unschedulable):
+            return Refusal("the node is not cordoned", look_again=True)
+        return None
 
     def spend(self, budgets: Budgets) -> None:
         limit, window = self.context.config.actions.deletes_per_minute, timedelta(minutes=1)
         pace = Budget(name=self.action, limit=limit, window=window, is_pace=True)
         budgets.spend(pace, len(self._pods))
-        if (node := self._node) and not node.awaits_recount and _needs_recount(self._pods):
+        if (node := self.current_node) and not node.awaits_recount and _needs_recount(self._pods):
             budgets.spend(RECOUNTS)
 
     def perform(self, target: Target) -> Outcome:
@@ -92,10 +95,6 @@ class DeleteDeadPodsJob(Job[DeleteDeadPods]):
         for pod in self._pods:
             self.context.world.remove_pod(pod)
         return "worked"
-
-    @property
-    def _node(self) -> Node | None:
-        return self.context.world.cluster.nodes.get(self.node_name)
 
     @cached_property
     def _pods(self) -> tuple[Pod, ...]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from akash_ext.actions.delete_dead_pods import unmark_for_recount
 from akash_ext.actions.executor import Executor, Run
-from akash_ext.actions.job import LOOK_AGAIN, Context, Job, Refusal, Target
+from akash_ext.actions.job import LOOK_AGAIN, Context, Job, Target
 from akash_ext.actions.publish_event import PublishEventJob
 from akash_ext.api.facts import Node
 from akash_ext.api.findings import Cordon, DeleteDeadPods, Outcome, PublishEvent, plugin_of
@@ -54,10 +54,6 @@ class _FollowUpJob(Job[Any]):
         """`None` while the job must wait. When it changes, the attempts start over."""
         return True
 
-    @property
-    def _node(self) -> Node | None:
-        return self.context.world.cluster.nodes.get(self.node_name)
-
 
 class _AllClearJob(PublishEventJob, _FollowUpJob):
     """Replaces an Event whose finding has closed, or the tenant would see it for another hour."""
@@ -86,12 +82,12 @@ class _RelabelJob(_FollowUpJob):
 
     @property
     def is_needed(self) -> bool:
-        node = self._node
-        return node is not None and (_has_our_cordon(node) or AKASH not in node.labels)
+        node = self.current_node
+        return node is not None and (_is_held_and_cordoned(node) or AKASH not in node.labels)
 
     @property
     def ready_since(self) -> object:
-        node, operator = self._node, self.context.world.cluster.inventory_operator
+        node, operator = self.current_node, self.context.world.cluster.inventory_operator
         can_label = node and node.ready and not node.unschedulable
         return operator.running_since if operator and can_label else None
 
@@ -108,6 +104,7 @@ class _RecountJob(_FollowUpJob):
 
     # Longer than the time between two batches.
     delays = (1,)
+    waits_for_provider = True
     follow_up = True
     disruptive = waits_for_maintenance = False
 
@@ -117,10 +114,7 @@ class _RecountJob(_FollowUpJob):
 
     @property
     def is_needed(self) -> bool:
-        return self._node is not None and self._node.awaits_recount
-
-    def refusal(self) -> Refusal | None:
-        return self._unless_provider_stopped()
+        return self.current_node is not None and self.current_node.awaits_recount
 
     def perform(self, target: Target) -> Outcome:
         unmark_for_recount(target.kube, self.node_name)
@@ -183,7 +177,7 @@ class FollowUps:
         for name, node in self._context.world.cluster.nodes.items():
             if node.awaits_recount:
                 yield FollowUp(kind="recount", node=name)
-            if node.hold and node.hold.labels and _has_our_cordon(node):
+            if node.hold and node.hold.labels and _is_held_and_cordoned(node):
                 yield FollowUp(kind="relabel", node=name)
 
     def _all_clears(self, tracked: Tracked, now: datetime) -> Iterator[FollowUp]:
@@ -253,5 +247,5 @@ class FollowUps:
         self._store.put(FOLLOW_UP, key, follow_up)
 
 
-def _has_our_cordon(node: Node) -> bool:
+def _is_held_and_cordoned(node: Node) -> bool:
     return node.held and node.unschedulable

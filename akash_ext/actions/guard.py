@@ -69,7 +69,7 @@ class Guard:
             return Refusal("this is a dry run", lasting=True)
         if world.control.paused:
             return Refusal("akash-ext is paused")
-        node = world.cluster.nodes.get(job.node_name)
+        node = job.current_node
         if node and node.maintenance_until and job.waits_for_maintenance:
             return Refusal(f"{node.name} is under maintenance", look_again=True)
         if mode.newer_format:
@@ -79,6 +79,8 @@ class Guard:
         for name in job.needs:
             if world.sources[name].state == "unknown":
                 return Refusal(f"the source {name} is unknown", quiet=True)
+        if job.waits_for_provider and world.cluster.provider_stopped:
+            return Refusal("the provider is scaled to 0")
         return job.refusal()
 
     def screened(self, job: AnyJob, findings: Sequence[str]) -> Refusal | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 import msgspec
 
 from akash_ext.actions.budgets import Budgets
+from akash_ext.api.facts import Node
 from akash_ext.api.findings import HOST, Action, Outcome, Request, action_name
 from akash_ext.config import Config
 from akash_ext.hooks.tracker import Progress
@@ -108,6 +109,11 @@ class Job(ABC, Generic[R]):
         return action_name(self.request, self.plugin)
 
     @property
+    def current_node(self) -> Node | None:
+        """The job's node as it is now, or `None` if it is gone."""
+        return self.context.world.cluster.nodes.get(self.node_name)
+
+    @property
     def request_key(self) -> str:
         """Identifies the work within one finding. Progress is stored under this key."""
         return self.action
@@ -133,6 +139,11 @@ class Job(ABC, Generic[R]):
         return True
 
     @property
+    def waits_for_provider(self) -> bool:
+        """Whether the job is blocked while the provider is scaled to 0."""
+        return False
+
+    @property
     def is_screened(self) -> bool:
         """Whether a plugin's `screen_action` may block the job."""
         return True
@@ -144,7 +155,7 @@ class Job(ABC, Generic[R]):
     @property
     def settle(self) -> timedelta:
         """How long the job, as a remedy, gets to show an effect."""
-        return timedelta(0)
+        return getattr(self.request, "settle", timedelta(0))
 
     def due_again(self, progress: Progress) -> datetime | None:
         """Returns when to repeat a request that has been carried out, if ever."""
@@ -159,10 +170,6 @@ class Job(ABC, Generic[R]):
 
     def give_back(self, budgets: Budgets) -> None:
         """Release what the job had reserved, after it has run."""
-
-    def _unless_provider_stopped(self) -> Refusal | None:
-        stopped = self.context.world.cluster.provider_stopped
-        return Refusal("the provider is scaled to 0") if stopped else None
 
 
 AnyJob = Job[Any]

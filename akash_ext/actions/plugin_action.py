@@ -1,6 +1,5 @@
 """Running an action that a plugin has declared."""
 
-from datetime import timedelta
 from typing import get_args
 
 from akash_ext.actions.budgets import Budget, Budgets
@@ -22,10 +21,6 @@ class PluginActionJob(Job[PluginAction]):
     @property
     def request_key(self) -> str:
         return f"{self.action}:{digest(self.request.arguments)}"
-
-    @property
-    def settle(self) -> timedelta:
-        return self.request.settle
 
     def spend(self, budgets: Budgets) -> None:
         own = self.context.declared[self.action]

@@ -79,7 +79,7 @@ class RebootNodeJob(Job[RebootNode]):
         return replace(stored, reboots=kept | {self.node_name: order})
 
     def _node_objection(self) -> str | None:
-        node, boot_id = self.context.world.cluster.nodes.get(self.node_name), self.request.boot_id
+        node, boot_id = self.current_node, self.request.boot_id
         if not node or not node.agent or node.agent.silent or not node.agent.can_reboot:
             return "the node has no agent that can reboot it"
         if node.boot_id != boot_id or node.agent.boot_id != boot_id:
@@ -94,9 +94,8 @@ class RebootNodeJob(Job[RebootNode]):
         boot_id, requested_at = self.request.boot_id, self.request.requested_at
         earlier = stored.reboots.get(self.node_name)
         if requested_at:
-            if stored.repairs.get(self.node_name) != RepairRequest(
-                boot_id=boot_id, at=requested_at
-            ):
+            request = RepairRequest(boot_id=boot_id, at=requested_at)
+            if stored.repairs.get(self.node_name) != request:
                 return "no person has asked for it"
             if earlier and earlier.requested_at == requested_at:
                 return "it has been ordered already"

@@ -7,7 +7,7 @@ from math import ceil
 from typing import TYPE_CHECKING, Any
 
 from akash_ext.actions.budgets import Budget, Budgets
-from akash_ext.actions.job import Job, Refusal, Target
+from akash_ext.actions.job import Job, Target
 from akash_ext.api.facts import NOTHING, ProviderStatus, Resources
 from akash_ext.api.findings import Outcome, RefreshInventory
 from akash_ext.clock import Clock, micro_time
@@ -29,6 +29,7 @@ _PAUSES = (0.05, 0.2, 0.55)
 
 class RefreshInventoryJob(Job[RefreshInventory]):
     waits_for_maintenance = False
+    waits_for_provider = True
     disruptive = False
     needs = (*Job.needs, "provider-workload")
 
@@ -50,13 +51,6 @@ class RefreshInventoryJob(Job[RefreshInventory]):
     @property
     def request_key(self) -> str:
         return f"{self.action}:{self.request.method}:{self.request.key}"
-
-    @property
-    def settle(self) -> timedelta:
-        return self.request.settle
-
-    def refusal(self) -> Refusal | None:
-        return self._unless_provider_stopped()
 
     def spend(self, budgets: Budgets) -> None:
         # A short window, so that a burst cannot use up a minute's worth and then starve.

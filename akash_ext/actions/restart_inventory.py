@@ -18,28 +18,21 @@ class RestartInventoryJob(Job[RestartInventory]):
     words = ("Restart", "Restarted the inventory operator")
     needs = (*Job.needs, "provider-workload")
     at_most_once = needs_state_stored = True
+    waits_for_provider = True
 
     @classmethod
     def permissions(cls, config: Config) -> Iterator[Permission]:
         yield Permission("delete", PODS, config.provider.namespace)
 
-    @property
-    def settle(self) -> timedelta:
-        return self.request.settle
-
     def refusal(self) -> Refusal | None:
-        if stopped := self._unless_provider_stopped():
-            return stopped
         if self._pod and self._pod.ready:
             return None
         return Refusal("the inventory operator has no running pod to restart")
 
     def spend(self, budgets: Budgets) -> None:
         config = self.context.config.actions
-        limit, cooldown = (
-            config.restarts_per_day,
-            timedelta(seconds=config.restart_cooldown_seconds),
-        )
+        limit = config.restarts_per_day
+        cooldown = timedelta(seconds=config.restart_cooldown_seconds)
         budgets.spend(Budget(name=self.action, limit=limit, window=DAY, cooldown=cooldown))
 
     def perform(self, target: Target) -> Outcome:
