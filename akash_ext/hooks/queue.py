@@ -34,6 +34,8 @@ class PluginQueue:
     """Hooks whose last batch was slow. The loop does not wait for them again."""
     hung: str | None = None
     expected_gpus: dict[Origin, dict[str, int]] = field(default_factory=dict)
+    asked_exits: dict[str, set[str]] = field(default_factory=dict)
+    """By lease, the exits that `diagnose` was asked about, whether or not it answered."""
     _failures: dict[Origin, str] = field(default_factory=dict)
     _metrics: dict[Origin, list[Metric]] = field(default_factory=dict)
 
@@ -48,9 +50,9 @@ class PluginQueue:
 
         A failing call's last value would look like a steady one.
         """
-        return (
-            [] if self.hung else [each for given in list(self._metrics.values()) for each in given]
-        )
+        if self.hung:
+            return []
+        return [each for given in list(self._metrics.values()) for each in given]
 
     def is_up_to_date(self, hooks: list[str]) -> bool:
         busy = self.batch is not None and self.batch.hook in hooks

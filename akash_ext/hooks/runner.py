@@ -9,11 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from akash_ext.api.facts import Cluster, depends_on_any, unknown_sources
-from akash_ext.api.findings import Finding, Metric
+from akash_ext.api.facts import Cluster, Lease, depends_on_any, unknown_sources
+from akash_ext.api.findings import Diagnosis, Explain, Finding, Metric
 from akash_ext.api.hookspecs import LOOP_HOOKS, Subject, hooks_about
 from akash_ext.clock import Timers, earliest
-from akash_ext.hooks.diagnose import AskedExits, explanations
 from akash_ext.hooks.memory import Memories, MemoryFull
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.queue import Batch, PluginQueue
@@ -45,7 +44,6 @@ class HookRunner:
         self._queues = {plugin.name: PluginQueue(plugin) for plugin in plugins if plugin.enabled}
         diagnosing = (q for q in self._queues.values() if q.plugin.implements("diagnose"))
         self._diagnosing = sorted(diagnosing, key=lambda queue: queue.plugin.is_default)
-        self._asked_exits = AskedExits()
         self._world = world
         self._tracker = tracker
         self._memories = memories
@@ -277,7 +275,7 @@ class HookRunner:
                 # A node may come back under its name; a lease never does.
                 if LOOP_HOOKS[hook] == "lease":
                     self._memories.forget(origin)
-                    self._asked_exits.forget(name)
+                    queue.asked_exits.pop(name, None)
         if asked:
             calls = [partial(_ask, plugin, origin, each) for origin, each in asked.items()]
             timed = TimedCalls(plugin.name, calls, self._timeout, self._world.changed.set)
@@ -294,8 +292,8 @@ class HookRunner:
         earlier = self._diagnosing
         if origin.hook == "diagnose":
             earlier = earlier[: earlier.index(self._queues[origin.plugin])]
-        working = [queue.plugin.name for queue in earlier if not queue.hung]
-        return {"lease": self._asked_exits.passed_on_by(working, lease)}
+        working = [queue for queue in earlier if not queue.hung]
+        return {"lease": _without_new_exits(lease, working)}
 
     def _mark_after_diagnosis(self, queue: PluginQueue, leases: Collection[str]) -> None:
         for later in self._diagnosing[self._diagnosing.index(queue) + 1 :]:
@@ -312,7 +310,8 @@ class HookRunner:
         unknown = batch.unknown | unknown_sources(self._world.cluster)
         for origin, reply in zip_longest(batch.arguments, batch.calls.replies):
             if batch.hook == "diagnose":
-                self._asked_exits.note(origin.plugin, batch.arguments[origin]["lease"])
+                history = batch.arguments[origin]["lease"].history
+                queue.asked_exits[origin.subject] = {exit.id for exit in history}
                 self._mark_after_diagnosis(queue, [origin.subject])
             if isinstance(reply, Answer):
                 try:
@@ -345,10 +344,29 @@ class HookRunner:
 
 def _ask(plugin: Plugin, origin: Origin, arguments: dict[str, Any]) -> Answer:
     if origin.hook == "diagnose":
-        replies: list[object] = [explanations(plugin, arguments)]
+        replies: list[object] = [_explanations(plugin, arguments)]
     else:
         replies = plugin.call(origin.hook, **arguments)
     return read_results(replies, origin, plugin, arguments["cluster"])
+
+
+def _explanations(plugin: Plugin, arguments: dict[str, Any]) -> Iterator[Explain]:
+    """Ask `diagnose` about each of the lease's exits. The first answer wins."""
+    for exit in arguments["lease"].history:
+        for said in plugin.call("diagnose", exit=exit, **arguments)[:1]:
+            if not isinstance(said, Diagnosis):
+                raise TypeError(f"diagnose returned a {type(said).__name__}, not a Diagnosis")
+            if said != exit.diagnosis:
+                yield Explain(exit.id, said)
+
+
+def _without_new_exits(lease: Lease, diagnosing: Collection[PluginQueue]) -> Lease:
+    """Withhold an undiagnosed exit until each plugin was asked: an Event cannot be taken back."""
+    if not diagnosing or all(exit.diagnosis for exit in lease.history):
+        return lease
+    asked = [queue.asked_exits.get(lease.namespace, ()) for queue in diagnosing]
+    shown = (e for e in lease.history if e.diagnosis or all(e.id in ids for ids in asked))
+    return replace(lease, history=tuple(shown))
 
 
 def _as_a_tenant_sees(finding: Finding | None) -> object:
