@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -18,6 +18,7 @@ from akash_ext.api import hookspecs
 from akash_ext.api.findings import Action, Destination, Poll
 from akash_ext.errors import Unavailable
 from akash_ext.hooks.timed_calls import Late
+from akash_ext.log import log
 from akash_ext.sources.readers import SOURCES
 from akash_ext.text import describe_crash
 
@@ -94,7 +95,16 @@ class Plugin:
 
     def describe(self, error: BaseException) -> str:
         """Describe an error from the plugin's code, without its secrets."""
-        return describe_failure(error, self.secrets)
+        if isinstance(error, Late):
+            return str(error)
+        said = describe_crash(error, self.secrets) + _place(error)
+        if (cause := _first_cause(error)) is not error:
+            said += f", caused by {describe_crash(cause, self.secrets)}{_place(cause)}"
+        return said
+
+    def log_failure(self, hook: str, cause: str, subject: str = "") -> None:
+        about = {"subject": subject} if subject else {}
+        log().error("plugin failed", plugin=self.name, hook=hook, error=cause, **about)
 
     def _implementations(self, hook: str) -> list[pluggy.HookImpl]:
         caller: pluggy.HookCaller = getattr(self._manager.hook, hook)
@@ -153,15 +163,6 @@ def _checked(poll: Poll) -> Poll:
     if not poll.period >= _SHORTEST_POLL:
         raise ValueError(f"the poll {poll.name} is to be read more often than every 0.05 s")
     return poll
-
-
-def describe_failure(error: BaseException, secrets: Sequence[str] = ()) -> str:
-    if isinstance(error, Late):
-        return str(error)
-    said = describe_crash(error, secrets) + _place(error)
-    if (cause := _first_cause(error)) is not error:
-        said += f", caused by {describe_crash(cause, secrets)}{_place(cause)}"
-    return said
 
 
 def _first_cause(error: BaseException) -> BaseException:

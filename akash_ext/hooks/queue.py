@@ -10,7 +10,6 @@ from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.results import Answer
 from akash_ext.hooks.timed_calls import TimedCalls
 from akash_ext.hooks.tracker import Origin
-from akash_ext.log import log
 
 
 @dataclass
@@ -72,10 +71,6 @@ class PluginQueue:
     def fail(self, origin: Origin, cause: str) -> None:
         # One bug can fail a call for each of thousands of leases.
         if origin not in self._failures and cause != self.hung and len(self._failures) < 3:
-            self.log_failure(origin.hook, cause, origin.subject)
+            self.plugin.log_failure(origin.hook, cause, origin.subject)
         self._failures[origin] = cause
         self._metrics.pop(origin, None)
-
-    def log_failure(self, hook: str, cause: str, subject: str = "") -> None:
-        about = {"subject": subject} if subject else {}
-        log().error("plugin failed", plugin=self.plugin.name, hook=hook, error=cause, **about)

@@ -333,7 +333,7 @@ class HookRunner:
 
     def _note_hang(self, queue: PluginQueue, batch: Batch, now: datetime) -> None:
         queue.hung = str(batch.calls.lateness)
-        queue.log_failure(batch.hook, queue.hung)
+        queue.plugin.log_failure(batch.hook, queue.hung)
         if queue in self._diagnosing:
             self._mark_after_diagnosis(queue, self._world.lease_ids())
         for origin in self._tracker.origins():

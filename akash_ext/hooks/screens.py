@@ -17,7 +17,6 @@ from akash_ext.hooks.memory import Memories
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.timed_calls import PATIENCE_SECONDS, TimedCalls
 from akash_ext.hooks.tracker import Origin, Tracker
-from akash_ext.log import log
 from akash_ext.sources.world import World
 from akash_ext.text import clip, printable
 
@@ -91,7 +90,7 @@ class BidScreen:
             self.failures.pop(plugin.name, None)
             return clip(printable(reply), 500) if reply else None
         if (cause := plugin.describe(reply)) != self.failures.get(plugin.name):
-            log().error("plugin failed", plugin=plugin.name, hook="screen_bid", error=cause)
+            plugin.log_failure("screen_bid", cause)
         self.failures[plugin.name] = cause
         return None
 
@@ -170,7 +169,7 @@ class ActionScreen:
         if not isinstance(reply := question.call.reply(), BaseException):
             return f"{plugin.name}: {clip(printable(reply), 500)}" if reply else None
         if (cause := plugin.describe(reply)) != self.failures.get(plugin.name):
-            log().error("plugin failed", plugin=plugin.name, hook="screen_action", error=cause)
+            plugin.log_failure("screen_action", cause)
         self._failures[plugin.name] = cause, self._now + _FAILURE_SHOWN
         return f"the screen of the plugin {plugin.name} has failed" if disruptive else None
 
@@ -178,7 +177,7 @@ class ActionScreen:
         self, plugin: Plugin, request: Request, finding: Finding, *, is_slow: bool
     ) -> _Question:
         if self._cluster is None:
-            findings = self._tracker.open_findings(*hooks_about("node", "cluster"))
+            findings = self._tracker.open_findings(*_HOOKS_SEEN)
             self._cluster = replace(self._world.cluster, findings=findings)
             # One deadline for all of this turn's questions.
             self._patience = time.monotonic() + PATIENCE_SECONDS
