@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import SourceFileLoader
 from importlib.metadata import EntryPoint, distribution, entry_points
 from importlib.util import module_from_spec, spec_from_loader
@@ -47,7 +47,7 @@ def load_plugins(
     marked and logged.
     """
     installed = _installed() if installed_too else {}
-    for name in _nowhere(config, config.plugins, [*installed, *given]):
+    for name in _not_found(config, config.plugins, [*installed, *given]):
         hint = suggestion(name, [*installed, *given])
         if "file" in config.plugins[name]:
             hint = 'file must be like "my_plugin.py" or "my_plugin.py:Class"'
@@ -55,11 +55,12 @@ def load_plugins(
     plugins: list[Plugin] = []
     for name in dict.fromkeys((*config.plugins, *given, *sorted(installed))):
         if name in given:
-            plugins.append(_load_given(config, name, given[name]))
+            plugins.append(_load_uninstalled(config, name, partial(given.get, name)))
         elif name in installed:
             plugins += _load_installed(config, name, installed[name])
         else:
-            plugins.append(_load_from_file(config, name))
+            load = partial(_load_file, config, name)
+            plugins.append(_load_uninstalled(config, name, load, "file"))
     for plugin in plugins:
         plugin.is_default = plugin.name in _built_in_names()
     _check_allowed_actions(config, plugins)
@@ -87,7 +88,7 @@ def without_wrappers_plugins(
     with_actions = (action.partition("/")[0] for action in allow if "/" in action)
     absent = [
         name
-        for name in _nowhere(config, dict.fromkeys((*config.plugins, *with_actions)), installed)
+        for name in _not_found(config, dict.fromkeys((*config.plugins, *with_actions)), installed)
         if name in given
         or not get_close_matches(name.lower().replace("_", "-"), installed, cutoff=_MISSPELT)
     ]
@@ -108,24 +109,17 @@ def _built_in_names() -> set[str]:
     return distribution(_DISTRIBUTION).entry_points.select(group=PROJECT).names
 
 
-def _nowhere(config: Config, names: Iterable[str], known: Collection[str]) -> list[str]:
-    return [name for name in names if name not in known and not names_a_file(config, name)]
+def _not_found(config: Config, names: Iterable[str], known: Collection[str]) -> list[str]:
+    return [name for name in names if name not in known and not _names_a_file(config, name)]
 
 
-def _load_given(config: Config, name: str, target: object) -> Plugin:
+def _load_uninstalled(
+    config: Config, name: str, load: Callable[[], object], *host_keys: str
+) -> Plugin:
+    """Load a plugin that a script passed in, or that is in a file. It is enabled by default."""
     plugin = Plugin(name, enabled=_is_enabled(config, name, default=True))
     if plugin.enabled:
-        _build(config, plugin, lambda: configured(config, plugin, target, ["enabled"]))
-    return plugin
-
-
-def _load_from_file(config: Config, name: str) -> Plugin:
-    plugin, ours = (
-        Plugin(name, enabled=_is_enabled(config, name, default=True)),
-        ["enabled", "file"],
-    )
-    if plugin.enabled:
-        _build(config, plugin, lambda: configured(config, plugin, load_file(config, name), ours))
+        _build(config, plugin, load, *host_keys)
     return plugin
 
 
@@ -142,7 +136,7 @@ def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Iter
     if plugin.enabled and len(targets) > 1:
         _fail(plugin, f"several packages claim this name: {', '.join(targets)}")
     elif plugin.enabled or plugin.built_in:
-        _build(config, plugin, lambda: configured(config, plugin, point.load(), ["enabled"]))
+        _build(config, plugin, point.load)
     yield plugin
     # A third-party package cannot replace a built-in by taking its name.
     for other in (each.dist for each in points if ours and each.dist and each not in ours):
@@ -164,14 +158,19 @@ def _is_enabled(config: Config, name: str, default: bool) -> bool:
     return enabled
 
 
-def _build(config: Config, plugin: Plugin, make: Callable[[], object]) -> None:
+def _build(config: Config, plugin: Plugin, load: Callable[[], object], *host_keys: str) -> None:
+    """Load and register the plugin. `enabled` and `host_keys` in its table are not its settings."""
     if plugin.name == HOST or "/" in plugin.name or "|" in plugin.name:
         _fail(plugin, f"a plugin's name must not be {HOST!r} or contain '/' or '|'")
         return
-    seconds = (
-        _BUILT_IN_SECONDS if plugin.built_in else _IMPORT_TIMEOUTS * config.hooks.timeout_seconds
-    )
-    error = TimedCalls(plugin.name, [lambda: plugin.register(make())], seconds).reply()
+
+    def register() -> None:
+        plugin.register(configured(config, plugin, load(), ["enabled", *host_keys]))
+
+    seconds = _IMPORT_TIMEOUTS * config.hooks.timeout_seconds
+    if plugin.built_in:
+        seconds = _BUILT_IN_SECONDS
+    error = TimedCalls(plugin.name, [register], seconds).reply()
     if isinstance(error, ConfigError):
         raise error
     if isinstance(error, Late):
@@ -195,13 +194,13 @@ def _check_allowed_actions(config: Config, plugins: list[Plugin]) -> None:
             raise ConfigError(f"{config.origin}: actions.allow: unknown action {action!r}; {hint}")
 
 
-def names_a_file(config: Config, name: str) -> bool:
+def _names_a_file(config: Config, name: str) -> bool:
     """Whether `file` names a plugin's source. A script's plugin may use that key for a log."""
     setting = config.plugins.get(name, {}).get("file")
     return isinstance(setting, str) and bool(_FILE.match(setting))
 
 
-def load_file(config: Config, name: str) -> object:
+def _load_file(config: Config, name: str) -> object:
     """Load `x.py:Class`, or from `x.py` the module's own hooks or its only class with hooks."""
     at = f"{config.origin}: plugins.{name}.file"
     file, wanted = _FILE.findall(config.plugins[name]["file"])[0]
