@@ -159,12 +159,8 @@ def _named_path(table: Mapping[str, Any], shape: type, path: str, error: str) ->
 
 def _check(value: object, shape: inspect.Type, at: str, also: tuple[str, ...] = ()) -> None:
     """Rejects values that msgspec would accept, or would reject without a hint."""
-    if isinstance(shape, inspect.Metadata):
-        _check(value, shape.type, at)
-    elif isinstance(shape, inspect.UnionType):
-        options = [option for option in shape.types if not isinstance(option, inspect.NoneType)]
-        _check(value, options[0] if len(options) == 1 else inspect.AnyType(), at)
-    elif isinstance(value, float) and not math.isfinite(value):
+    shape = bare_type(shape)
+    if isinstance(value, float) and not math.isfinite(value):
         raise ConfigError(f"{at}: expected a finite number, got {value}")
     elif isinstance(value, str) and "\0" in value:
         raise ConfigError(f"{at}: it has a NUL character")
@@ -172,22 +168,32 @@ def _check(value: object, shape: inspect.Type, at: str, also: tuple[str, ...] = 
         if value not in shape.values:
             hint = suggestion(value, map(str, shape.values))
             raise ConfigError(f"{at}: unknown value {value!r}; {hint}")
-    elif isinstance(value, Mapping):
-        _check_keys(value, shape, at, also)
+    elif isinstance(value, Mapping) and (types := types_by_key(value, shape)) is not None:
+        for key, item in value.items():
+            path = f"{at}.{key}".lstrip(".")
+            if key not in types:
+                raise _UnknownKey(path, key, [*types, *also])
+            _check(item, types[key], path)
     elif isinstance(value, list) and isinstance(shape, inspect.CollectionType):
         for index, item in enumerate(value):
             _check(item, shape.item_type, f"{at}[{index}]")
 
 
-def _check_keys(
-    table: Mapping[str, Any], shape: inspect.Type, at: str, also: tuple[str, ...]
-) -> None:
-    for key, value in table.items():
-        path = f"{at}.{key}".lstrip(".")
-        if isinstance(shape, inspect.DictType):
-            _check(value, shape.value_type, path)
-        elif isinstance(shape, inspect.StructType | inspect.DataclassType):
-            fields = {field.encode_name: field.type for field in shape.fields}
-            if key not in fields:
-                raise _UnknownKey(path, key, [*fields, *also])
-            _check(value, fields[key], path)
+def bare_type(shape: inspect.Type) -> inspect.Type:
+    """Returns the type without its annotations and `| None`. A union of several others stays."""
+    if isinstance(shape, inspect.Metadata):
+        return bare_type(shape.type)
+    if isinstance(shape, inspect.UnionType):
+        options = [option for option in shape.types if not isinstance(option, inspect.NoneType)]
+        if len(options) == 1:
+            return bare_type(options[0])
+    return shape
+
+
+def types_by_key(table: Mapping[str, Any], shape: inspect.Type) -> dict[str, inspect.Type] | None:
+    """Returns the type of each valid key of the table, or `None` if `shape` is no table's type."""
+    if isinstance(shape, inspect.DictType):
+        return dict.fromkeys(table, shape.value_type)
+    if isinstance(shape, inspect.StructType | inspect.DataclassType):
+        return {field.encode_name: field.type for field in shape.fields}
+    return None

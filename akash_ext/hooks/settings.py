@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, inspect
 
 from akash_ext.config import Config
-from akash_ext.config_reader import convert_table
+from akash_ext.config_reader import bare_type, convert_table, types_by_key
 from akash_ext.errors import ConfigError
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.text import hide
@@ -38,11 +38,7 @@ def configured(config: Config, plugin: Plugin, target: object, ours: list[str]) 
 
 def _filled(value: Any, shape: inspect.Type, at: str, secrets: list[str]) -> Any:
     """Resolve `env` tables, but only where text is expected: labels may have a key `env` too."""
-    if isinstance(shape, inspect.Metadata):
-        return _filled(value, shape.type, at, secrets)
-    if isinstance(shape, inspect.UnionType):
-        options = [each for each in shape.types if not isinstance(each, inspect.NoneType)]
-        return _filled(value, options[0], at, secrets) if len(options) == 1 else value
+    shape = bare_type(shape)
     if isinstance(value, list | tuple) and isinstance(shape, inspect.CollectionType):
         return [_filled(item, shape.item_type, at, secrets) for item in value]
     if not isinstance(value, Mapping):
@@ -55,12 +51,7 @@ def _filled(value: Any, shape: inspect.Type, at: str, secrets: list[str]) -> Any
         # An error may quote no more of a URL than its password or its path.
         secrets += _PART_OF_URL.findall(secret) if "://" in secret else ()
         return secret
-    if isinstance(shape, inspect.StructType | inspect.DataclassType):
-        shapes = {field.encode_name: field.type for field in shape.fields}
-    else:
-        shapes = (
-            dict.fromkeys(value, shape.value_type) if isinstance(shape, inspect.DictType) else {}
-        )
+    shapes = types_by_key(value, shape) or {}
     return {
         key: _filled(item, shapes[key], f"{at}.{key}", secrets) if key in shapes else item
         for key, item in value.items()
