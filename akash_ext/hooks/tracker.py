@@ -86,7 +86,6 @@ class Tracker:
         self._kept_open: set[str] = set()
         self._by_hook: dict[str, dict[str, Tracked]] = defaultdict(dict)
         self._by_origin: dict[Origin, set[str]] = {}
-        self._origins_by_hook: dict[str, set[Origin]] = defaultdict(set)
         self._editions: Counter[str] = Counter()
         self._listed: dict[str, tuple[int, tuple[Finding, ...]]] = {}
         self._store = store
@@ -127,7 +126,7 @@ class Tracker:
 
     def subjects(self, hook: str) -> set[str]:
         """Returns the subjects about which the hook reports a finding, open or not."""
-        return {origin.subject for origin in self._origins_by_hook[hook]}
+        return {tracked.origin.subject for tracked in self._by_hook[hook].values()}
 
     def of_hooks(self, *hooks: str) -> Iterator[Tracked]:
         return (tracked for hook in hooks for tracked in self._by_hook[hook].values())
@@ -247,7 +246,6 @@ class Tracker:
         id = tracked.finding.id
         self.tracked[id] = self._by_hook[tracked.origin.hook][id] = tracked
         self._by_origin.setdefault(tracked.origin, set()).add(id)
-        self._origins_by_hook[tracked.origin.hook].add(tracked.origin)
         self._editions[tracked.origin.hook] += 1
 
     def _remove(self, tracked: Tracked) -> None:
@@ -257,7 +255,6 @@ class Tracker:
         self._by_origin[origin].discard(id)
         if not self._by_origin[origin]:
             del self._by_origin[origin]
-            self._origins_by_hook[origin.hook].remove(origin)
 
     def _notify(
         self,
