@@ -5,8 +5,8 @@
                                          |
                                          +-> Incidents: one for each cause, alerted and stored
 
-`run`, `check`, `lease`, `wait-gpus` and `Replay` all turn this one class. They differ in who fills
-the world, where the store is kept, and the performer on which actions land.
+`run`, `check`, `lease`, `wait-gpus` and `Replay` all use this one class. They differ in what fills
+the world, where the store is kept, and what performs the actions.
 """
 
 import time
@@ -238,7 +238,7 @@ class Loop:
         self.incidents.touch([change.finding.id])
 
     def _follow_incidents_safely(self, changed: set[str], now: datetime) -> None:
-        """An error in alerting must delay no action. It is reported by the shortest way."""
+        """An error in alerting must delay no action. Its own alert bypasses the incidents."""
         try:
             self._follow_incidents(changed, now)
             error = next(iter(self.incidents.errors.values()), None)
@@ -290,8 +290,8 @@ class Loop:
 def turn_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Loop:
     """One turn in which every finding opens at once, and nothing is done or stored."""
     world.update(one_pass=True)
-    nowhere = Performer(budgets=Budgets(world.clock))
-    loop = Loop(config, plugins, world, store, nowhere, Journal(logged=False))
+    dry_run = Performer(budgets=Budgets(world.clock))
+    loop = Loop(config, plugins, world, store, dry_run, Journal(logged=False))
     loop.turn()
     return loop
 

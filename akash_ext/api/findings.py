@@ -176,7 +176,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class RepairState(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How the repair of a finding's node stands. The node's alerts quote the finding's message."""
+    """The repair status of a finding's node. The node's alerts quote the finding's message."""
 
     until: Annotated[datetime, Meta(tz=True)] | None = None
     """It is under way, and the node's incident sends no alert before this time."""

@@ -81,11 +81,9 @@ def _without_secrets(value: Any, secrets: list[str], key: str = "") -> Any:
         return {name: _without_secrets(each, secrets, name) for name, each in value.items()}
     if isinstance(value, list):
         return [_without_secrets(each, secrets) for each in value]
-    return (
-        HIDDEN
-        if isinstance(value, str) and ("://" in value or hide(value, secrets) != value)
-        else value
-    )
+    if isinstance(value, str) and ("://" in value or hide(value, secrets) != value):
+        return HIDDEN
+    return value
 
 
 def _lines(row: Row) -> Iterator[str]:

@@ -114,14 +114,11 @@ def _conclude(report: Report, lacking: list[Finding], timeout: float) -> int:
         (node.allocatable.gpu if node.allocatable else 0) + sum(node.other_gpus.values())
         for node in schedulable
     ]
-    summary = (
-        f"{sum(counts)} GPUs are allocatable on {sum(map(bool, counts))} of {len(nodes)} nodes"
-    )
-    skipped = len(nodes) - len(schedulable)
-    click.echo(
-        f"No node to wait for: {summary}"
-        + (f"; {skipped} not Ready or cordoned." if skipped else ".")
-    )
+    total, gpu_nodes = sum(counts), sum(map(bool, counts))
+    summary = f"{total} GPUs are allocatable on {gpu_nodes} of {len(nodes)} nodes"
+    if skipped := len(nodes) - len(schedulable):
+        summary += f"; {skipped} not Ready or cordoned"
+    click.echo(f"No node to wait for: {summary}.")
     return 0
 
 

@@ -26,7 +26,8 @@ class AbsentNodes:
             since = node.ready_since or now
             # Kubernetes gives whole seconds. A finding that opened later is about the outage
             # itself.
-            if not node.ready and (id in self._kept or tracked.opened_at < since + timedelta(0, 1)):
+            predates_outage = tracked.opened_at < since + timedelta(seconds=1)
+            if not node.ready and (id in self._kept or predates_outage):
                 kept.add(id)
             elif id in self._kept and now < since + _TO_BE_LISTED and not _is_listed(node, cluster):
                 kept.add(id)

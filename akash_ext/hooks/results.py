@@ -67,14 +67,12 @@ def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster:
     answer = Answer(origin)
     for result in results:
         if isinstance(result, Finding):
-            answer.findings.append(
-                with_impact(_checked_finding(result, plugin, cluster.sources), origin.hook)
-            )
+            finding = _checked_finding(result, plugin, cluster.sources)
+            answer.findings.append(with_impact(finding, origin.hook))
         elif isinstance(result, Remember):
             memory = _checked(result, Remember, MAX_MEMORY_BYTES)
-            answer.memories.append(
-                replace(memory, keep_for=memory.keep_for and _bounded(memory.keep_for))
-            )
+            keep_for = memory.keep_for and _bounded(memory.keep_for)
+            answer.memories.append(replace(memory, keep_for=keep_for))
         elif isinstance(result, Explain):
             explained = _checked(result, Explain, 4096)
             answer.explained[explained.subject] = explained
@@ -139,11 +137,12 @@ def _checked_finding(given: Finding, plugin: Plugin, sources: Collection[str]) -
         raise ValueError("a finding has an empty code")
     named = (name if name in sources else f"{plugin.name}/{name}" for name in finding.sources)
     finding = replace(finding, sources=tuple(named))
-    if strange := {
-        name.removeprefix(f"{plugin.name}/") for name in {*finding.sources} - {*sources}
-    }:
+    undeclared = {
+        name.removeprefix(f"{plugin.name}/") for name in finding.sources if name not in sources
+    }
+    if undeclared:
         raise ValueError(
-            f"{finding.code} depends on {sorted(strange)}; the sources are {tuple(sources)}"
+            f"{finding.code} depends on {sorted(undeclared)}; the sources are {tuple(sources)}"
         )
     for request in (*finding.requests, *finding.remedies):
         name = type(request).__name__

@@ -81,10 +81,9 @@ class HookRunner:
         """Whether the plugin has evaluated the nodes on known facts, or is off and never will."""
         if (queue := self._queues.get(plugin)) is None:
             return True
-        blind = any(
-            self._world.cluster.sources[name].is_unknown() for name in ("kubernetes", "agents")
-        )
-        return not blind and queue.is_up_to_date(hooks_about("node", "cluster"))
+        sources = self._world.cluster.sources
+        is_unknown = any(sources[name].is_unknown() for name in ("kubernetes", "agents"))
+        return not is_unknown and queue.is_up_to_date(hooks_about("node", "cluster"))
 
     def has_evaluated_all(self, plugin: str) -> bool:
         """Whether the plugin has answered every call that is due, or is off."""
@@ -162,8 +161,8 @@ class HookRunner:
         asked = answer.wake_at and max(answer.wake_at, now + _SOONEST_WAKE)
         expiry = self._memories.next_expiry(origin)
         self._wakes.set(origin, earliest(asked, update.confirm_at, expiry))
-        held_up = any(depends_on_any(each, answer.unknown) for each in answer.findings)
-        if held_up and LOOP_HOOKS[origin.hook] == "lease":
+        is_withheld = any(depends_on_any(each, answer.unknown) for each in answer.findings)
+        if is_withheld and LOOP_HOOKS[origin.hook] == "lease":
             self._withheld.add(origin.subject)
         self._mark_later_hooks(origin.hook, update)
 
@@ -328,7 +327,10 @@ class HookRunner:
                 queue.fail(origin, queue.plugin.describe(reply))
                 self._tracker.suspend(origin)
                 self._wakes.set(origin, now + _RETRY)
-        (queue.slow.add if batch.calls.took > PATIENCE_SECONDS else queue.slow.discard)(batch.hook)
+        if batch.calls.took > PATIENCE_SECONDS:
+            queue.slow.add(batch.hook)
+        else:
+            queue.slow.discard(batch.hook)
         queue.batch = queue.hung = None
 
     def _note_hang(self, queue: PluginQueue, batch: Batch, now: datetime) -> None:

@@ -1,1 +1,1 @@
-"""Our cordons and taints. They are a state to hold, so they have a reconciler of their own."""
+"""Our cordons and taints. They are a desired state, so they have their own reconciler."""

@@ -41,7 +41,7 @@ class NodeWatch:
     inherited: Hold | None = None
     """A cordon or taint that was found along with damaged state. It counts as a suspected fault."""
     noted_overruled: bool = False
-    at_rest_with: Node | None = None
+    idle_with: Node | None = None
     """The node as last seen, if it needs nothing before `next_due`."""
     next_due: datetime | None = None
     boot_id: str | None = None
@@ -57,8 +57,8 @@ class NodeWatch:
         seen, removed = self.last_seen, self.removed
         return None if seen and removed and seen.since == removed.since else seen
 
-    def is_at_rest(self, node: Node, now: datetime) -> bool:
-        return node is self.at_rest_with and not (self.next_due and self.next_due <= now)
+    def is_idle(self, node: Node, now: datetime) -> bool:
+        return node is self.idle_with and not (self.next_due and self.next_due <= now)
 
     def uncordon(
         self, node: Node, asks: list[Cordon], evaluated: bool, demand: Demand, now: datetime

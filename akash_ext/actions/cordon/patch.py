@@ -145,7 +145,7 @@ def change_hold(kube: "Kube", seen: Node, change: HoldChange, now: datetime) -> 
             continue
         with tolerate(409):
             kube.patch(path, _patch(msgspec.json.decode(raw), node, change))
-            _announce(kube, node, change, now)
+            _write_condition_and_event(kube, node, change, now)
             return "worked"
     raise Deferred("the node has changed since it was evaluated", timedelta(seconds=0.2))
 
@@ -171,8 +171,8 @@ def _patch(current: dict[str, Any], node: Node, change: HoldChange) -> dict[str,
     return {"metadata": metadata, "spec": spec}
 
 
-def _announce(kube: "Kube", node: Node, change: HoldChange, now: datetime) -> None:
-    """Write the condition and the Event. A failure here must not repeat the cordon itself."""
+def _write_condition_and_event(kube: "Kube", node: Node, change: HoldChange, now: datetime) -> None:
+    """Failures are only logged, since they must not repeat the cordon itself."""
     reason = change.reason
     word = "Lifted" if change.step == "remove" else f"{change.hold.kind.title()}ed"
     is_in_force = change.step == "set" or (change.step == "amend" and node.held)

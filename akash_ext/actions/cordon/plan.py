@@ -61,8 +61,8 @@ def plan(seen: Situation, caps: Caps, now: datetime) -> Plan:
         return _when_overruled(seen, hold)
     if uncordon := seen.uncordon:
         escalation = None if uncordon.is_test else f"the {hold.kind} cannot stay: {uncordon.reason}"
-        lift = HoldChange("remove", hold, uncordon.reason, for_a_pod=seen.is_awaited)
-        return Plan(lift, escalation=escalation)
+        removal = HoldChange("remove", hold, uncordon.reason, for_a_pod=seen.is_awaited)
+        return Plan(removal, escalation=escalation)
     if hold.until:
         return _after_maintenance(seen, hold, caps, now) if seen.is_known else Plan()
     if hold.kind == "taint" and seen.is_known:
@@ -87,9 +87,8 @@ def _when_uncordoned(seen: Situation, caps: Caps, now: datetime) -> Plan:
         return Plan()
     cordon = _cordon(seen, caps, now)
     if seen.uncordon:
-        return Plan(
-            None, cordon, seen.uncordon.reason, f"it is not cordoned: {seen.uncordon.reason}"
-        )
+        why = seen.uncordon.reason
+        return Plan(None, cordon, why, f"it is not cordoned: {why}")
     if not (cap := caps.forbid(node, seen.asks)):
         return Plan(cordon)
     hold = _new_hold(seen, "taint", now)
@@ -113,7 +112,8 @@ def _when_overruled(seen: Situation, hold: Hold) -> Plan:
         return Plan()
     if set(hold.findings).isdisjoint(seen.ids):
         return Plan(HoldChange("remove", hold, "the fault that a person overruled is over"))
-    # What joins an overruled finding, as a storm joins a lost card, is the same fault.
+    # A new finding beside an overruled one, such as a pod storm after a lost card, counts as the
+    # same fault.
     again = HoldChange("set", hold, seen.asks[0].reason)
     return Plan(_amendment(seen, hold), again, f"a person removed our {hold.kind}")
 

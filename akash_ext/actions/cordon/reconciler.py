@@ -57,8 +57,8 @@ class CordonReconciler:
         """Returns the ids of the findings behind a cordon that was found along with damaged state.
 
         Their plugin may have lost its memory, so they and the cordon stay although it no longer
-        reports them. That lasts until the damaged copies are deleted, the node reboots, or `clear-
-        fault` runs.
+        reports them. That lasts until the damaged copies are deleted, the node reboots, or
+        `clear-fault` runs.
         """
         cluster, is_damaged = self._world.cluster, self._executor.guard.is_state_damaged
         if not self._looked_for_inherited and cluster.knows("kubernetes"):
@@ -71,9 +71,9 @@ class CordonReconciler:
         for name, watch in self._watches.items():
             if (hold := watch.inherited) and (found := cluster.nodes.get(name)):
                 cleared = found.cleared_at and found.cleared_at > hold.since
-                said_again = self._tracker.current.issuperset(hold.findings)
-                if not is_damaged or cleared or said_again or found.boot_id != watch.boot_id:
-                    watch.inherited = watch.at_rest_with = None
+                reported_again = self._tracker.current.issuperset(hold.findings)
+                if not is_damaged or cleared or reported_again or found.boot_id != watch.boot_id:
+                    watch.inherited = watch.idle_with = None
         holds = filter(None, (watch.inherited for watch in self._watches.values()))
         return {id for hold in holds for id in hold.findings}
 
@@ -103,11 +103,11 @@ class CordonReconciler:
         for name in sorted(self._watches, key=lambda name: nodes[name].hold is None):
             node, watch = nodes[name], self._watches[name]
             if name in self._unseen:
-                watch.at_rest_with, watch.next_due = None, self._unseen[name][1]
-            elif is_new or name in changed_nodes or not watch.is_at_rest(node, now):
+                watch.idle_with, watch.next_due = None, self._unseen[name][1]
+            elif is_new or name in changed_nodes or not watch.is_idle(node, now):
                 tracked = [self._tracker.tracked[id] for id in sorted(asked.get(name, ()))]
-                at_rest = self._consider(node, watch, tracked, caps, demand, now)
-                watch.at_rest_with = node if at_rest else None
+                is_idle = self._consider(node, watch, tracked, caps, demand, now)
+                watch.idle_with = node if is_idle else None
 
     def _note_asks(self, changed: set[str]) -> tuple[dict[str, list[str]], set[str]]:
         """Returns the requesting findings' ids by node, and the nodes for which they changed."""

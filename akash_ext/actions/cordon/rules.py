@@ -29,8 +29,8 @@ class Caps:
     nodes: int
     cordoned: frozenset[str]
     """The nodes that akash-ext has cordoned for a fault."""
-    open: tuple[str, ...]
-    open_with_gpus: tuple[str, ...]
+    schedulable: tuple[str, ...]
+    schedulable_with_gpus: tuple[str, ...]
     """At most two schedulable nodes of each kind, enough to tell whether a node is the last."""
     charged: frozenset[str]
     """The tenants that were using a card for which a node is cordoned."""
@@ -45,8 +45,8 @@ class Caps:
             limit=cordon_limit(cluster, share),
             nodes=len(cluster.nodes),
             cordoned=frozenset(holds),
-            open=tuple(islice(taking, 2)),
-            open_with_gpus=tuple(islice(with_gpus, 2)),
+            schedulable=tuple(islice(taking, 2)),
+            schedulable_with_gpus=tuple(islice(with_gpus, 2)),
             charged=frozenset(tenant for hold in holds.values() for tenant in hold.tenants),
         )
 
@@ -54,10 +54,10 @@ class Caps:
         """Returns the limit that cordoning this node would break, if any."""
         if len(self.cordoned) >= self.limit:
             return f"the cap of {self.limit} cordoned among {self.nodes} nodes is reached"
-        if set(self.open) <= {node.name}:
+        if set(self.schedulable) <= {node.name}:
             return "it is the last node that takes pods"
         has_gpus = node.expected_gpus or (node.agent and node.agent.events)
-        if has_gpus and set(self.open_with_gpus) <= {node.name}:
+        if has_gpus and set(self.schedulable_with_gpus) <= {node.name}:
             return "it is the last GPU node"
         if all(self.charged.intersection(ask.tenants) for ask in asks):
             return "another node is cordoned for a card that the same tenant was using"

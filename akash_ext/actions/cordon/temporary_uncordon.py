@@ -37,7 +37,7 @@ def pause_after(failures: int, longest: timedelta) -> timedelta:
 
 @dataclass
 class _Chance:
-    open_since: datetime | None = None
+    schedulable_since: datetime | None = None
     fits_since: datetime | None = None
     said_before: str | None = None
     """The scheduler's message when the pod began to fit."""
@@ -50,22 +50,22 @@ class _Chance:
     def ends(self) -> datetime | None:
         if self.fits_since:
             return self.fits_since + TO_BE_PLACED
-        return self.open_since + TO_GET_READY if self.open_since else None
+        return self.schedulable_since + TO_GET_READY if self.schedulable_since else None
 
     def follow(self, pod: Pod, node: Node, now: datetime) -> None:
         if pod.message not in self.messages or (self.again_at and self.again_at <= now):
             self.spent, self.again_at = False, None
         self.messages.add(pod.message)
-        is_open = node.takes_pods and not self.spent
-        self.open_since = (self.open_since or now) if is_open else None
+        is_schedulable = node.takes_pods and not self.spent
+        self.schedulable_since = (self.schedulable_since or now) if is_schedulable else None
         if not self.fits_since:
             self.said_before = pod.message
-        self.fits_since = (self.fits_since or now) if is_open and node.fits(pod) else None
+        self.fits_since = (self.fits_since or now) if is_schedulable and node.fits(pod) else None
         if self.ends and self.ends <= now:
             if not self._is_answered(pod):
                 self.again_at = now + pause_after(self.unanswered, AWAITED_PAUSE)
                 self.unanswered += 1
-            self.spent, self.open_since, self.fits_since = True, None, None
+            self.spent, self.schedulable_since, self.fits_since = True, None, None
 
     def _is_answered(self, pod: Pod) -> bool:
         """Whether the scheduler has refused the pod for a reason other than our cordon."""
@@ -75,7 +75,7 @@ class _Chance:
 
 
 class WaitingPods:
-    """Of one node."""
+    """The pods that wait for one node, each with its chance of being placed there."""
 
     def __init__(self) -> None:
         self._by_pod: dict[str, _Chance] = {}
@@ -104,7 +104,7 @@ class WaitingPods:
 
 @dataclass
 class UncordonTests:
-    """Of one node."""
+    """The temporary uncordons that test one node, with back-off after each that fails."""
 
     is_on: bool = False
     next_due: datetime | None = None
