@@ -1,5 +1,7 @@
 """Loads the plugins that `config.toml` enables: installed, passed by a script, or in a file."""
 
+import dataclasses
+import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -11,18 +13,20 @@ from importlib.util import module_from_spec, spec_from_loader
 from itertools import count
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+from msgspec import Struct, inspect
 from msgspec.structs import replace
 
 from akash_ext.api.findings import BUILT_IN_ACTIONS, HOST
 from akash_ext.api.hookspecs import PROJECT
 from akash_ext.config import Config
+from akash_ext.config_reader import bare_type, convert_table, types_by_key
 from akash_ext.errors import ConfigError
 from akash_ext.hooks.plugin import Plugin
-from akash_ext.hooks.settings import configured
 from akash_ext.hooks.timed_calls import Late, TimedCalls
 from akash_ext.log import log
-from akash_ext.text import suggestion
+from akash_ext.text import hide, suggestion
 
 _DISTRIBUTION = "akash-ext"
 # A first import on a small, busy node can take far longer than a hook may.
@@ -34,6 +38,7 @@ _MISSPELT = 0.9
 _FILE = re.compile(r"\A(.+\.py)(?::(\w+))?\Z")
 # In the name of a package's plugin that is refused for having a built-in's name. Nobody enabled it.
 _CLAIMED_BY = "@"
+_PART_OF_URL = re.compile(r"[^/:@?&=]{6,}")
 _numbers = count(1)
 
 
@@ -165,7 +170,7 @@ def _build(config: Config, plugin: Plugin, load: Callable[[], object], *host_key
         return
 
     def register() -> None:
-        plugin.register(configured(config, plugin, load(), ["enabled", *host_keys]))
+        plugin.register(_configured(config, plugin, load(), ["enabled", *host_keys]))
 
     seconds = _IMPORT_TIMEOUTS * config.hooks.timeout_seconds
     if plugin.built_in:
@@ -177,6 +182,50 @@ def _build(config: Config, plugin: Plugin, load: Callable[[], object], *host_key
         _fail(plugin, f"it did not finish loading within {seconds:g} s")
     elif error:
         _fail(plugin, plugin.describe(error))
+
+
+class _NoSettings(Struct):
+    pass
+
+
+def _configured(config: Config, plugin: Plugin, target: object, host_keys: list[str]) -> object:
+    """Build the plugin from a module, an object or a class, and from its table."""
+    is_class = isinstance(target, type)
+    has_settings = is_class and (issubclass(target, Struct) or dataclasses.is_dataclass(target))  # type: ignore[arg-type]
+    shape: Any = target if has_settings else _NoSettings
+    at = f"plugins.{plugin.name}"
+    table = {k: v for k, v in config.plugins.get(plugin.name, {}).items() if k not in host_keys}
+    table = _filled(table, inspect.type_info(shape), f"{config.origin}: {at}", plugin.secrets)
+    try:
+        built = convert_table(table, shape, config.origin, at, also=host_keys)
+    except ConfigError as error:
+        raise ConfigError(hide(str(error), plugin.secrets)) from None
+    return built if has_settings else target() if isinstance(target, type) else target
+
+
+def _filled(value: Any, shape: inspect.Type, at: str, secrets: list[str]) -> Any:
+    """Replace each `{ env = "NAME" }` with the secret that it stands for.
+
+    That is done only where text is expected, since labels may have a key `env` too.
+    """
+    shape = bare_type(shape)
+    if isinstance(value, list | tuple) and isinstance(shape, inspect.CollectionType):
+        return [_filled(item, shape.item_type, at, secrets) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    if isinstance(shape, inspect.StrType) and value.keys() == {"env"}:
+        if (secret := os.environ.get(variable := str(value["env"]))) is None:
+            raise ConfigError(f"{at}: the environment variable {variable} is not set")
+        # A Secret that was made from a file ends in a line break.
+        secrets.append(secret := secret.strip())
+        # An error may quote no more of a URL than its password or its path.
+        secrets += _PART_OF_URL.findall(secret) if "://" in secret else ()
+        return secret
+    shapes = types_by_key(value, shape) or {}
+    return {
+        key: _filled(item, shapes[key], f"{at}.{key}", secrets) if key in shapes else item
+        for key, item in value.items()
+    }
 
 
 def _fail(plugin: Plugin, cause: str) -> None:
