@@ -10,16 +10,12 @@ import click
 
 from akash_ext.api.helpers import counted, format_time
 from akash_ext.api.report import FORMAT, LeaseView, Row, time_or_null
-from akash_ext.cli.common import config_option, for_this_command, set_up_logging
+from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.layout import echo_sections, format_age, heading, paragraph, table
+from akash_ext.cli.live import LivePass
 from akash_ext.clock import system_time
 from akash_ext.config import Config
 from akash_ext.errors import InputError, Unavailable
-from akash_ext.hooks.loader import load_plugins
-from akash_ext.hooks.polls import source_names
-from akash_ext.host import read_live
-from akash_ext.loop import evaluate_once
-from akash_ext.sources.world import World
 
 
 @click.command()
@@ -36,7 +32,12 @@ def lease(config: Config, as_json: bool, dseq: int) -> None:
     """
     set_up_logging(logging.WARNING)
     now = system_time()
-    world = _read_world(for_this_command(config), now)
+    live = LivePass(config, now)
+    world = live.world
+    if (kubernetes := world.sources["kubernetes"]).state != "ok":
+        raise Unavailable(kubernetes.error or "Kubernetes did not answer")
+    # The plugins add their diagnoses to the leases' histories.
+    live.turn()
     named = sorted(
         (str(id), name) for name, id in world.lease_ids().items() if id and id.dseq == dseq
     )
@@ -49,16 +50,6 @@ def lease(config: Config, as_json: bool, dseq: int) -> None:
         raise Unavailable(f"earlier exits and ended leases may be missing: {state.error}")
     if not views:
         raise InputError(f"no lease has the dseq {dseq}, and no history of one is kept")
-
-
-def _read_world(config: Config, now: datetime) -> World:
-    plugins = load_plugins(config, {})
-    world = World(config, lambda: now, source_names(plugins))
-    store = read_live(config, world)
-    if (kubernetes := world.sources["kubernetes"]).state != "ok":
-        raise Unavailable(kubernetes.error or "Kubernetes did not answer")
-    evaluate_once(config, plugins, world, store)
-    return world
 
 
 def _document(views: list[LeaseView], now: datetime) -> Row:

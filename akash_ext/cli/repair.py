@@ -12,19 +12,15 @@ from akash_ext.api.facts import Cluster, Node
 from akash_ext.api.findings import Finding
 from akash_ext.api.helpers import counted
 from akash_ext.api.reboots import RepairRequest
-from akash_ext.cli.common import config_option, for_this_command, set_up_logging
+from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.control import cluster_time, node_names, our_configmaps
+from akash_ext.cli.live import LivePass
 from akash_ext.clock import with_minute_times
 from akash_ext.config import Config
 from akash_ext.errors import InputError, Unavailable
-from akash_ext.hooks.loader import load_plugins
-from akash_ext.hooks.polls import source_names
-from akash_ext.host import read_live
 from akash_ext.kube.control import Control, change_control
 from akash_ext.kube.election import running_leader
-from akash_ext.loop import evaluate_once
 from akash_ext.reporting.hours import Hours
-from akash_ext.sources.world import World
 from akash_ext.text import printable
 
 
@@ -41,7 +37,7 @@ def repair(config: Config, dry_run: bool, yes: bool, node: str) -> None:
     with our_configmaps(config) as configmaps:
         set_up_logging(logging.WARNING)
         names = node_names(configmaps.kube, among_them=node)
-        request = _preview(for_this_command(config), node, cluster_time(configmaps.kube))
+        request = _preview(config, node, cluster_time(configmaps.kube))
         if dry_run:
             return
         if not running_leader(configmaps.kube, configmaps.namespace):
@@ -63,9 +59,8 @@ def repair(config: Config, dry_run: bool, yes: bool, node: str) -> None:
 
 def _preview(config: Config, name: str, now: datetime) -> RepairRequest:
     """Evaluate the cluster as if the request were stored, and print what the plugins would do."""
-    plugins = load_plugins(config, {})
-    world = World(config, lambda: now, source_names(plugins))
-    store = read_live(config, world)
+    live = LivePass(config, now)
+    world = live.world
     for source in map(world.sources.__getitem__, ("kubernetes", "agents", "state")):
         if source.is_unknown():
             raise Unavailable(f"the source {source.name} cannot be read: {source.error}")
@@ -74,9 +69,9 @@ def _preview(config: Config, name: str, now: datetime) -> RepairRequest:
         raise Unavailable(f"{name} has not reported a boot id")
     request = RepairRequest(boot_id=node.boot_id, at=now)
     world.set_control(replace(world.control, repairs={**world.control.repairs, name: request}))
-    latest = Hours(store).latest
+    latest = Hours(live.store).latest
     world.update(alerts_work=bool(latest and latest.has_recipients))
-    report = evaluate_once(config, plugins, world, store)
+    report = live.evaluate()
     finding = next((f for f in report.findings if f.node == name and f.impact.repair), None)
     if not finding or not finding.impact.repair:
         raise click.ClickException("no plugin repairs nodes; enable plugins.node-repair")

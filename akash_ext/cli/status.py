@@ -14,20 +14,17 @@ from akash_ext.alerts.record import Incident, Record
 from akash_ext.alerts.recovery import sizes_to_keep
 from akash_ext.api.helpers import counted, format_duration, listed, sentences
 from akash_ext.api.report import FORMAT, Row, time_or_null
-from akash_ext.cli.common import config_option, for_this_command, set_up_logging
+from akash_ext.cli.common import config_option, set_up_logging
 from akash_ext.cli.incidents import COLOURS
 from akash_ext.cli.layout import echo_sections, heading, paragraph
+from akash_ext.cli.live import LivePass
 from akash_ext.clock import minute_time, system_time
 from akash_ext.config import Config
 from akash_ext.errors import Unavailable
-from akash_ext.hooks.loader import load_plugins
-from akash_ext.hooks.polls import source_names
 from akash_ext.hooks.tracker import TRACKED
-from akash_ext.host import read_live
 from akash_ext.kube.client import Kube
 from akash_ext.kube.election import running_leader
 from akash_ext.kube.store import Store
-from akash_ext.loop import turn_once
 from akash_ext.reporting.hours import Hours
 from akash_ext.reporting.standing import Item, Standing, Tone
 from akash_ext.sources.world import World
@@ -61,7 +58,7 @@ def status(config: Config, as_json: bool) -> None:
     usage; 3 something could not be read.
     """
     set_up_logging(logging.WARNING)
-    found = _read(for_this_command(config))
+    found = _read(config)
     if as_json:
         click.echo(json.dumps(_document(found), indent=2))
     else:
@@ -70,15 +67,15 @@ def status(config: Config, as_json: bool) -> None:
 
 
 def _read(config: Config) -> Status:
-    plugins, now = load_plugins(config, {}), system_time()
-    world = World(config, lambda: now, source_names(plugins))
-    store = read_live(config, world)
+    now = system_time()
+    live = LivePass(config, now)
+    world, store = live.world, live.store
     for name in ("kubernetes", "state"):
         if error := world.sources[name].error:
             raise Unavailable(f"cannot read the cluster: {error}")
     with closing(Kube(config.kubernetes, read_only=True)) as kube:
         is_running = bool(running_leader(kube, config.state.namespace))
-    loop = turn_once(config, plugins, world, store)
+    loop = live.turn()
     standing = stored_standing(store, world, loop.hooks.expected_gpus)
     caveats = list(_caveats(world, is_running, config.state.namespace))
     # This pass opens at once what the leader has yet to confirm.
