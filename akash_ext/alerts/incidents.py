@@ -54,7 +54,7 @@ class Incidents:
         self.errors: dict[str, Exception] = {}
         """Why an incident could not be brought up to date, by its id."""
         self._tracker, self._outbox, self._plugins = tracker, outbox, plugins
-        self._recorded = {each.id: each for each in self.record.incidents if not each.closed_at}
+        self._recorded = {each.id: each for each in self.record.open}
         self._grouping = Grouping(self._recorded.values(), tracker.save, join_alike=True)
         self._costs = Costs(self.account)
         self._timers: Timers[str] = Timers()

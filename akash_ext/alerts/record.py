@@ -101,6 +101,15 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.began_at or self.opened_at
 
     @property
+    def severity_now(self) -> Severity:
+        return self.level or self.severity
+
+    @property
+    def actions_text(self) -> str:
+        """`actions_done` as sentences. Empty if nothing was done."""
+        return " ".join(f"{each}." for each in self.actions_done)
+
+    @property
     def place(self) -> str:
         if len(self.nodes) > 1:
             return f"{len(self.nodes)} nodes"
@@ -131,7 +140,7 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.closed_at:
             worst = harm(self.severity, self.most_at_risk, round(self.gpu_hours, 1))
         else:
-            worst = harm(self.level or self.severity, self.leases_at_risk, self.gpus_lost)
+            worst = harm(self.severity_now, self.leases_at_risk, self.gpus_lost)
         return *worst, self.began, self.cause
 
     def costed(self, until: datetime) -> "Incident":
@@ -227,6 +236,10 @@ class Record:
     def incidents(self) -> list[Incident]:
         """All incidents, open and closed, the oldest first."""
         return sorted(self._incidents.copy().values(), key=lambda each: each.opened_at)
+
+    @property
+    def open(self) -> list[Incident]:
+        return [each for each in self.incidents if not each.closed_at]
 
     def put(self, incident: Incident) -> None:
         self._incidents[incident.id] = incident

@@ -144,7 +144,7 @@ def ended(
         closed_at=now,
         ended_by=ended_by or "The fault is no longer found.",
         resolved=not doubt,
-        done=" ".join(f"{each}." for each in incident.actions_done) or NOTHING_DONE,
+        done=incident.actions_text or NOTHING_DONE,
         attention="none",
         advice="",
         waiting_for="",

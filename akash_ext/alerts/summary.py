@@ -78,7 +78,7 @@ def _done(
     if node and any(map(grouping.asks_for_cordon, findings)):
         line = cordon_line(node, account, cluster, group.latest_actions.get(recovery.CORDON))
         return line, held if node.unschedulable else [line, *held]
-    return sentences(*(f"{each}." for each in incident.actions_done), *held), held
+    return sentences(incident.actions_text, *held), held
 
 
 def _next_step(
@@ -125,7 +125,7 @@ def _common_fault_lines(
         why = f" ({latest.detail})" if latest and not latest.has_run else ""
         yield f"NOT cordoned: {listed(others)}{why}."
     if not nodes:
-        yield " ".join(f"{each}." for each in incident.actions_done) or recovery.NOTHING_DONE
+        yield incident.actions_text or recovery.NOTHING_DONE
     same = sorted({each.node for each in findings if each.node and each.code == incident.code})
     if 0 < len(same) < len(incident.nodes):
         yield f"Only {listed(same)} still {'has' if len(same) == 1 else 'have'} the fault."

@@ -108,7 +108,7 @@ def dismiss(config: Config, undo: bool, code: str, node: str | None) -> None:
 def _require_open(configmaps: ConfigMaps, code: str, node: str | None) -> None:
     store = Store({INCIDENT: Incident}, configmaps)
     store.load()
-    incidents = [each for each in Record(store).incidents if not each.closed_at]
+    incidents = Record(store).open
     if not any(each.code == code and node in (None, each.node) for each in incidents):
         known = [sentences(each.code, each.node) for each in incidents]
         choices = listed([*dict.fromkeys(known), *NOT_MONITORED], 20)

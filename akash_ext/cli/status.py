@@ -86,7 +86,7 @@ def _read(config: Config) -> Status:
 
 def stored_standing(store: Store, world: World, expected_gpus: Mapping[str, int]) -> Standing:
     cluster, account, latest = world.cluster, GpuAccount(), Hours(store).latest
-    incidents = [e for e in Record(store).incidents if not (e.closed_at or e.is_aftermath)]
+    incidents = [each for each in Record(store).open if not each.is_aftermath]
     findings = (each.finding for each in store.read(TRACKED).values())
     sizes = {**sizes_to_keep(incidents, cluster), **expected_gpus}
     account.update(cluster, world.clock(), findings, sizes)
@@ -128,7 +128,8 @@ def _sections(found: Status) -> Iterator[Iterable[str]]:
         heading(f"{counted(int(gpus.total), 'GPU')}{f': {gpus}' if gpus.total else ''}"),
         *_items(causes),
     ]
-    yield _titled("Under maintenance", _items(_maintenance(standing)))
+    if ends := [f"{name} until {minute_time(at)}" for name, at in standing.maintenance.items()]:
+        yield _titled("Under maintenance", paragraph(f"{listed(ends)}.", "  "))
     shown = sentences(*(each.done for each in waiting[:_IN_FULL]))
     blocked = (Item(text, "") for text in standing.blocked if text not in shown)
     yield _titled("Blocked", _items(blocked))
@@ -150,7 +151,7 @@ def _incidents(incidents: list[Incident], now: datetime) -> Iterator[str]:
 
 def _brief(incidents: list[Incident], now: datetime) -> Iterator[str]:
     for each in incidents[:_IN_A_LINE]:
-        level = "dismissed" if each.is_dismissed else each.level or each.severity
+        level = "dismissed" if each.is_dismissed else each.severity_now
         line = f"{level.upper()} {each.heading}, for {format_duration(now - each.began)}"
         yield from (heading(part, COLOURS.get(level)) for part in paragraph(line, "  "))
     if incidents[_IN_A_LINE:]:
@@ -162,16 +163,8 @@ def _items(items: Iterable[Item]) -> Iterator[str]:
         yield from paragraph(sentences(each.text, each.step), "  ")
 
 
-def _maintenance(standing: Standing) -> Iterator[Item]:
-    nodes = standing.cluster.nodes.items()
-    ends = [f"{name} until {minute_time(at)}" for name, n in nodes if (at := n.maintenance_until)]
-    if ends:
-        yield Item(f"{listed(ends)}.", "")
-
-
 def _document(found: Status) -> Row:
     standing, gpus = found.standing, found.standing.account.total
-    nodes = standing.cluster.nodes.items()
     return {
         "format": FORMAT,
         "headline": found.headline,
@@ -181,7 +174,7 @@ def _document(found: Status) -> Row:
         "gpus": {state.replace(" ", "_"): int(count) for state, count in gpus.by_state.items()},
         "unavailable_by_cause": {cause: int(count) for cause, count in gpus.unavailable.items()},
         "paused_since": time_or_null(standing.paused.since if standing.paused else None),
-        "maintenance": {name: time_or_null(at) for name, n in nodes if (at := n.maintenance_until)},
+        "maintenance": {name: time_or_null(at) for name, at in standing.maintenance.items()},
         "left_by_a_person": [each.text for each in standing.left_by_a_person],
         "blocked": list(standing.blocked),
         "not_monitored": [each.text for each in standing.unmonitored],
@@ -194,7 +187,7 @@ def _incident_row(incident: Incident) -> Row:
         "code": incident.code,
         "node": incident.node,
         "nodes": list(incident.nodes),
-        "severity": incident.level or incident.severity,
+        "severity": incident.severity_now,
         "attention": incident.attention,
         "dismissed": incident.is_dismissed,
         "began_at": time_or_null(incident.began),

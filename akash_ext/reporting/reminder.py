@@ -27,7 +27,7 @@ class Reminder:
             Item(
                 f"{each.heading}, for {format_duration(now - each.began)}.",
                 each.advice,
-                each.level or each.severity,
+                each.severity_now,
             )
             for each in standing.needing_a_person
         ]

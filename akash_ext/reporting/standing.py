@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from akash_ext.alerts.attention import worst
@@ -43,6 +44,12 @@ class Standing:
     @property
     def needing_a_person(self) -> list[Incident]:
         return [each for each in self.incidents if each.attention != "none"]
+
+    @property
+    def maintenance(self) -> dict[str, datetime]:
+        """The nodes under maintenance, each with the time at which it ends."""
+        nodes = self.cluster.nodes.items()
+        return {name: node.maintenance_until for name, node in nodes if node.maintenance_until}
 
     @property
     def left_by_a_person(self) -> Iterator[Item]:
@@ -133,7 +140,7 @@ class Standing:
             more = f", and {counted(len(problems) - 1, 'more problem')}" if problems[1:] else ""
             tone = worst(each.severity for each in (*caveats, *problems))
             return tone, ". ".join(filter(None, (problems[0].text + more, about_gpus)))
-        worked_on = [name for name, node in self.cluster.nodes.items() if node.maintenance_until]
+        worked_on = self.maintenance
         if worked_on and gpus.lost == sum(self.account.by_node[n].lost for n in worked_on):
             work = f"{counted(len(worked_on), 'node')} under maintenance"
             return "info", ". ".join(filter(None, (work, about_gpus)))
@@ -143,9 +150,9 @@ class Standing:
 
     def _problems(self) -> Iterator[Item]:
         for each in self.incidents:
-            if (level := each.level or each.severity) != "info" and not each.tenants_fault:
+            if each.severity_now != "info" and not each.tenants_fault:
                 place = f" ({each.place})" if each.place else ""
-                yield Item(f"{each.title_now}{place}", each.advice, level)
+                yield Item(f"{each.title_now}{place}", each.advice, each.severity_now)
 
     def _lesser_news(self, others: Sequence[Finding]) -> Iterator[tuple[Tone, str]]:
         if suspected := sum(not each.namespace for each in others):

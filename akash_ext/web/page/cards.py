@@ -46,7 +46,7 @@ class IncidentCard:
 
     @property
     def severity(self) -> Severity:
-        return self.incident.level or self.incident.severity
+        return self.incident.severity_now
 
     @property
     def tag(self) -> str:
