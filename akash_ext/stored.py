@@ -15,10 +15,9 @@ from akash_ext.hooks.tracker import TRACKED, Tracked
 from akash_ext.kube.store import Store
 from akash_ext.reporting.activity import ACTIVITY, Activity
 from akash_ext.reporting.cards import FAULT, CardFault
-from akash_ext.reporting.digest import DIGEST
+from akash_ext.reporting.daily import DIGEST, REMINDER
 from akash_ext.reporting.hours import HOUR, LATEST, Hour, Latest
 from akash_ext.reporting.market import MARKET, MarketHour
-from akash_ext.reporting.reminder import REMINDER
 from akash_ext.sources.history import HISTORY, LeaseHistory
 
 SHAPES = {

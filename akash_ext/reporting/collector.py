@@ -15,11 +15,10 @@ from akash_ext.hooks.tracker import Tracked
 from akash_ext.kube.store import Store
 from akash_ext.reporting.activity import ActivityLog, Gap
 from akash_ext.reporting.cards import FailedCards
-from akash_ext.reporting.digest import Digest
+from akash_ext.reporting.daily import Digest, Reminder
 from akash_ext.reporting.hours import STORED_EVERY, Hours
 from akash_ext.reporting.market import Market
 from akash_ext.reporting.period import Period, period_of
-from akash_ext.reporting.reminder import Reminder
 from akash_ext.reporting.standing import Standing
 from akash_ext.sources.world import World
 
