@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from akash_ext.alerts import grouping
+from akash_ext.alerts import causes
 from akash_ext.alerts.grouping import Group
 from akash_ext.alerts.record import Incident
 from akash_ext.api.facts import Cluster
@@ -64,7 +64,7 @@ def being_fixed_until(group: Group, now: datetime) -> datetime | None:
     ends = [end for each in members if (end := _remedy_ends(each)) and end > now]
     # No remedy fixes hardware, or a lease that has lost its node.
     findings = (each.finding for each in members)
-    if not ends or any(grouping.asks_for_cordon(f) or f.impact.gpu_fault for f in findings):
+    if not ends or any(causes.asks_for_cordon(f) or f.impact.gpu_fault for f in findings):
         return None
     return None if group.incident.leases_at_risk else max(ends)
 

@@ -6,123 +6,43 @@ finding on many nodes at once is one incident, with a common cause.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import blake2b
 from itertools import count
-from typing import Literal
 
 from msgspec.structs import replace
 
 from akash_ext.alerts.availability import LEAK, PROVIDER
-from akash_ext.alerts.common_cause import SPREADS_WITHIN, RecentFaults
+from akash_ext.alerts.causes import (
+    SPREADS_WITHIN,
+    RecentFaults,
+    Subject,
+    common_cause,
+    explained_sources,
+    is_maintenance,
+    is_node_fault,
+    leases_at_risk,
+    nearness_to_cause,
+    side_of,
+    subjects,
+    takes_gpus,
+)
 from akash_ext.alerts.record import (
-    COMMON_FAULT,
-    COMMON_WARNING,
-    MAINTENANCE,
     Incident,
     harm,
     node_cause,
 )
 from akash_ext.api.facts import Cluster
-from akash_ext.api.findings import HOST, SEVERITY_RANK, ActionRecord, Cordon, Finding
+from akash_ext.api.findings import SEVERITY_RANK, ActionRecord, Finding
 from akash_ext.hooks.tracker import Origin, Tracked
 
-Subject = tuple[Literal["node", "lease", "source"], str]
-_SECOND_HAND = frozenset({"provider", "inventory"})
 # A storm reaches leases one after another, while a node's cards or our sources fail together.
 _LEASES_JOIN_FOR, _OTHERS_JOIN_FOR = timedelta(minutes=10), timedelta(minutes=1)
 # A consequence can be confirmed sooner than its cause.
 _BEFORE_ITS_CAUSE = timedelta(minutes=2)
 _TITLES_KEPT = 10
-
-
-def side_of(finding: Finding) -> Literal["tenant", "provider", "unknown"]:
-    return finding.for_tenant.side if finding.for_tenant else "provider"
-
-
-def asks_for_cordon(finding: Finding) -> bool:
-    return any(isinstance(request, Cordon) for request in finding.requests)
-
-
-def is_maintenance(finding: Finding) -> bool:
-    return finding.plugin == HOST and finding.code == MAINTENANCE
-
-
-def takes_gpus(finding: Finding) -> bool:
-    is_short = finding.impact.gpus_missing and finding.severity != "info"
-    return asks_for_cordon(finding) or finding.impact.gpus_unsellable or is_short
-
-
-def leases_at_risk(findings: Iterable[Finding]) -> set[str]:
-    """Returns the namespaces of the leases that are at risk through no fault of their tenants."""
-    at_risk = (
-        each for each in findings if each.impact.lease_at_risk and side_of(each) == "provider"
-    )
-    return {each.namespace for each in at_risk if each.namespace}
-
-
-def is_node_fault(finding: Finding, cluster: Cluster) -> bool:
-    if not finding.node or finding.namespace:
-        return False
-    if finding.severity == "info":
-        return is_maintenance(finding)
-    node = cluster.nodes.get(finding.node)
-    return takes_gpus(finding) or (node is not None and not node.ready)
-
-
-def common_cause(finding: Finding, cluster: Cluster) -> str | None:
-    """Returns the cause that a node's finding would share with the same one on other nodes."""
-    if not finding.node or finding.namespace or is_maintenance(finding):
-        return None
-    if takes_gpus(finding):
-        return f"{COMMON_FAULT}{finding.plugin}|{finding.code}"
-    if is_node_fault(finding, cluster):
-        return f"{COMMON_FAULT}down"
-    if finding.severity == "info" or side_of(finding) == "tenant":
-        return None
-    return f"{COMMON_WARNING}{finding.plugin}|{finding.code}"
-
-
-def subjects(finding: Finding) -> list[Subject]:
-    """Returns the subjects whose fault would explain the finding, the likeliest first."""
-    if side_of(finding) == "tenant":
-        return []
-    is_about_source = (finding.plugin, finding.code) == (HOST, "source-unknown")
-    named: list[tuple[Literal["node", "lease", "source"], str | None]] = [
-        ("node", finding.node or finding.impact.because_of),
-        ("lease", finding.namespace),
-        ("source", finding.key if is_about_source else None),
-    ]
-    return [(kind, name) for kind, name in named if name]
-
-
-def explained_sources(finding: Finding, cluster: Cluster) -> Iterator[Subject]:
-    """Yields the sources that are unreadable because the finding's pod is down."""
-    pod = None if finding.namespace else finding.impact.pod
-    if pod and cluster.inventory_operator and pod == cluster.inventory_operator.name:
-        yield from (("source", "inventory"), ("source", "provider"))
-    elif pod and cluster.provider_pod and pod == cluster.provider_pod.name:
-        yield from (("source", "provider"), ("source", "provider-log"))
-
-
-def nearness_to_cause(finding: Finding) -> tuple[object, ...]:
-    """A sort key: a card's fault, then the node's, then what the provider reports of them."""
-    cordons = asks_for_cordon(finding)
-    return (
-        not (cordons and finding.impact.failed_card),
-        not cordons,
-        not is_maintenance(finding),
-        bool(finding.namespace),
-        finding.severity == "info",
-        side_of(finding) != "provider",
-        not finding.impact.failed_card,
-        not _SECOND_HAND.isdisjoint(finding.sources),
-        -SEVERITY_RANK[finding.severity],
-        not finding.impact.gpus_unsellable,
-        finding.id,
-    )
 
 
 @dataclass(eq=False)

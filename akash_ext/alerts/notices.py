@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from akash_ext.alerts import attention, grouping
+from akash_ext.alerts import attention, causes
 from akash_ext.alerts.grouping import Group
 from akash_ext.alerts.record import MAINTENANCE, AlertState, Incident, OpenIncident
 from akash_ext.alerts.recovery import BACK_FOR_RENT, CORDON
@@ -34,7 +34,7 @@ def alert_points(
     if id := attention.has_outgrown_dismissal(group, cluster):
         found[f"new {id}"] = "there is a new finding since you dismissed it"
     for tracked in group.members.values():
-        if (finding := tracked.finding).impact.failed_card and grouping.takes_gpus(finding):
+        if (finding := tracked.finding).impact.failed_card and causes.takes_gpus(finding):
             for xid in finding.impact.xids or (None,):
                 what = f"Xid {xid}" if xid else "a card's fault without an Xid"
                 why = f"{what} has appeared on {finding.node}" if incident.nodes else ""
@@ -87,9 +87,9 @@ def down_since(group: Group, cluster: Cluster) -> Iterator[datetime]:
     """Yields when the incident's node was found to be down, if it is."""
     for tracked in group.members.values():
         finding = tracked.finding
-        if finding.severity != "critical" or not tracked.opened_at or grouping.takes_gpus(finding):
+        if finding.severity != "critical" or not tracked.opened_at or causes.takes_gpus(finding):
             continue
-        if grouping.is_node_fault(finding, cluster):
+        if causes.is_node_fault(finding, cluster):
             yield tracked.opened_at
 
 
@@ -156,7 +156,7 @@ def alert_delay(group: Group, cluster: Cluster) -> timedelta:
     if group.incident.nodes:
         return _LONGEST_SETTLE
     node = cluster.nodes.get(group.incident.node or "")
-    asks = any(grouping.asks_for_cordon(each.finding) for each in group.members.values())
+    asks = any(causes.asks_for_cordon(each.finding) for each in group.members.values())
     pending = node and not (node.unschedulable or node.held or CORDON in group.latest_actions)
     return _LONGEST_SETTLE if asks and pending else _SETTLE
 

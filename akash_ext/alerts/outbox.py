@@ -13,8 +13,8 @@ from itertools import count, filterfalse
 
 from msgspec.structs import replace
 
+from akash_ext.alerts.causes import is_maintenance, subjects
 from akash_ext.alerts.delivery import DeliveryQueue, Message, RetryPolicy
-from akash_ext.alerts.grouping import is_maintenance, subjects
 from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import SEVERITY_RANK, Change, Destination, Notice
 from akash_ext.errors import Unavailable

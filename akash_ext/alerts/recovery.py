@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.alerts import attention, grouping
+from akash_ext.alerts import attention, causes
 from akash_ext.alerts.availability import GpuAccount
 from akash_ext.alerts.grouping import Group
 from akash_ext.alerts.record import MAINTENANCE, Incident
@@ -105,7 +105,7 @@ def recovered_nodes(group: Group, account: GpuAccount, cluster: Cluster) -> list
         finding.node
         for finding in (each.finding for each in group.members.values())
         if not finding.namespace
-        if _keeps_fault_open(finding, incident) or grouping.is_node_fault(finding, cluster)
+        if _keeps_fault_open(finding, incident) or causes.is_node_fault(finding, cluster)
     }
     return [
         name
@@ -122,7 +122,7 @@ def is_over(group: Group, account: GpuAccount, cluster: Cluster) -> bool:
         return True
     if not incident.fault_ended_at or not cluster.knows("kubernetes"):
         return False
-    if any(grouping.is_node_fault(finding, cluster) for finding in findings):
+    if any(causes.is_node_fault(finding, cluster) for finding in findings):
         return False
     return incident.is_dismissed or not first_obstacle(incident, account)
 
@@ -174,7 +174,7 @@ def _why_no_fix_was_observed(
         return f"The plugin {lead.plugin} was turned off."
     if lead.impact.expires:
         return "It is no longer recent."
-    sources = (*lead.sources, *(name for kind, name in grouping.subjects(lead) if kind == "source"))
+    sources = (*lead.sources, *(name for kind, name in causes.subjects(lead) if kind == "source"))
     if unread := [name for name in sources if _is_out_of_use(name, cluster)]:
         return f"The source {unread[0]} is no longer read."
     needs_agent = "agents" in lead.sources and not (incident.rebooted_at and lead.impact.gpu_fault)
@@ -208,7 +208,7 @@ def _was_cleared(name: str | None, incident: Incident, cluster: Cluster) -> bool
 def _keeps_fault_open(finding: Finding, incident: Incident) -> bool:
     """The counts are wrong for a while after any boot, which does not mean that the fault lasts."""
     is_same = finding.code == incident.code or finding.impact.repair is not None
-    return is_same or grouping.is_maintenance(finding) or grouping.asks_for_cordon(finding)
+    return is_same or causes.is_maintenance(finding) or causes.asks_for_cordon(finding)
 
 
 def _follows_maintenance(incident: Incident) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from akash_ext.alerts import attention, grouping, recovery
+from akash_ext.alerts import attention, causes, recovery
 from akash_ext.alerts.availability import GpuAccount, combined, gpus_are, step_against
 from akash_ext.alerts.grouping import Group
 from akash_ext.alerts.record import MAINTENANCE, Incident, OpenIncident, first_sentence
@@ -75,7 +75,7 @@ def _done(
     if incident.nodes and not incident.waiting_for:
         return sentences(*_common_fault_lines(group, findings, account, cluster), *held), held
     node = cluster.nodes.get(incident.node or "")
-    if node and any(map(grouping.asks_for_cordon, findings)):
+    if node and any(map(causes.asks_for_cordon, findings)):
         line = cordon_line(node, account, cluster, group.latest_actions.get(recovery.CORDON))
         return line, held if node.unschedulable else [line, *held]
     return sentences(incident.actions_text, *held), held
@@ -115,7 +115,7 @@ def _common_fault_lines(
 ) -> Iterator[str]:
     """Says how many nodes are cordoned as the findings request, and which have the fault now."""
     incident = group.incident
-    names = sorted({each.node for each in findings if each.node and grouping.asks_for_cordon(each)})
+    names = sorted({each.node for each in findings if each.node and causes.asks_for_cordon(each)})
     nodes = list(filter(None, map(cluster.nodes.get, names)))
     if cordoned := [node.name or "" for node in nodes if node.unschedulable]:
         lost = combined(account.by_node[name] for name in cordoned).lost
@@ -136,16 +136,16 @@ def _with_lead(group: Group, findings: list[Finding], cluster: Cluster) -> Incid
     incident, lead = group.incident, group.lead
     # Maintenance that was begun to fix a fault does not replace that fault as the lead.
     was_fault = incident.alerted and incident.code != MAINTENANCE
-    leading = (f for f in findings if not (was_fault and grouping.is_maintenance(f)))
+    leading = (f for f in findings if not (was_fault and causes.is_maintenance(f)))
     if incident.nodes:
-        leading = (f for f in leading if grouping.common_cause(f, cluster) == incident.cause)
+        leading = (f for f in leading if causes.common_cause(f, cluster) == incident.cause)
     first = next(leading, None)
     if first and lead:
         lead = group.members[lead.id].finding if lead.id in group.members else lead
-        lead = min(lead, first, key=lambda each: grouping.nearness_to_cause(each)[:-1])
+        lead = min(lead, first, key=lambda each: causes.nearness_to_cause(each)[:-1])
     elif first:
         # After a restart the lead finding may have closed, and only its stored text is left.
-        takes_over = first.code == incident.code or grouping.asks_for_cordon(first)
+        takes_over = first.code == incident.code or causes.asks_for_cordon(first)
         lead = first if takes_over or not incident.alerted else None
         if incident.repaired and first.code != incident.code and not first.impact.failed_card:
             lead = None
@@ -157,7 +157,7 @@ def _with_lead(group: Group, findings: list[Finding], cluster: Cluster) -> Incid
             title=lead.title or first_sentence(for_admin(lead.message, cluster)),
             message=for_admin(lead.message, cluster),
             namespace=lead.namespace,
-            side=grouping.side_of(lead),
+            side=causes.side_of(lead),
         )
     codes = dict.fromkeys((*incident.consequences, *(finding.code for finding in findings)))
     others = [code for code in codes if code != incident.code]
@@ -167,7 +167,7 @@ def _with_lead(group: Group, findings: list[Finding], cluster: Cluster) -> Incid
 def _with_leases(
     group: Group, incident: Incident, findings: list[Finding], cluster: Cluster
 ) -> Incident:
-    at_risk, rejected = grouping.leases_at_risk(findings), set[str]()
+    at_risk, rejected = causes.leases_at_risk(findings), set[str]()
     if node := cluster.nodes.get(incident.node or "") if incident.is_node_incident else None:
         since = incident.began - _REJECTED_BEFORE
         rejected = {pod.namespace for pod in node.rejections if (pod.created_at or since) > since}

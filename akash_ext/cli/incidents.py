@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from akash_ext.alerts.availability import GpuAccount
-from akash_ext.alerts.grouping import asks_for_cordon, by_cause
+from akash_ext.alerts.causes import asks_for_cordon
+from akash_ext.alerts.grouping import by_cause
 from akash_ext.alerts.summary import cordon_line
 from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import Finding

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from akash_ext.alerts.availability import Gpus
-from akash_ext.alerts.grouping import side_of
+from akash_ext.alerts.causes import side_of
 from akash_ext.alerts.incidents import Incidents
 from akash_ext.alerts.record import Incident
 from akash_ext.api.findings import SEVERITY_RANK, Finding
