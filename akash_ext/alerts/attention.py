@@ -13,7 +13,8 @@ from akash_ext.api.facts import Cluster
 from akash_ext.api.findings import SEVERITY_RANK, Severity
 from akash_ext.hooks.tracker import REMEDY, Tracked
 
-# A remedy that fails escalates its finding sooner than this. One that never ends does not.
+# An alert waits this long for remedies. A failed remedy escalates its finding sooner; the
+# limits are for one that never ends.
 _AFTER_A_REMEDY, _LONGEST_FIX = timedelta(minutes=10), timedelta(minutes=30)
 
 
@@ -86,8 +87,8 @@ def dismissed_at(group: Group, cluster: Cluster) -> datetime | None:
     return at if at and at >= group.incident.opened_at else None
 
 
-def has_outgrown_dismissal(group: Group, cluster: Cluster) -> str | None:
-    """Returns the id of a finding that is news although the incident was dismissed."""
+def finding_since_dismissal(group: Group, cluster: Cluster) -> str | None:
+    """Returns the id of a finding that has appeared since the incident was dismissed."""
     return next((each.finding.id for each in _since_dismissal(group, cluster)), None)
 
 

@@ -296,11 +296,11 @@ class GpuAccount:
         cause = "closed-orders" if logged or cluster.knows("inventory") else "not-offered"
         for name, gap in gaps.items():
             gpus, gap = by_node[name], min(gap, taken)
-            held = min(gap, reserved)
-            taken, reserved = taken - gap, reserved - held
-            lost = Counter(gpus.unavailable) + Counter({cause: gap - held})
+            set_aside = min(gap, reserved)
+            taken, reserved = taken - gap, reserved - set_aside
+            lost = Counter(gpus.unavailable) + Counter({cause: gap - set_aside})
             by_node[name] = replace(
-                gpus, for_rent=gpus.for_rent - gap, reserved=held, unavailable=dict(lost)
+                gpus, for_rent=gpus.for_rent - gap, reserved=set_aside, unavailable=dict(lost)
             )
         return by_node
 
@@ -342,9 +342,9 @@ def _before_reservations(node: Node, offer: _Offer, expected: int | None) -> tup
         lost[obstacle] += max(0, left - max(0, most))
         left = min(left, max(0, most))
     unknown = lost.pop("unknown", 0)
-    if expected == 0:
-        return Gpus(leased=leased, for_rent=left), _gap(offer, left)
-    gpus = Gpus(leased=leased, for_rent=left, unavailable=dict(+lost), unknown=unknown)
+    gpus = Gpus(leased=leased, for_rent=left)
+    if expected != 0:
+        gpus = replace(gpus, unavailable=dict(+lost), unknown=unknown)
     return gpus, _gap(offer, left)
 
 

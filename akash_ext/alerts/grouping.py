@@ -275,14 +275,14 @@ class Grouping:
         return self._open(cause, tracked, cluster)
 
     def _about_the_same_service(self, tracked: Tracked) -> Group | None:
-        finding, about = (
-            tracked.finding,
-            self._about.get(("lease", tracked.finding.namespace or "")),
-        )
-        for id in sorted(about) if about and finding.id in about and finding.key else ():
-            if (home := self._group_by_finding.get(id)) and home.members[
-                id
-            ].finding.key == finding.key:
+        """Returns the group of a finding with the same lease and key, if both opened together."""
+        finding = tracked.finding
+        of_lease = self._about.get(("lease", finding.namespace or ""), set())
+        if not finding.key or finding.id not in of_lease:
+            return None
+        for id in sorted(of_lease):
+            home = self._group_by_finding.get(id)
+            if home and home.members[id].finding.key == finding.key:
                 apart = abs(_opened_at(tracked) - _opened_at(home.members[id]))
                 return home if apart < _OTHERS_JOIN_FOR else None
         return None
@@ -339,11 +339,9 @@ class Grouping:
 
     def _move(self, tracked: Tracked, group: Group) -> None:
         id, namespace = tracked.finding.id, tracked.finding.namespace
-        home, self._group_by_finding[id], group.members[id] = (
-            self._group_by_finding.get(id),
-            group,
-            tracked,
-        )
+        home = self._group_by_finding.get(id)
+        self._group_by_finding[id] = group
+        group.members[id] = tracked
         group.nearness[id] = nearness_to_cause(tracked.finding)
         self.changed.add(group)
         if tracked.incident != group.incident.id:

@@ -31,7 +31,7 @@ def alert_points(
         found["overdue"] = incident.needs_person or ""
     elif incident.needs_person:
         found["person"] = incident.needs_person
-    if id := attention.has_outgrown_dismissal(group, cluster):
+    if id := attention.finding_since_dismissal(group, cluster):
         found[f"new {id}"] = "there is a new finding since you dismissed it"
     for tracked in group.members.values():
         if (finding := tracked.finding).impact.failed_card and causes.takes_gpus(finding):
@@ -98,7 +98,7 @@ def reason_to_alert(open: OpenIncident, points: dict[str, str]) -> str | None:
     incident, severity = open.incident, open.alert_severity
     if severity is None or (incident.maintained and not points):
         return None
-    if not (alerted := _as_the_admin_knows(incident)):
+    if not (alerted := _unfiltered_alerts(incident)):
         is_repeat = incident.alerted and severity == "info"
         return (
             None if is_repeat and not _has_changed_side(incident) else incident.needs_person or ""
@@ -107,14 +107,14 @@ def reason_to_alert(open: OpenIncident, points: dict[str, str]) -> str | None:
         return points.get("overdue", "the maintenance is over, but the fault is not")
     new = {point: why for point, why in points.items() if why and point not in alerted.points}
     if incident.nodes and alerted.notices >= _ALERTS_FOR_A_FLEET:
-        # More nodes with the same fault are no news, nor is their need for a person.
+        # Further nodes with the same fault cause no alert, even if they need a person.
         known = ("nodes ", "person") if alerted.was_urgent else ("nodes ",)
         new = {point: why for point, why in new.items() if not point.startswith(known)}
     grew = SEVERITY_RANK[severity] > SEVERITY_RANK[alerted.severity]
     return next(iter(new.values()), f"it has become {severity}" if grew else None)
 
 
-def _as_the_admin_knows(incident: Incident) -> AlertState | None:
+def _unfiltered_alerts(incident: Incident) -> AlertState | None:
     """Returns the alerts so far, unless the default settings would have filtered them out."""
     alerted = incident.alerted
     is_filtered = not alerted or alerted.severity == "info" or _has_changed_side(incident)
@@ -138,7 +138,7 @@ def state_after_alert(open: OpenIncident, points: Sequence[str]) -> AlertState:
 
 
 def merged_state(one: AlertState | None, other: AlertState | None) -> AlertState | None:
-    """Returns what the admin has been told about two incidents that turn out to be one."""
+    """Returns the combined alert state of two incidents that turn out to be one."""
     if not other or other.severity == "info" or other.as_leftover or other.tenants_fault:
         return one
     if not one:
@@ -171,7 +171,7 @@ def alert(
 ) -> Notice:
     """Returns an open incident's alert. `earlier_node` has just had the same fault."""
     incident, severity = open.incident, state.severity
-    word = f"ESCALATED ({severity})" if _as_the_admin_knows(incident) else severity.upper()
+    word = f"ESCALATED ({severity})" if _unfiltered_alerts(incident) else severity.upper()
     lines = [problem(open, cluster)]
     if why and why != ASKED_BY_PLUGIN:
         lines.append(f"Why: {why}")

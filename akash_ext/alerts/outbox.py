@@ -178,7 +178,8 @@ class Outbox:
         if (notice := self._waiting.get(id)) is None:
             return
         if id in self._stored:
-            # What the admin has been told must survive a crash. But an outage must be told too.
+            # Store first, so that what an alert reports survives a crash. If the store is down,
+            # send anyway, since that outage needs an alert too.
             with suppress(Unavailable):
                 self._store.flush()
         if destination := self._destinations.get(name):
@@ -240,10 +241,10 @@ class MaintenanceSilence:
         if change.kind != "closed" and self._is_silenced(change):
             self._delayed.setdefault(finding.id, []).append(change)
             return
-        held = self._delayed.pop(finding.id, [])
+        delayed = self._delayed.pop(finding.id, [])
         if change.kind != "closed":
-            self._notify_all([*held, change])
-        elif not held or held[0].kind != "opened":
+            self._notify_all([*delayed, change])
+        elif not delayed or delayed[0].kind != "opened":
             self._notify(change)
         if is_maintenance(finding):
             for id in [id for id, each in self._delayed.items() if not self._is_silenced(each[0])]:

@@ -73,8 +73,8 @@ def overdue_at(group: Group, cluster: Cluster) -> datetime | None:
     if not _follows_maintenance(group.incident):
         return ended_at + BACK_FOR_RENT
     node = cluster.nodes.get(group.incident.node or "")
-    was_held = (node and node.held) or CORDON in group.latest_actions
-    return ended_at + _AFTER_OUR_CORDON if was_held else ended_at
+    was_cordoned = (node and node.held) or CORDON in group.latest_actions
+    return ended_at + _AFTER_OUR_CORDON if was_cordoned else ended_at
 
 
 def why_overdue(group: Group, account: GpuAccount, cluster: Cluster, now: datetime) -> str | None:

@@ -35,7 +35,7 @@ def present(group: Group, account: GpuAccount, cluster: Cluster, now: datetime) 
     overdue = recovery.why_overdue(group, account, cluster, now)
     escalations = (each.escalation for each in group.members.values())
     why = overdue or next(filter(None, escalations), None)
-    done, held = _done(group, findings, account, cluster)
+    done, blocked = _done(group, findings, account, cluster)
     done = sentences(done, *[each.message for each in findings[1:] if each.impact.repair][:3])
     if attention.under_repair_until(group, now):
         group.incident, why, overdue = replace(group.incident, repaired=True), None, None
@@ -43,7 +43,7 @@ def present(group: Group, account: GpuAccount, cluster: Cluster, now: datetime) 
         group.incident,
         needs_person=why and for_admin(why, cluster),
         done=for_admin(done, cluster) or recovery.NOTHING_DONE,
-        blocked=tuple(for_admin(line, cluster) for line in held),
+        blocked=tuple(for_admin(line, cluster) for line in blocked),
     )
     alert_severity = attention.assess(group, cluster, now)
     advice = for_admin(_next_step(group, findings, account, cluster, now), cluster)
@@ -71,14 +71,14 @@ def _done(
     group: Group, findings: list[Finding], account: GpuAccount, cluster: Cluster
 ) -> tuple[str, list[str]]:
     """Returns what has been done, including what is blocked, and the latter on its own."""
-    incident, held = group.incident, list(_blocked(findings, group.latest_actions))
+    incident, blocked = group.incident, list(_blocked(findings, group.latest_actions))
     if incident.nodes and not incident.waiting_for:
-        return sentences(*_common_fault_lines(group, findings, account, cluster), *held), held
+        return sentences(*_common_fault_lines(group, findings, account, cluster), *blocked), blocked
     node = cluster.nodes.get(incident.node or "")
     if node and any(map(causes.asks_for_cordon, findings)):
         line = cordon_line(node, account, cluster, group.latest_actions.get(recovery.CORDON))
-        return line, held if node.unschedulable else [line, *held]
-    return sentences(incident.actions_text, *held), held
+        return line, blocked if node.unschedulable else [line, *blocked]
+    return sentences(incident.actions_text, *blocked), blocked
 
 
 def _next_step(
@@ -103,11 +103,8 @@ def _next_step(
     step = (
         "Run `akash-ext check`." if obstacle == "unknown" else step_against(obstacle, name, cluster)
     )
-    return f"{step} To give up on it, run `{dismiss_command(incident)}`."
-
-
-def dismiss_command(incident: Incident) -> str:
-    return sentences("akash-ext dismiss", incident.code, incident.node)
+    dismiss = sentences("akash-ext dismiss", incident.code, incident.node)
+    return f"{step} To give up on it, run `{dismiss}`."
 
 
 def _common_fault_lines(

@@ -127,7 +127,7 @@ class Standing:
             )
 
     def headline(self, caveats: Sequence[Item], others: Sequence[Finding]) -> tuple[Tone, str]:
-        """Returns the worst news first. `others` are the unconfirmed findings, and the tenants'."""
+        """Returns the tone and text. `others` are unconfirmed findings and those of tenants."""
         problems = list(self._problems())
         if caveats:
             is_lesser = problems and problems[0].severity == "critical" != caveats[0].severity
@@ -146,7 +146,7 @@ class Standing:
             return "info", ". ".join(filter(None, (work, about_gpus)))
         if about_gpus:
             return "warning", about_gpus
-        return next(self._lesser_news(others), ("ok", "All is well"))
+        return next(self._minor_headlines(others), ("ok", "All is well"))
 
     def _problems(self) -> Iterator[Item]:
         for each in self.incidents:
@@ -154,7 +154,7 @@ class Standing:
                 place = f" ({each.place})" if each.place else ""
                 yield Item(f"{each.title_now}{place}", each.advice, each.severity_now)
 
-    def _lesser_news(self, others: Sequence[Finding]) -> Iterator[tuple[Tone, str]]:
+    def _minor_headlines(self, others: Sequence[Finding]) -> Iterator[tuple[Tone, str]]:
         if suspected := sum(not each.namespace for each in others):
             yield "warning", f"{counted(suspected, 'finding')} to be confirmed"
         if down := sum(not node.ready for node in self.cluster.nodes.values()):

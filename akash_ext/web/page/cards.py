@@ -182,9 +182,7 @@ class NodeCard:
         )
 
     def _card_state(self, card: GpuCard) -> tuple[str, str]:
-        """Returns a GPU's CSS class and label: from a plugin's finding, else from the agent's
-        report.
-        """
+        """Returns a GPU's CSS class and label, from a finding or else from the agent."""
         about = [f for f in self.findings if f.impact.pci == card.pci]
         worst = max(about, key=lambda f: SEVERITY_RANK[f.severity], default=None)
         if worst and worst.severity != "info":

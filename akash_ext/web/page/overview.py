@@ -101,7 +101,7 @@ def overview(backend: Backend, visibility: Visibility, standing: Standing | None
         "more_leases": truncate(troubled[MAX_LEASES:], _MAX_LINKED_LEASES),
         "ended": truncate(_past_incidents(incidents, now) if incidents else [], MAX_ROWS),
         "done": truncate(_recent_actions(backend.journal, reporting), MAX_ROWS),
-        "held": truncate(list(standing.blocked.items()) if standing else [], MAX_ROWS),
+        "blocked": truncate(list(standing.blocked.items()) if standing else [], MAX_ROWS),
         "allowed": backend.config.actions.allow,
         "sources": world.sources.values(),
     }
