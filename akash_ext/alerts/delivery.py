@@ -26,9 +26,8 @@ class RetryPolicy:
 @dataclass
 class Message:
     send: Callable[[], object]
-    on_failure: Callable[[], None]
-    on_drop: Callable[[str], None]
-    """Gets the reason."""
+    on_failure: Callable[[], None] = lambda: None
+    on_drop: Callable[[str], None] = lambda reason: None
     is_needed: Callable[[], bool] = lambda: False
     """While this holds, the message is not dropped for its age."""
     queued_at: float = 0

@@ -139,13 +139,13 @@ class Outbox:
         for queue in self._change_queues if self._may_send() else ():
             plugin, id = queue.plugin, change.finding.id
             send = partial(plugin.call, "notify", change=change)
-            message = Message(send, lambda: None, partial(_log_drop, plugin.name, id))
+            message = Message(send, on_drop=partial(_log_drop, plugin.name, id))
             queue.put(id, next(self._change_numbers), message)
 
     def post_heartbeat(self) -> None:
         for queue in self._heartbeat_queues:
             send = partial(queue.plugin.call, "heartbeat")
-            queue.put("", "heartbeat", Message(send, lambda: None, lambda cause: None))
+            queue.put("", "heartbeat", Message(send))
 
     def store_all(self) -> None:
         """Store the waiting notices. Of too many, the oldest of the least severe are dropped."""

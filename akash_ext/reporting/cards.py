@@ -1,6 +1,5 @@
 """The faults of each card, kept for a year with what a vendor wants for a return."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -98,14 +97,11 @@ class FailedCards:
 
     def forget_old(self, now: datetime) -> None:
         recent = (fault for faults in self.by_card for fault in faults[-_FAULTS_PER_CARD:])
-        young = _newest((fault for fault in recent if now - fault.at <= KEEP_FAULTS), _MOST_FAULTS)
-        for key in [key for key, fault in self._faults.items() if fault not in young]:
+        young = (fault for fault in recent if now - fault.at <= KEEP_FAULTS)
+        kept = set(sorted(young, key=lambda fault: fault.at)[-_MOST_FAULTS:])
+        for key in [key for key, fault in self._faults.items() if fault not in kept]:
             del self._faults[key]
             self._store.put(FAULT, key, None)
-
-
-def _newest(faults: Iterable[CardFault], most: int) -> set[CardFault]:
-    return set(sorted(faults, key=lambda fault: fault.at)[-most:])
 
 
 def _first(*values: object) -> str | None:

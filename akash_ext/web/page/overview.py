@@ -14,7 +14,7 @@ from akash_ext.journal import Journal
 from akash_ext.reporting.activity import PastAction, is_stored, past_action
 from akash_ext.reporting.collector import Reporting
 from akash_ext.reporting.hours import ONE_HOUR, start_of_hour
-from akash_ext.reporting.period import Period, gpu_lines, order_lines
+from akash_ext.reporting.period import Period
 from akash_ext.reporting.standing import Standing
 from akash_ext.web.backend import Backend
 from akash_ext.web.page.cards import LeaseRow, incident_cards, node_cards, truncate
@@ -53,14 +53,6 @@ class Totals:
     @property
     def most_gpus(self) -> int:
         return round(max(column.gpus.total for column in self.columns))
-
-    @property
-    def gpu_lines(self) -> list[str]:
-        return list(gpu_lines(self.period))
-
-    @property
-    def order_lines(self) -> list[str]:
-        return list(order_lines(self.period))
 
 
 def totals(reporting: Reporting, now: datetime) -> Totals:

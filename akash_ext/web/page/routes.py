@@ -16,6 +16,7 @@ from starlette.routing import Route
 from akash_ext.alerts.notices import cost, gpu_hours
 from akash_ext.api.helpers import counted, format_amount, listed
 from akash_ext.clock import minute_time
+from akash_ext.reporting.period import gpu_lines, order_lines
 from akash_ext.reporting.standing import Standing
 from akash_ext.web.backend import Backend, Status
 from akash_ext.web.page import formatting
@@ -118,6 +119,8 @@ def _environment() -> jinja2.Environment:
         listed,
         cost,
         gpu_hours,
+        gpu_lines,
+        order_lines,
     )
     environment.filters |= {each.__name__: each for each in filters}
     environment.globals |= {"version": version("akash-ext"), "amount": format_amount}
