@@ -227,7 +227,7 @@ def test_both_driver_roots_are_mounted_where_the_agent_looks(values, is_mounted)
 
 
 def test_each_example_in_the_guide_renders_a_config_that_loads():
-    guide = (CHART.parents[1] / "docs/operating.md").read_text()
+    guide = (CHART.parents[1] / "docs/install.md").read_text()
     examples = re.findall(r"```yaml\n(?!apiVersion)(.*?)```", guide, re.DOTALL)
 
     assert len(examples) >= 5
