@@ -3,6 +3,9 @@
 A finding that takes a node's GPUs out of use is a node fault. Other findings about that node, or
 about a lease that it has hit, are its consequences, unless they are a tenant's own fault. The same
 finding on many nodes at once is one incident, with a common cause.
+
+Other findings share an incident if they open close together and come from one plugin about one
+node, are about one service of a lease, or have the same code and side in any leases.
 """
 
 from collections import defaultdict
