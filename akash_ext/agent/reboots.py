@@ -1,4 +1,8 @@
-"""Carries out the order to reboot this node, if the agent's own checks pass."""
+"""Carries out the order to reboot this node, if the agent's own checks pass.
+
+The order is in the ConfigMap `akash-ext-control`, which agents can read but not write. The attempt
+is first recorded on the node's disk, so that no restart of agent or controller repeats a reboot.
+"""
 
 import os
 import shlex

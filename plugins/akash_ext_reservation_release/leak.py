@@ -1,4 +1,9 @@
-"""Measures leaked capacity, which is neither in use, reserved nor offered."""
+"""Measures leaked capacity, which is neither in use, reserved nor offered.
+
+    leak = free by the inventory operator's count - pending reservations - available in /status
+
+Overcommit needs no setting, because reservations and pod requests are both already scaled.
+"""
 
 from msgspec import Struct
 
