@@ -72,9 +72,11 @@ def being_fixed_until(group: Group, now: datetime) -> datetime | None:
 
 def under_repair_until(group: Group, now: datetime) -> datetime | None:
     """Returns the repair's deadline. One node's repair delays no alert about many nodes."""
+    if group.incident.nodes:
+        return None
     repairs = (each.finding.impact.repair for each in group.members.values())
     ends = [each.until for each in repairs if each and each.until and each.until > now]
-    return None if group.incident.nodes else max(ends, default=None)
+    return max(ends, default=None)
 
 
 def is_silenced(incident: Incident, cluster: Cluster) -> bool:

@@ -12,6 +12,24 @@ _ROLE = "node-role.kubernetes.io/"
 _CEPH_DAEMON = re.compile(r"rook-ceph-(mon|osd|mgr|mds|rgw)-")
 
 
+class Survey:
+    """What the gates need to know of all nodes. It is read once, however many nodes have failed."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        nodes = cluster.nodes
+        self.not_ready = [name for name, node in nodes.items() if not node.ready]
+        self.due_for_replacement = {f.node for f in cluster.findings if f.impact.needs_replacement}
+        self.quorums = (
+            _members(cluster, "kube-apiserver", "control-plane", "master"),
+            _members(cluster, "etcd", "etcd"),
+        )
+        self.ready_controllers = {
+            name
+            for name, node in nodes.items()
+            if node.ready and any(pod.ready for pod in _controllers(node))
+        }
+
+
 def preconditions(node: Node, cluster: Cluster, busy: list[str]) -> Gates:
     """Checks the gates that nobody can override. `busy` has the other nodes under repair."""
     agent = node.agent
@@ -30,22 +48,27 @@ def preconditions(node: Node, cluster: Cluster, busy: list[str]) -> Gates:
 
 
 def safety_gates(
-    node: Node, cluster: Cluster, settings: Settings, since: datetime, reboot_at: datetime
+    node: Node,
+    cluster: Cluster,
+    survey: Survey,
+    settings: Settings,
+    since: datetime,
+    reboot_at: datetime,
 ) -> Gates:
     """Checks the gates that `akash-ext repair` overrides. `since` is when the fault began."""
     if node.unschedulable and not (node.held and node.hold and node.hold.kind == "cordon"):
         yield "cordon", "a person has cordoned the node, so its pods could not start again"
     elif "cordon" not in cluster.allowed_actions:
         yield "cordon", "cordon is not in actions.allow"
-    if any(each.node == node.name and each.impact.needs_replacement for each in cluster.findings):
+    if node.name in survey.due_for_replacement:
         yield "replacement", "a card on the node is due for replacement"
     if node.reboot_order and node.reboot_order.forbids_another(node.boot_id, reboot_at):
         yield "one-attempt", "a reboot was already ordered in this boot or in the last 24 hours"
-    if down := [name for name, each in cluster.nodes.items() if not each.ready]:
+    if down := survey.not_ready:
         yield "nodes-ready", f"{listed(down)} {'is' if len(down) == 1 else 'are'} not Ready"
     if not settings.is_in_window(reboot_at):
         yield "window", f"it is outside the window {settings.window} UTC"
-    hosted = dict(_hosted_services(node, cluster))
+    hosted = dict(_hosted_services(node, cluster, survey))
     yield from ((name, why) for name, why in hosted.items() if name not in settings.waive)
     # Without the API server, the provider counts a failure against every lease.
     if affected_pods(node, cluster) or ("control-plane" in hosted and cluster.leases):
@@ -82,31 +105,32 @@ def _lease_gates(
         yield "tenant-notice", "publish-event is not in actions.allow, so no tenant is warned"
 
 
-def _hosted_services(node: Node, cluster: Cluster) -> Gates:
+def _hosted_services(node: Node, cluster: Cluster, survey: Survey) -> Gates:
     if cluster.provider_pod is None:
         yield "provider", "the provider's pod was not found"
     elif cluster.provider_pod.node in (node.name, None):
         yield "provider", "the provider runs on the node, or waits for one"
-    if _breaks_quorum(node, cluster, "kube-apiserver", "control-plane", "master") or _breaks_quorum(
-        node, cluster, "etcd", "etcd"
-    ):
+    if any(_breaks_quorum(node, members) for members in survey.quorums):
         yield "control-plane", "the control plane would have no majority without the node"
     if any("akash-node" in (pod.app, pod.name[:10]) for pod in node.other_pods):
         yield "rpc-node", "an RPC node runs on the node"
     if any(_CEPH_DAEMON.match(pod.name) for pod in node.other_pods):
         yield "ceph", "a Ceph daemon runs on the node"
-    others = (each for each in cluster.nodes.values() if each.name != node.name and each.ready)
-    if _controllers(node) and not any(pod.ready for each in others for pod in _controllers(each)):
+    if _controllers(node) and not survey.ready_controllers - {node.name}:
         yield "controller", "the only controller of akash-ext runs on the node"
 
 
-def _breaks_quorum(node: Node, cluster: Cluster, program: str, *roles: str) -> bool:
-    members = {
+def _members(cluster: Cluster, program: str, *roles: str) -> dict[str, bool]:
+    """Returns the nodes that have a role or run the program, and whether each is Ready."""
+    return {
         name: each.ready
         for name, each in cluster.nodes.items()
         if any(_ROLE + role in each.labels for role in roles)
         or any(pod.name == f"{program}-{name}" for pod in each.other_pods)
     }
+
+
+def _breaks_quorum(node: Node, members: dict[str, bool]) -> bool:
     left = sum(ready for name, ready in members.items() if name != node.name)
     return node.name in members and left <= len(members) / 2
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from akash_ext import Cluster, Finding, Memory, Node, Remember, Result, Wake, hookimpl, recall
+from akash_ext_node_repair.gates import Survey
 from akash_ext_node_repair.repair import Repair, Repairs
 from akash_ext_node_repair.sequence import Sequence
 from akash_ext_node_repair.settings import Settings
@@ -26,14 +27,16 @@ class NodeRepair(Settings, frozen=True, kw_only=True):
             return
         stored = recall(memory, _KEY, Repairs).nodes
         repairs = {name: each for name, each in stored.items() if name in cluster.nodes}
-        faulty = cluster.faulty_nodes
+        faulty, survey = cluster.faulty_nodes, None
         for name, node in cluster.nodes.items():
             if not (name in repairs or name in faulty or node.repair_request):
                 continue
             faults = [each for each in faulty.get(name, ()) if each.impact.gpu_fault]
             if repair := _current(repairs.pop(name, None), node, cluster, faults, now):
                 busy = [other for other, each in repairs.items() if each.is_under_way]
-                if findings := Sequence(repair, node, cluster, self, faults, now).advance(busy):
+                survey = survey or Survey(cluster)
+                sequence = Sequence(repair, node, cluster, survey, self, faults, now)
+                if findings := sequence.advance(busy):
                     repairs[name] = repair
                     yield from findings
                     yield Wake(now + (_WHILE_UNDER_WAY if repair.is_under_way else _OTHERWISE))

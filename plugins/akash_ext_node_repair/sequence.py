@@ -19,7 +19,7 @@ from akash_ext import (
     format_time,
     sentences,
 )
-from akash_ext_node_repair.gates import preconditions, safety_gates
+from akash_ext_node_repair.gates import Survey, preconditions, safety_gates
 from akash_ext_node_repair.repair import Repair
 from akash_ext_node_repair.settings import Settings
 
@@ -41,6 +41,7 @@ class Sequence:
     repair: Repair
     node: Node
     cluster: Cluster
+    survey: Survey
     settings: Settings
     faults: list[Finding]
     """The node's open GPU faults, from any plugin."""
@@ -67,7 +68,9 @@ class Sequence:
         reboot_at = (repair.notified_at or now) + notice
         since = min([repair.began_at, *filter(None, (each.impact.since for each in self.faults))])
         gates = dict(
-            safety_gates(self.node, self.cluster, self.settings, since, max(now, reboot_at))
+            safety_gates(
+                self.node, self.cluster, self.survey, self.settings, since, max(now, reboot_at)
+            )
         )
         refusing = dict(preconditions(self.node, self.cluster, busy))
         # A manual repair that a gate has blocked once stays blocked.
