@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from akash_ext.offline.blocks import Block
+from akash_ext.offline.program_logs import CRASH_MARKS
 
 ENDS_BYTES = 128 * 2**10
 _TRACE_BYTES = 4096
-_CRASHES = (b"panic: ", b"fatal error: ")
 
 
 class LongLog:
-    """Every line with an error must contain one of `marks`. Each mark costs a pass over the log."""
+    """Finds the lines that contain one of `marks`. Each mark costs one pass over the log."""
 
     def __init__(self, file: str, marks: Iterable[bytes]) -> None:
         self._file, self._marks = file, marks
@@ -23,7 +23,10 @@ class LongLog:
         on_start: Callable[[bytes], None],
         on_marked: Callable[[Block], None],
     ) -> Iterator[bytes]:
-        """Passes on `pieces`, which hold whole lines. Afterwards `end` has the last lines."""
+        """Yields `pieces` unchanged, and meanwhile hands out the log's start and its marked lines.
+
+        Each piece must end with a whole line. Afterwards `end` has the log's last lines.
+        """
         for piece in pieces:
             yield piece
             if self._line == 1:
@@ -41,9 +44,12 @@ class LongLog:
             self._line += text.count(b"\n", position, length)
 
     def _marked_spans(self, text: bytes, length: int) -> Iterator[tuple[int, int]]:
-        """Yields each marked line with the one before, which shows whose it is, and any trace."""
+        """Yields the span of each marked line, with a crash's stack trace.
+
+        A span starts one line earlier, since that line may name the program.
+        """
         for mark in self._marks:
-            end, after = 0, _TRACE_BYTES if mark in _CRASHES else 0
+            end, after = 0, _TRACE_BYTES if mark in CRASH_MARKS else 0
             while (at := text.find(mark, end, length)) >= 0:
                 start = text.rfind(b"\n", 0, max(0, text.rfind(b"\n", 0, at))) + 1
                 end = text.find(b"\n", at + after, length) + 1 or length

@@ -31,9 +31,9 @@ _ANY_HEAD = b"|".join(b"(?P<%b>%b)" % (style.encode(), head) for style, head in 
 _ENTRY = re.compile(rb"\n%b(?:%b).*+" % (PREFIX, _ANY_HEAD))
 LINES = re.compile(rb"%b(?:\n[\t ]++[\w>].*+)*|\n\d{4}-\S++ ?(?![^\n])" % _ENTRY.pattern)
 _ERROR_LEVEL = re.compile(r"[EF][\[\d]|ERROR|FATAL|\S++ (?:ERR|FTL|PNC)|.*level=(?:error|fatal)")
+CRASH_MARKS = (b"panic: ", b"fatal error: ")
 PROVIDER_ERROR_MARKS = (
-    b"E[2", b"ERR", b"FTL", b"PNC", b'"error"', b'"fatal"', b"Error: ",
-    b"panic: ", b"fatal error: ",
+    b"E[2", b"ERR", b"FTL", b"PNC", b'"error"', b'"fatal"', b"Error: ", *CRASH_MARKS,
 )  # fmt: skip
 # The device plugin logs its worst errors at the info level.
 _PLUGIN_PROBLEM = re.compile(r"unhealthy|No devices found|(?i:failed to|could not|error:)")

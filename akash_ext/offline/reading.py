@@ -117,7 +117,7 @@ def _stream(saved: Saved, name: str, log: Log, chunks: Iterator[bytes]) -> None:
     read_paste(long_log.end, f"the last {kib} KiB of {name}")
     why = (
         f"it is over {PASTE_BYTES // MIB} MiB, so between its first and last {kib} KiB "
-        f"it was searched only for what {log.name} holds"
+        f"it was read only as {log.name}"
     )
     saved.unread.append(Unread(file=name, why=why))
 

@@ -30,7 +30,7 @@ class Digest:
         self._last: datetime | None = store.read(DIGEST).get("")
 
     def send_if_due(self, now: datetime) -> None:
-        """Send the report if it is due or was missed. A new install has missed none."""
+        """Send the report if it is due or was missed. A new install waits for the next one."""
         if self._at is None:
             return
         due = datetime.combine(now.astimezone(UTC).date(), self._at, UTC)

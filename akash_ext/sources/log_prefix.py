@@ -18,7 +18,7 @@ _RUNTIME_TIME = rf"(?P<stamp>\d{{4}}-\d\d-\d\dT[\d:.]++{_ZONE})[ \t](?:std(?:out
 _TAG = r"[\w./@-]++(?:\[\d++\]:|(?<=[a-z]):|(?<=\.service)) "
 
 PREFIX = rf"(?:{_POD})?(?:{_RUNTIME_TIME}|{_ANY_TIME} )?(?:(?:{_HOST})??{_TAG})??".encode()
-"""For any program. Every part is optional, so follow it with a pattern for the line's start."""
+"""The prefix of any program's line. It can match nothing, so follow it with the line's start."""
 
 KERNEL_PREFIX = rf"""
     (?P<indent>[ \t]*+)

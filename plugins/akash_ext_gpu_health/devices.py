@@ -42,7 +42,7 @@ class Device(Struct, frozen=True):
 
     @property
     def only_asks_for_recovery(self) -> bool:
-        """Whether its only severe symptoms are reset or reboot requests, as tenants can cause."""
+        """Whether all severe symptoms are reset or reboot requests, which a tenant can cause."""
         severe = [symptom for symptom in self.symptoms if symptom.is_severe]
         return bool(severe) and all(map(asks_for_recovery, severe))
 

@@ -13,7 +13,7 @@ _CEPH_DAEMON = re.compile(r"rook-ceph-(mon|osd|mgr|mds|rgw)-")
 
 
 class Survey:
-    """What the gates need to know of all nodes. It is read once, however many nodes have failed."""
+    """Facts about the whole cluster, computed once and shared by every failed node's gates."""
 
     def __init__(self, cluster: Cluster) -> None:
         nodes = cluster.nodes

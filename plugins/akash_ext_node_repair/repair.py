@@ -90,7 +90,7 @@ class Repair(Struct, kw_only=True, omit_defaults=True):
         return None
 
     def _leases_down(self, cluster: Cluster) -> list[str]:
-        """Returns the leases with a pod not yet readmitted. Its running is up to the tenant."""
+        """Returns the leases with a pod that no kubelet has admitted since the reboot."""
         placed = (pod for node in cluster.nodes.values() for pod in node.lease_pods)
         down = {
             pod.namespace

@@ -126,7 +126,7 @@ def test_a_log_that_is_too_long_for_a_paste_says_what_was_skipped(check):
     half = QUIET_LINE * (5 * MIB // len(QUIET_LINE))
     report = check(half + status(offered(free=WRAPPED)) + XID_79 + half)
     assert [event.count for event in report.cluster.nodes[""].agent.events] == [1]
-    assert ["only for what a kernel log holds" in each.why for each in report.unread] == [True]
+    assert ["it was read only as a kernel log" in each.why for each in report.unread] == [True]
 
 
 def test_a_command_that_failed_is_not_the_providers_crash(check):
