@@ -12,11 +12,12 @@ from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
 from akash_ext.sources.gpus.nvidia_smi import looks_like_nvidia_smi, read_nvidia_smi
 from akash_ext.sources.gpus.saved_log import (
-    ERROR_MARKS,
+    MARKS,
     looks_like_kernel_log,
     other_errors,
     read_kernel_report,
 )
+from akash_ext.sources.log_search import Marks
 from akash_ext.sources.provider.saved_log import read_provider_log
 
 
@@ -42,10 +43,10 @@ class Log(NamedTuple):
     read: Callable[[Saved, Block], None]
     stream: Callable[[Saved, Iterable[bytes]], None] | None = None
     """Reads a log of any length in constant memory, from chunks of whole lines."""
-    error_marks: tuple[bytes, ...] = ()
-    """In the middle of a long log, `read` gets only the lines that contain one of these."""
-    strips_colours: bool = False
-    """Whether `stream` strips colour codes itself. Newer providers colour every line."""
+    marks: Marks | None = None
+    """In the middle of a long log, only the lines that contain one of these are read."""
+    streams_all: bool = False
+    """Whether `stream` gets the other lines too, and all with their colour codes."""
 
 
 _KERNEL_LINES = re.compile(
@@ -105,7 +106,7 @@ FORMATS: tuple[Excerpt | Log, ...] = (
         program_logs.read_provider,
         _read_orders,
         program_logs.PROVIDER_ERROR_MARKS,
-        strips_colours=True,
+        streams_all=True,
     ),
     Log("", program_logs.LINES, program_logs.is_log, program_logs.read_errors),
     Log(
@@ -114,7 +115,7 @@ FORMATS: tuple[Excerpt | Log, ...] = (
         lambda block: looks_like_kernel_log(block.text),
         _read_kernel_errors,
         _read_kernel_log,
-        ERROR_MARKS,
+        MARKS,
     ),
     Log(
         "nvidia-smi",

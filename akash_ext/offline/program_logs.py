@@ -13,6 +13,7 @@ from akash_ext.offline import status_text
 from akash_ext.offline.blocks import Block
 from akash_ext.offline.merging import Saved
 from akash_ext.sources.log_prefix import PREFIX
+from akash_ext.sources.log_search import Marks
 from akash_ext.sources.provider.log_lines import ORDER_MODULE, SNAPSHOT, repeats_order_outcome
 from akash_ext.sources.redaction import LEASE_NAMESPACE, quotable
 
@@ -32,7 +33,7 @@ _ENTRY = re.compile(rb"\n%b(?:%b).*+" % (PREFIX, _ANY_HEAD))
 LINES = re.compile(rb"%b(?:\n[\t ]++[\w>].*+)*|\n\d{4}-\S++ ?(?![^\n])" % _ENTRY.pattern)
 _ERROR_LEVEL = re.compile(r"[EF][\[\d]|ERROR|FATAL|\S++ (?:ERR|FTL|PNC)|.*level=(?:error|fatal)")
 CRASH_MARKS = (b"panic: ", b"fatal error: ")
-PROVIDER_ERROR_MARKS = (
+PROVIDER_ERROR_MARKS = Marks(
     b"E[2", b"ERR", b"FTL", b"PNC", b'"error"', b'"fatal"', b"Error: ", *CRASH_MARKS,
 )  # fmt: skip
 # The device plugin logs its worst errors at the info level.

@@ -109,10 +109,10 @@ def _stream(saved: Saved, name: str, log: Log, chunks: Iterator[bytes]) -> None:
             if isinstance(form, Log) and (form is log or form.matches(lines)):
                 form.read(saved, lines)
 
-    assert log.stream
+    assert log.stream and log.marks
     saved.kinds[log.name], kib = None, ENDS_BYTES // 2**10
-    long_log = LongLog(name, log.error_marks)
-    pieces = clean_blocks(chunks, keep_colours=log.strips_colours)
+    long_log = LongLog(name, log.marks, yields_all=log.streams_all)
+    pieces = clean_blocks(chunks, keep_colours=log.streams_all)
     log.stream(saved, long_log.read_along(pieces, read_paste, read_errors))
     read_paste(long_log.end, f"the last {kib} KiB of {name}")
     why = (
