@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from itertools import dropwhile
+from operator import attrgetter
 
 from akash_ext.actions.budgets import Budgets
 from akash_ext.actions.cordon.reconciler import CordonReconciler
@@ -298,9 +299,11 @@ def turn_once(config: Config, plugins: Sequence[Plugin], world: World, store: St
 
 def evaluate_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:
     findings = (each.finding for each in turn_once(config, plugins, world, store).tracker.opened)
+    # Sorted twice, since a pair as the key would need a tuple for each pod.
+    pods = sorted(world.tenant_pods(), key=attrgetter("name"))
     return Report(
         now=world.clock(),
         cluster=world.cluster,
         findings=tuple(sorted(findings, key=worst_first)),
-        pods=tuple(sorted(world.tenant_pods(), key=lambda pod: (pod.namespace, pod.name))),
+        pods=tuple(sorted(pods, key=attrgetter("namespace"))),
     )

@@ -189,6 +189,8 @@ class GpuAccount:
         self.by_node: Mapping[str, Gpus] = {}
         self.total = Gpus()
         self._seen: object = None
+        self._findings: tuple[Finding, ...] = ()
+        self._blocked: set[str | None] = set()
         self._unreserved: dict[str, tuple[Node, object, Gpus, int]] = {}
         self._logged: object = None
         self._logged_at: datetime | None = None
@@ -197,20 +199,22 @@ class GpuAccount:
         self,
         cluster: Cluster,
         now: datetime,
-        findings: Iterable[Finding] = (),
+        findings: tuple[Finding, ...] = (),
         expected: Mapping[str, int] | None = None,
     ) -> set[str]:
         """Returns the nodes whose facts or GPUs have changed. `expected` overrides their sizes."""
-        blocked = {each.node for each in findings if each.impact.blocks_bids}
+        # Comparing is cheap, since an unchanged fact is the same object.
+        if findings is not self._findings:
+            self._findings = findings
+            self._blocked = {each.node for each in findings if each.impact.blocks_bids}
         expected, logged = expected or {}, self._newer_log_figures(cluster, now)
         stoppage, sources = _stoppage(cluster), cluster.sources.get("inventory")
-        # Comparing is cheap, since an unchanged fact is the same object.
         facts = (cluster.inventory, cluster.status, sources, cluster.nodes)
-        if (seen := (stoppage, blocked, expected, logged, *facts)) == self._seen:
+        if (seen := (stoppage, self._blocked, expected, logged, *facts)) == self._seen:
             return set()
         self._seen, before, changed = seen, self._unreserved, set()
         self._unreserved = {}
-        for name, offer in _offers(cluster, stoppage, blocked).items():
+        for name, offer in _offers(cluster, stoppage, self._blocked).items():
             node, basis, known = cluster.nodes[name], (offer, expected.get(name)), before.get(name)
             if not known or known[0] is not node or known[1] != basis:
                 known = node, basis, *_before_reservations(node, *basis)

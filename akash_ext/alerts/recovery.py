@@ -56,8 +56,6 @@ def sizes_to_keep(incidents: Iterable[Incident], cluster: Cluster) -> dict[str, 
         for incident in incidents
         for name, size in incident.gpus_expected.items()
         if (node := cluster.nodes.get(name))
-        # Implied by the next condition, but much cheaper, and this runs on every turn.
-        if not node.capacity or node.capacity.gpu < size
         if node.expected_gpus < size and not _was_cleared(name, incident, cluster)
     }
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -36,7 +37,12 @@ class Resources(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True)
         )
 
     def __sub__(self, other: "Resources") -> "Resources":
-        return self + other * -1
+        return Resources(
+            cpu=self.cpu - other.cpu,
+            gpu=self.gpu - other.gpu,
+            memory=self.memory - other.memory,
+            storage=self.storage - other.storage,
+        )
 
     def __mul__(self, count: int) -> "Resources":
         return Resources(
@@ -54,6 +60,8 @@ class Resources(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True)
 
     def floored(self) -> "Resources":
         """The same amounts, with zero in place of each negative one."""
+        if self.cpu >= 0 and self.gpu >= 0 and self.memory >= 0 and self.storage >= 0:
+            return self
         return Resources(**{name: max(0, amount) for name, amount in self.as_dict().items()})
 
     def fits_in(self, room: "Resources") -> bool:
@@ -309,7 +317,7 @@ class Hold(Struct, frozen=True, kw_only=True):
     """Set by `maintenance --cordon`. The cordon stays until then, whatever happens."""
 
 
-class Node(Struct, frozen=True, kw_only=True):
+class Node(Struct, frozen=True, kw_only=True, dict=True):
     name: str | None
     """`None` for a saved kernel log, which does not say where it is from."""
     uid: str = ""
@@ -447,10 +455,10 @@ class Node(Struct, frozen=True, kw_only=True):
         present = {key: value for key, value in self.labels.items() if key.startswith(AKASH)}
         return present or (self.hold.labels if self.hold else {})
 
-    @property
+    @cached_property
     def expected_gpus(self) -> int:
         """How many GPUs the node should have: the most that any source reports."""
-        return max(self.gpu_evidence.values(), default=0)
+        return max(self._gpu_evidence.values(), default=0)
 
     @property
     def gpu_evidence(self) -> dict[str, int]:
@@ -458,6 +466,10 @@ class Node(Struct, frozen=True, kw_only=True):
 
         Sources that see none are omitted.
         """
+        return dict(self._gpu_evidence)
+
+    @cached_property
+    def _gpu_evidence(self) -> dict[str, int]:
         set_labels = (label for label, value in self.labels.items() if value == "true")
         said = self._gpu_counts() | {
             "nfd": int(any(map(_NFD_LABEL.fullmatch, set_labels))),

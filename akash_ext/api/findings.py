@@ -277,8 +277,8 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def id(self) -> str:
-        parts = (self.plugin, self.code, self.node, self.namespace, self.key)
-        return "|".join(part or "" for part in parts)
+        node, namespace, key = self.node or "", self.namespace or "", self.key or ""
+        return f"{self.plugin}|{self.code}|{node}|{namespace}|{key}"
 
     @property
     def tenants(self) -> set[str]:

@@ -87,7 +87,7 @@ def _read(config: Config) -> Status:
 def stored_standing(store: Store, world: World, expected_gpus: Mapping[str, int]) -> Standing:
     cluster, account, latest = world.cluster, GpuAccount(), Hours(store).latest
     incidents = [each for each in Record(store).open if not each.is_aftermath]
-    findings = (each.finding for each in store.read(TRACKED).values())
+    findings = tuple(each.finding for each in store.read(TRACKED).values())
     sizes = {**sizes_to_keep(incidents, cluster), **expected_gpus}
     account.update(cluster, world.clock(), findings, sizes)
     return Standing(

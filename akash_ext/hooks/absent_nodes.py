@@ -18,7 +18,9 @@ class AbsentNodes:
 
     def hidden(self, findings: Iterable[Tracked], cluster: Cluster, now: datetime) -> set[str]:
         """Returns the ids of the findings whose end cannot be observed now."""
-        kept, self.next_due = set(), None
+        kept, self.next_due = set[str](), None
+        if not self._kept and all(node.ready for node in cluster.nodes.values()):
+            return kept
         for tracked in findings:
             id, node = tracked.finding.id, cluster.nodes.get(tracked.finding.node or "")
             if node is None or tracked.opened_at is None or tracked.finding.impact.repair:

@@ -6,9 +6,9 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.machinery import SourceFileLoader
-from importlib.metadata import EntryPoint, distribution, entry_points
+from importlib.metadata import Distribution, EntryPoint, distribution, entry_points
 from importlib.util import module_from_spec, spec_from_loader
 from itertools import count
 from pathlib import Path
@@ -129,11 +129,11 @@ def _load_uninstalled(
 
 
 def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Iterator[Plugin]:
-    ours = [point for point in points if point.dist and point.dist.name == _DISTRIBUTION]
+    ours = [point for point in points if _package(point.dist)[0] == _DISTRIBUTION]
     point = (ours or points)[0]
     plugin = Plugin(
         name,
-        version=point.dist.version if point.dist else None,
+        version=_package(point.dist)[1],
         built_in=bool(ours),
         enabled=_is_enabled(config, name, default=bool(ours)),
     )
@@ -144,10 +144,16 @@ def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Iter
         _build(config, plugin, point.load)
     yield plugin
     # A third-party package cannot replace a built-in by taking its name.
-    for other in (each.dist for each in points if ours and each.dist and each not in ours):
-        refused = Plugin(f"{name}{_CLAIMED_BY}{other.name}", version=other.version)
-        _fail(refused, f"{name} is built in; rename the entry point of {other.name}, or remove it")
+    for other, version in (_package(each.dist) for each in points if ours and each not in ours):
+        refused = Plugin(f"{name}{_CLAIMED_BY}{other}", version=version)
+        _fail(refused, f"{name} is built in; rename the entry point of {other}, or remove it")
         yield refused
+
+
+@lru_cache(maxsize=8)
+def _package(dist: Distribution | None) -> tuple[str, str | None]:
+    """Returns the name and version. Each use of `dist.name` would parse the metadata again."""
+    return (dist.name, dist.version) if dist else ("", None)
 
 
 def _is_enabled(config: Config, name: str, default: bool) -> bool:

@@ -259,10 +259,9 @@ class HookRunner:
         queue.due[hook].difference_update(names)
         for name in names:
             origin = Origin(plugin.name, hook, name)
-            if (about := self._subject(origin, cluster)) is not None:
-                if hook == "diagnose" and not about["lease"].history:
-                    queue.succeed(Answer(origin))
-                    continue
+            if hook == "diagnose" and self._world.has_no_exits(name):
+                queue.succeed(Answer(origin))
+            elif (about := self._subject(origin, cluster)) is not None:
                 node = name if LOOP_HOOKS[hook] == "node" else None
                 readings = self._world.readings.of(plugin.name, node)
                 own = {"memory": self._memories.recall(origin, now), "readings": readings}

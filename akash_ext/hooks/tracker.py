@@ -87,7 +87,7 @@ class Tracker:
         self._by_hook: dict[str, dict[str, Tracked]] = defaultdict(dict)
         self._by_origin: dict[Origin, set[str]] = {}
         self._editions: Counter[str] = Counter()
-        self._listed: dict[str, tuple[int, tuple[Finding, ...]]] = {}
+        self._listed: dict[tuple[str, ...], tuple[int, tuple[Finding, ...]]] = {}
         self._store = store
         self._on_change = on_change
         self._one_pass = one_pass
@@ -126,22 +126,25 @@ class Tracker:
 
     def subjects(self, hook: str) -> set[str]:
         """Returns the subjects about which the hook reports a finding, open or not."""
-        return {tracked.origin.subject for tracked in self._by_hook[hook].values()}
+        return {origin.subject for origin in self._by_origin if origin.hook == hook}
 
     def of_hooks(self, *hooks: str) -> Iterator[Tracked]:
         return (tracked for hook in hooks for tracked in self._by_hook[hook].values())
 
     def open_findings(self, *hooks: str) -> tuple[Finding, ...]:
-        """Returns the open findings of these hooks. Safe to call from any thread."""
-        return sum(map(self._open_of, hooks), ())
+        """Returns the open findings of these hooks. Safe to call from any thread.
 
-    def _open_of(self, hook: str) -> tuple[Finding, ...]:
-        """Cached until the hook's findings change, since each call of a later hook needs them."""
-        edition, (listed_at, findings) = self._editions[hook], self._listed.get(hook, (-1, ()))
+        Until one of them changes, the same tuple is returned.
+        """
+        edition = sum(self._editions[hook] for hook in hooks)
+        listed_at, findings = self._listed.get(hooks, (-1, ()))
         if listed_at != edition:
-            tracked = list(self._by_hook.get(hook, {}).values())
-            findings = tuple(each.finding for each in tracked if each.opened_at)
-            self._listed[hook] = edition, findings
+            if len(hooks) == 1:
+                tracked = list(self._by_hook.get(hooks[0], {}).values())
+                findings = tuple([each.finding for each in tracked if each.opened_at])
+            else:
+                findings = sum(map(self.open_findings, hooks), ())
+            self._listed[hooks] = edition, findings
         return findings
 
     def report(

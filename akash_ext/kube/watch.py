@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from akash_ext.kube.client import Kube
 
 T = TypeVar("T")
-PAGE_SIZE = 250
+PAGE_SIZE = 200
 # Longer than the leader's interval between Lease renewals, so that a leader never has to probe.
 ASK_AFTER_SECONDS = 4
 _WAIT_SECONDS = 1

@@ -258,6 +258,12 @@ class World:
         with self.lock:
             return self.leases.lease(namespace)
 
+    def has_no_exits(self, namespace: str) -> bool:
+        """Returns whether this is a known lease, and its history is empty."""
+        with self.lock:
+            kept = self.leases.history.leases.get(namespace)
+            return not kept.exits if kept else namespace in self.leases.ids
+
     def lease_view(self, namespace: str) -> LeaseView | None:
         with self.lock:
             lease = self.leases.lease(namespace)

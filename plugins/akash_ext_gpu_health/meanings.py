@@ -5,6 +5,7 @@ from importlib.resources import files
 from typing import Literal
 
 import msgspec
+import tomli
 from msgspec import Struct, field
 
 from akash_ext import GpuEvent
@@ -35,7 +36,7 @@ class _File(Struct):
     xids: dict[FaultClass, list[_Row]]
 
 
-_FILE = msgspec.toml.decode(files(__package__).joinpath("xids.toml").read_bytes(), type=_File)
+_FILE = msgspec.convert(tomli.loads((files(__package__) / "xids.toml").read_text("utf-8")), _File)
 ADVICE: Mapping[FaultClass, str] = _FILE.advice
 TABLE: Mapping[int, Meaning] = {
     code: Meaning(fault_class, entry.name, entry.advice)

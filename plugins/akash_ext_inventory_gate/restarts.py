@@ -80,9 +80,9 @@ def _unavailable_only_by_dead_pods(
     return [
         compared.title
         for compared in comparisons
-        if compared.name in context.faulty_nodes
-        and (node := compared.node)
+        if (node := compared.node)
         and node.rejections
+        and compared.name in context.faulty_nodes
         and compared.counted
         and compared.counted.allocated.gpu > node.used.gpu
     ]

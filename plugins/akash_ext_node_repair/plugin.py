@@ -28,16 +28,18 @@ class NodeRepair(Settings, frozen=True, kw_only=True):
         stored = recall(memory, _KEY, Repairs).nodes
         repairs = {name: each for name, each in stored.items() if name in cluster.nodes}
         faulty, survey = cluster.faulty_nodes, None
+        busy = [name for name, each in repairs.items() if each.is_under_way]
         for name, node in cluster.nodes.items():
             if not (name in repairs or name in faulty or node.repair_request):
                 continue
             faults = [each for each in faulty.get(name, ()) if each.impact.gpu_fault]
+            busy = [other for other in busy if other != name]
             if repair := _current(repairs.pop(name, None), node, cluster, faults, now):
-                busy = [other for other, each in repairs.items() if each.is_under_way]
                 survey = survey or Survey(cluster)
                 sequence = Sequence(repair, node, cluster, survey, self, faults, now)
                 if findings := sequence.advance(busy):
                     repairs[name] = repair
+                    busy += [name] if repair.is_under_way else []
                     yield from findings
                     yield Wake(now + (_WHILE_UNDER_WAY if repair.is_under_way else _OTHERWISE))
         if repairs or memory:
@@ -75,4 +77,4 @@ def _may_have_lost_a_card(node: Node, cluster: Cluster, faults: list[Finding]) -
     if not (agent := node.agent):
         return False
     logged = agent.logged_off_the_bus if "reboot-node" in cluster.allowed_actions else set()
-    return any(fault.impact.pci in {*agent.lost_cards, *logged} for fault in faults)
+    return not logged.union(agent.lost_cards).isdisjoint(fault.impact.pci for fault in faults)

@@ -57,7 +57,7 @@ class _Reason(Struct, frozen=True):
 
 def unplaceable_findings(cluster: Cluster) -> Iterator[Finding]:
     nodes = [node for node in cluster.nodes.values() if node.name and node.allocatable]
-    if not nodes:
+    if not nodes or not cluster.pending_pods:
         return
     # Replicas are alike, and so are many leases.
     reasons: dict[object, _Reason] = {}

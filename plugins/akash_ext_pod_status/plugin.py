@@ -52,7 +52,7 @@ class PodStatus(Struct, frozen=True, kw_only=True):
             yield from killed_processes(lease, cluster, recent, now)
         for service in services_of(lease, cluster, patience, now):
             yield from service.explanations(lease, cluster, now)
-            if lease.ended_at:
+            if lease.ended_at or not (service.failures or service.waiting or memory):
                 continue
             before = recall(memory, service.name, Published)
             plan = EventPlan.after(before, service, self.single_events_per_hour, now)

@@ -9,7 +9,11 @@ _NOUNS = {"gpu": "GPU", "cpu": "CPU", "memory": "memory", "storage": "storage"}
 
 
 def total(amounts: Iterable[Resources]) -> Resources:
-    return sum(amounts, NOTHING)
+    cpu = gpu = memory = storage = 0
+    for each in amounts:
+        cpu, gpu = cpu + each.cpu, gpu + each.gpu
+        memory, storage = memory + each.memory, storage + each.storage
+    return Resources(cpu=cpu, gpu=gpu, memory=memory, storage=storage)
 
 
 def least(one: Resources, other: Resources) -> Resources:

@@ -83,8 +83,10 @@ class ReservationRelease(Struct, frozen=True, kw_only=True, forbid_unknown_field
         share, suspects = self.newcomer_share, set()
         if self.tighten_on_spam and (seen := spam.current_spam(memory, now)):
             share, suspects = min(share, self.spam_share), {seen.owner}
-        return screen.over_cap(order, cluster, self.max_open_bids) or screen.over_share(
+        open_bids = screen.unaccepted(cluster, order)
+        return screen.over_cap(order, open_bids, self.max_open_bids) or screen.over_share(
             order,
+            open_bids,
             cluster,
             share,
             lambda: self.allow | (screen.returning_tenants(cluster, memory) - suspects),

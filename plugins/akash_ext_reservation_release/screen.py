@@ -100,21 +100,25 @@ def _replicas(unit: OrderUnit, node: _Supply, at_stake: set[str]) -> int:
     return 0 if model in at_stake and model not in models else free // unit.resources.gpu
 
 
-def over_cap(order: Order, cluster: Cluster, cap: int) -> str | None:
-    if not cap or sum(each.owner == order.owner for each in unaccepted(cluster, order)) < cap:
+def over_cap(order: Order, open_bids: list[Order], cap: int) -> str | None:
+    if not cap or [each.owner for each in open_bids].count(order.owner) < cap:
         return None
     return f"the owner has reached the cap of {cap} on unaccepted bids"
 
 
 def over_share(
-    order: Order, cluster: Cluster, share: float, find_trusted: Callable[[], Collection[str]]
+    order: Order,
+    open_bids: list[Order],
+    cluster: Cluster,
+    share: float,
+    find_trusted: Callable[[], Collection[str]],
 ) -> str | None:
     """Refuses a newcomer beyond the share. All newcomers have one share: addresses are free."""
     if share >= 1 or cluster.inventory is None or not cluster.knows("inventory", "kubernetes"):
         return None
     if order.owner in (trusted := find_trusted()):
         return None
-    others = (each.total for each in unaccepted(cluster, order) if each.owner not in trusted)
+    others = (each.total for each in open_bids if each.owner not in trusted)
     asked, held = order.total.as_dict(), total(others).as_dict()
     for name, free in unleased(cluster.inventory).as_dict().items():
         if asked[name] and asked[name] + held[name] > share * free:
@@ -122,21 +126,25 @@ def over_share(
     return None
 
 
-def unaccepted(cluster: Cluster, asking: Order | None = None) -> Iterator[Order]:
-    """Yields the unaccepted bids, newest first. The log shows a bid's end before `/status`."""
+def unaccepted(cluster: Cluster, asking: Order | None = None) -> list[Order]:
+    """Returns the unaccepted bids, newest first. The log shows a bid's end before `/status`."""
     if not cluster.knows("provider"):
-        return
+        return []
+    bids = [bid.order for bid in reversed(cluster.bids) if bid.open]
     # Above the level `info` the log is understood, and still shows no reservation.
-    logged = cluster.knows("provider-log") and any(o.held or o.bid_at for o in cluster.orders)
+    if not cluster.knows("provider-log") or not any(o.held or o.bid_at for o in cluster.orders):
+        return bids
     held = [order for order in cluster.orders if order.held and order.outcome == "open"]
-    left = Counter(order.owner for order in held)
+    left = dict(Counter([order.owner for order in held]))
     # The order being screened already has its reservation, but no bid yet.
-    if asking:
-        left[asking.owner] -= any(o.owner == asking.owner and o.bid_at is None for o in held)
-    for bid in reversed(cluster.bids):
-        if bid.open and (not logged or left[bid.order.owner] > 0):
-            left[bid.order.owner] -= 1
-            yield bid.order
+    if asking and any(o.bid_at is None for o in held if o.owner == asking.owner):
+        left[asking.owner] -= 1
+    still_held = []
+    for order in bids:
+        if left.get(order.owner):
+            left[order.owner] -= 1
+            still_held.append(order)
+    return still_held
 
 
 def returning_tenants(cluster: Cluster, memory: Memory) -> set[str]:

@@ -51,8 +51,9 @@ def watch_spam(
 ) -> Iterator[Result]:
     spam = current_spam(memory, now)
     if cluster.inventory and cluster.knows("inventory", "kubernetes"):
+        free = unleased(cluster.inventory)
         size = total(node.allocatable for node in cluster.inventory.nodes)
-        orders = _Orders(cluster, unleased(cluster.inventory), size, share, exempt, now)
+        orders = _Orders(cluster, free, _largest_ordinary(free, size, share), exempt, now)
         if spam and orders.was_taken_up(spam.owner):
             spam = None
         held = orders.held(spam)
@@ -78,11 +79,20 @@ def watch_spam(
         yield _finding(spam, cluster, share, tightens, is_screening)
 
 
+def _largest_ordinary(free: Resources, size: Resources, share: float) -> Resources:
+    """Returns the most that an order can ask for without counting as large."""
+    return Resources(
+        **{
+            name: int(max(share * amount, _SHARE_OF_THE_CLUSTER * getattr(size, name), 1))
+            for name, amount in free.as_dict().items()
+        }
+    )
+
+
 class _Orders(Struct):
     cluster: Cluster
     free: Resources
-    size: Resources
-    share: float
+    ordinary: Resources
     exempt: Collection[str]
     now: datetime
 
@@ -97,7 +107,7 @@ class _Orders(Struct):
         bids = [o for o in self.cluster.orders if o.held and o.outcome == "open" and o.bid_at]
         # Without debug lines, only the price script's requests have the sizes.
         if not self.cluster.knows("provider-log") or not any(order.units for order in bids):
-            bids = list(unaccepted(self.cluster))
+            bids = unaccepted(self.cluster)
         trusted = self._paid(known).union(self.exempt) if known else self.exempt
         bids = [order for order in bids if order.owner and order.owner not in trusted]
         return bids if bids and self._is_large(total(order.total for order in bids)) else []
@@ -134,11 +144,7 @@ class _Orders(Struct):
         )
 
     def _is_large(self, amounts: Resources) -> bool:
-        free, size = self.free.as_dict(), self.size.as_dict()
-        return any(
-            amount > max(self.share * free[name], _SHARE_OF_THE_CLUSTER * size[name], 1)
-            for name, amount in amounts.as_dict().items()
-        )
+        return not amounts.fits_in(self.ordinary)
 
 
 def _finding(

@@ -1,6 +1,5 @@
 """Keeping our cordons and taints equal to what open findings ask for, within the safety rules."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -42,6 +41,7 @@ class CordonReconciler:
             id: each.finding.node or "" for id, each in tracker.tracked.items() if _cordons(each)
         }
         """The node of each finding that requests a cordon, by the finding's id."""
+        self._asked = _by_node(self._asking)
         self._was_current: set[str] = set()
         self._watches: dict[str, NodeWatch] = {}
         self._looked_for_inherited = False
@@ -80,7 +80,8 @@ class CordonReconciler:
     def reconcile(self, changed: set[str], now: datetime) -> None:
         """Take the next step on each node that has, or should have, our cordon or taint."""
         cluster, nodes = self._world.cluster, self._world.cluster.nodes
-        asked, changed_nodes = self._note_asks(changed)
+        changed_nodes = self._note_asks(changed)
+        asked = self._asked
         self._unseen = {
             name: (hold, until)
             for name, (hold, until) in self._unseen.items()
@@ -109,8 +110,8 @@ class CordonReconciler:
                 is_idle = self._consider(node, watch, tracked, caps, demand, now)
                 watch.idle_with = node if is_idle else None
 
-    def _note_asks(self, changed: set[str]) -> tuple[dict[str, list[str]], set[str]]:
-        """Returns the requesting findings' ids by node, and the nodes for which they changed."""
+    def _note_asks(self, changed: set[str]) -> set[str]:
+        """Returns the nodes whose requesting findings have changed."""
         current = self._tracker.current.intersection(self._asking)
         changed, self._was_current = changed | (current ^ self._was_current), current
         changed_nodes = {self._asking.pop(id) for id in changed if id in self._asking}
@@ -118,10 +119,9 @@ class CordonReconciler:
             if (tracked := self._tracker.tracked.get(id)) and _cordons(tracked):
                 self._asking[id] = name = tracked.finding.node or ""
                 changed_nodes.add(name)
-        by_node = defaultdict(list)
-        for id, name in self._asking.items():
-            by_node[name].append(id)
-        return by_node, changed_nodes
+        if changed_nodes:
+            self._asked = _by_node(self._asking)
+        return changed_nodes
 
     def _watch(self, name: str, node: Node) -> NodeWatch:
         known = self._watches.get(name)
@@ -250,6 +250,13 @@ class CordonReconciler:
     def _escalate(self, tracked: list[Tracked], reason: str, now: datetime) -> None:
         for each in tracked:
             self._tracker.escalate(each, reason, now)
+
+
+def _by_node(asking: dict[str, str]) -> dict[str, list[str]]:
+    by_node: dict[str, list[str]] = {}
+    for id, name in asking.items():
+        by_node.setdefault(name, []).append(id)
+    return by_node
 
 
 def _due(change: HoldChange, watch: NodeWatch) -> datetime | None:

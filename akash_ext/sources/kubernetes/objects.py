@@ -1,5 +1,7 @@
 """The small Kubernetes objects: namespaces and storage classes."""
 
+from sys import intern
+
 from msgspec import Raw, Struct
 
 from akash_ext.api.facts import LeaseId
@@ -21,7 +23,7 @@ class _Object(Shape):
 def decode_namespace(data: bytes | Raw) -> Namespace:
     metadata = decode_shape(data, _Object, "namespace").metadata
     return Namespace(
-        name=metadata.name,
+        name=intern(metadata.name),
         lease=_lease_id(metadata.labels or {}),
         terminating=metadata.deletion_timestamp is not None,
     )
@@ -30,11 +32,11 @@ def decode_namespace(data: bytes | Raw) -> Namespace:
 def _lease_id(labels: dict[str, str]) -> LeaseId | None:
     try:
         return LeaseId(
-            owner=labels[LEASE_ID + "owner"],
+            owner=intern(labels[LEASE_ID + "owner"]),
             dseq=int(labels[LEASE_ID + "dseq"]),
             gseq=int(labels[LEASE_ID + "gseq"]),
             oseq=int(labels[LEASE_ID + "oseq"]),
-            provider=labels[LEASE_ID + "provider"],
+            provider=intern(labels[LEASE_ID + "provider"]),
         )
     except (KeyError, ValueError):
         return None
