@@ -5,7 +5,6 @@ They are spent by compare-and-swap, so they hold across crashes and replicas.
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -28,8 +27,7 @@ class Deferred(Exception):
         self.exhausted = exhausted
 
 
-@dataclass(frozen=True, kw_only=True)
-class Budget:
+class Budget(Struct, frozen=True, kw_only=True):
     name: str
     limit: int
     window: timedelta
@@ -38,8 +36,7 @@ class Budget:
     """Reaching the limit only slows the work down, and alerts nobody."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Slot:
+class Slot(Struct, frozen=True, kw_only=True):
     """A claim to be one of at most `limit` nodes, counting those already seen as `taken`."""
 
     name: str

@@ -1,7 +1,6 @@
 """The stored queue of steps that the host takes after an action, without a plugin's request."""
 
 from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -124,8 +123,7 @@ class _RecountJob(_FollowUpJob):
         return "worked"
 
 
-@dataclass
-class _Schedule:
+class _Schedule(Struct):
     ready_since: object
     due: datetime | None
     attempts: int = 0

@@ -1,8 +1,9 @@
 """The checks that every action must pass, in order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
+
+from msgspec import Struct
 
 from akash_ext.actions.budgets import Budgets, Deferred
 from akash_ext.actions.job import AnyJob, Context, Refusal
@@ -14,8 +15,7 @@ Screen = Callable[[Request, Sequence[str], bool], str | None]
 """Takes the request, its findings' ids and whether it is disruptive. Returns a reason to wait."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Mode:
+class Mode(Struct, frozen=True, kw_only=True):
     """Whether this replica may act, apart from the cluster's facts."""
 
     dry_run: bool = False
@@ -24,8 +24,7 @@ class Mode:
     newer_format: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Performer:
+class Performer(Struct, frozen=True, kw_only=True):
     """What carries out jobs. By default nothing does, as in a dry run."""
 
     budgets: Budgets

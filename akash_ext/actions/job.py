@@ -8,6 +8,7 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from akash_ext.actions.budgets import Budgets
 from akash_ext.api.facts import Node
@@ -26,8 +27,7 @@ DAY = timedelta(days=1)
 LOOK_AGAIN = timedelta(seconds=2)
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """The configuration and facts from which jobs are decided."""
 
     config: Config
@@ -36,8 +36,7 @@ class Context:
     """The plugins' own actions, as `plugin/name`."""
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """The clients with which a job is performed."""
 
     kube: "Kube"
@@ -46,8 +45,7 @@ class Target:
     """For a long job to call between its steps. It raises once the job is no longer allowed."""
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     reason: str
     lasting: bool = False
     """Only a new configuration can end the refusal, so the next remedy is tried."""

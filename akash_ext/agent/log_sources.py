@@ -8,8 +8,9 @@ import stat
 import time
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct, field
 
 from akash_ext.agent import clock
 from akash_ext.agent.memory import FilePlace
@@ -27,8 +28,7 @@ _BLOCK_BYTES = 2**18
 _REORDER_SECONDS = 5
 
 
-@dataclass(kw_only=True)
-class Batch:
+class Batch(Struct, kw_only=True):
     text: bytes
     read_at: datetime = field(default_factory=system_time)
     backlog_until: datetime | None = None

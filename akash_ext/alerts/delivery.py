@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from akash_ext.hooks.plugin import Plugin
 from akash_ext.hooks.timed_calls import TimedCalls
@@ -13,8 +14,7 @@ MAX_WAITING = 20_000
 _HUNG_SECONDS = 120
 
 
-@dataclass(frozen=True, kw_only=True)
-class RetryPolicy:
+class RetryPolicy(Struct, frozen=True, kw_only=True):
     give_up_after: float
     """Seconds after which a message that fails again is dropped."""
     blocks_for: float = 0
@@ -23,8 +23,7 @@ class RetryPolicy:
     """A failing message is dropped when a later one of its lane is waiting."""
 
 
-@dataclass
-class Message:
+class Message(Struct):
     send: Callable[[], object]
     on_failure: Callable[[], None] = lambda: None
     on_drop: Callable[[str], None] = lambda reason: None
@@ -34,9 +33,8 @@ class Message:
     failing_since: float | None = None
 
 
-@dataclass
-class _Lane:
-    messages: dict[Hashable, Message] = field(default_factory=dict)
+class _Lane(Struct):
+    messages: dict[Hashable, Message] = {}
     failures: int = 0
     retry_at: float = 0
 

@@ -10,11 +10,11 @@ node, are about one service of a lease, or have the same code and side in any le
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import blake2b
 from itertools import count
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.alerts.availability import LEAK, PROVIDER
@@ -48,24 +48,23 @@ _BEFORE_ITS_CAUSE = timedelta(minutes=2)
 _TITLES_KEPT = 10
 
 
-@dataclass(eq=False)
-class Group:
+class Group(Struct, eq=False):
     """An open incident, with the state that is kept only in memory."""
 
     incident: Incident
-    members: dict[str, Tracked] = field(default_factory=dict)
-    nearness: dict[str, tuple[object, ...]] = field(default_factory=dict)
+    members: dict[str, Tracked] = {}
+    nearness: dict[str, tuple[object, ...]] = {}
     """Each member's `nearness_to_cause`."""
-    claims: set[Subject] = field(default_factory=set)
+    claims: set[Subject] = set()
     """Findings about these subjects are consequences of this incident."""
     is_only_short: bool = False
     """Its node only lacks some GPUs. That may last, and is the cause of nothing else there."""
     lead: Finding | None = None
     """The finding nearest to the cause that the incident has had."""
     last_member: Tracked | None = None
-    latest_actions: dict[str, ActionRecord] = field(default_factory=dict)
+    latest_actions: dict[str, ActionRecord] = {}
     """The latest result of each action, by the action's name."""
-    namespaces: set[str] = field(default_factory=set)
+    namespaces: set[str] = set()
     awaits_action: bool = False
     """Its findings may have closed, but the result of an action for them has yet to come."""
     alert_pending_since: datetime | None = None

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -125,8 +124,7 @@ class Report(Struct, frozen=True, kw_only=True):
         }
 
 
-@dataclass(frozen=True)
-class LeaseView:
+class LeaseView(Struct, frozen=True):
     """A lease as the tenants' endpoint and `akash-ext lease` show it."""
 
     lease: Lease

@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 
 import click
+from msgspec import Struct
 
 from akash_ext.actions.budgets import Deferred
 from akash_ext.actions.cordon.patch import HoldChange, change_hold
@@ -28,8 +28,7 @@ from akash_ext.sources.kubernetes.shapes import Metadata
 from akash_ext.text import printable
 
 
-@dataclass(frozen=True)
-class Leftover:
+class Leftover(Struct, frozen=True):
     kind: Kind
     namespace: str
     name: str

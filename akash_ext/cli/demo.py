@@ -5,12 +5,12 @@ A scenario scripts the cluster's side. The decisions, actions and alerts come fr
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from importlib.metadata import distribution
 from typing import Literal, NamedTuple
 
 import click
+from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext import (
@@ -149,8 +149,7 @@ def _action_results(actions: list[ActionRecord]) -> Iterator[_KeyedEntry]:
         yield (at, 1), entry
 
 
-@dataclass(frozen=True)
-class Scenario:
+class Scenario(Struct, frozen=True):
     title: str
     play: Callable[[Timeline], str]
 

@@ -4,10 +4,10 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from datetime import datetime
 
 import click
+from msgspec import Struct
 
 from akash_ext.alerts.availability import GpuAccount
 from akash_ext.alerts.record import Incident, Record
@@ -32,8 +32,7 @@ from akash_ext.sources.world import World
 _IN_FULL, _IN_A_LINE = 3, 6
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(Struct, frozen=True):
     standing: Standing
     is_running: bool
     caveats: list[Item]

@@ -1,8 +1,9 @@
 """One plugin's pending calls, its running calls, and their failures and metrics."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from akash_ext.api.facts import Source
 from akash_ext.api.findings import Metric
@@ -12,8 +13,7 @@ from akash_ext.hooks.timed_calls import TimedCalls
 from akash_ext.hooks.tracker import Origin
 
 
-@dataclass
-class Batch:
+class Batch(Struct):
     """Calls to one hook that are under way."""
 
     hook: str
@@ -23,20 +23,19 @@ class Batch:
     calls: TimedCalls[Answer]
 
 
-@dataclass(eq=False)
-class PluginQueue:
+class PluginQueue(Struct, eq=False):
     plugin: Plugin
     due: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By hook, the subjects that have changed since it was last called for them."""
     batch: Batch | None = None
-    slow: set[str] = field(default_factory=set)
+    slow: set[str] = set()
     """Hooks whose last batch was slow. The loop does not wait for them again."""
     hung: str | None = None
-    expected_gpus: dict[Origin, dict[str, int]] = field(default_factory=dict)
-    asked_exits: dict[str, set[str]] = field(default_factory=dict)
+    expected_gpus: dict[Origin, dict[str, int]] = {}
+    asked_exits: dict[str, set[str]] = {}
     """By lease, the exits that `diagnose` was asked about, whether or not it answered."""
-    _failures: dict[Origin, str] = field(default_factory=dict)
-    _metrics: dict[Origin, list[Metric]] = field(default_factory=dict)
+    _failures: dict[Origin, str] = {}
+    _metrics: dict[Origin, list[Metric]] = {}
 
     @property
     def failure(self) -> str | None:

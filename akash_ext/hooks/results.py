@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from difflib import SequenceMatcher
 from functools import lru_cache
@@ -10,6 +9,7 @@ from itertools import chain, islice
 from typing import TypeVar
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.api.facts import Cluster, Source
@@ -42,19 +42,18 @@ _CARD_KEYS = ("pci", "xids")
 _TYPO_FROM = {"gpus_unsellable": 0.8, "because_of": 0.9, "expires": 0.9}
 
 
-@dataclass
-class Answer:
+class Answer(Struct):
     """The validated results of one call."""
 
     origin: Origin
     unknown: frozenset[Source] = frozenset()
     """The sources that were unknown at any time between the call and now."""
-    findings: list[Finding] = field(default_factory=list)
-    memories: list[Remember] = field(default_factory=list)
+    findings: list[Finding] = []
+    memories: list[Remember] = []
     wake_at: datetime | None = None
-    explained: dict[str, Explain] = field(default_factory=dict)
-    metrics: list[Metric] = field(default_factory=list)
-    expected_gpus: dict[str, int] = field(default_factory=dict)
+    explained: dict[str, Explain] = {}
+    metrics: list[Metric] = []
+    expected_gpus: dict[str, int] = {}
 
 
 def read_results(replies: list[object], origin: Origin, plugin: Plugin, cluster: Cluster) -> Answer:

@@ -3,11 +3,11 @@
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.api.facts import Cluster, Order
@@ -95,8 +95,7 @@ class BidScreen:
         return None
 
 
-@dataclass
-class _Question:
+class _Question(Struct):
     call: TimedCalls[str | None]
     stale_at: datetime
 

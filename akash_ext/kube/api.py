@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from akash_ext.errors import Unavailable
 from akash_ext.text import clip, printable
@@ -30,8 +31,7 @@ def tolerate(*statuses: int) -> Iterator[None]:
             raise
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(Struct, frozen=True):
     """A Kubernetes resource kind and its API paths."""
 
     group: str

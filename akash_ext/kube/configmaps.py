@@ -4,11 +4,11 @@ import base64
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from akash_ext.errors import Unavailable
 from akash_ext.kube.api import CONFIG_MAPS, NAMESPACES, ApiError, tolerate
@@ -40,8 +40,7 @@ class NewerFormat(Unavailable):
     pass
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Struct, frozen=True):
     """One ConfigMap, as Kubernetes returned it."""
 
     body: dict[str, Any]

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import urllib3
+from msgspec import Struct
 
 from akash_ext.config import KubernetesConfig
 from akash_ext.errors import Unavailable
@@ -15,8 +15,7 @@ from akash_ext.text import describe_error
 _CONNECTIONS = 32
 
 
-@dataclass(frozen=True)
-class Connection:
+class Connection(Struct, frozen=True):
     server: str
     pool: urllib3.PoolManager
     headers: Callable[[], dict[str, str]]

@@ -10,9 +10,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from akash_ext.clock import micro_time, system_time
 from akash_ext.config import StateConfig
@@ -34,8 +35,7 @@ _OLDER_RELEASE = "an older release"
 _ABANDONED, _OLDER_RELEASE_GONE = 2, 20
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     kind: Owner
     takes_over: bool = False
     """Whether it becomes the owner at start-up, and again when the owner has stopped leading."""

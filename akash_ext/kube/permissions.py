@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from akash_ext.kube.api import Kind
 from akash_ext.threads import keep_trying
@@ -15,8 +16,7 @@ _REVIEWS = Kind("authorization.k8s.io", "selfsubjectaccessreviews")
 _RECHECK_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class Permission:
+class Permission(Struct, frozen=True):
     verb: str
     kind: Kind
     namespace: str | None = None

@@ -7,10 +7,9 @@ indentation.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from akash_ext.api.facts import UNNAMED_NODE, UNNAMED_POD
 from akash_ext.errors import InputError
@@ -105,14 +104,13 @@ def _objects(lines: list[str]) -> Iterator[list[str]]:
         yield lines[start:end]
 
 
-@dataclass
-class _NodeDescription:
+class _NodeDescription(Struct):
     name: str | None = None
-    amounts: dict[str, dict[str, str]] = field(default_factory=dict)
+    amounts: dict[str, dict[str, str]] = {}
     """Resource quantities by section, such as `capacity`."""
-    labels: dict[str, str] = field(default_factory=dict)
-    conditions: list[dict[str, object]] = field(default_factory=list)
-    taints: list[dict[str, str]] = field(default_factory=list)
+    labels: dict[str, str] = {}
+    conditions: list[dict[str, object]] = []
+    taints: list[dict[str, str]] = []
     cordoned: bool = False
 
     def whole(self, section: str) -> dict[str, str] | None:

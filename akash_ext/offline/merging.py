@@ -1,7 +1,6 @@
 """Collects and merges the facts of all input files, before any is evaluated."""
 
 import re
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -54,37 +53,36 @@ class StatusSnapshot(NamedTuple):
     if_superseded: Unread
 
 
-@dataclass
-class Saved:
+class Saved(Struct):
     now: datetime
     """The time from which ages in tables count back."""
-    kinds: dict[str, None] = field(default_factory=dict)
+    kinds: dict[str, None] = {}
     """The kinds of output that were read, shown to the user."""
-    unread: list[Unread] = field(default_factory=list)
-    sources: set[str] = field(default_factory=set)
-    partial: set[str] = field(default_factory=set)
-    namespaces: dict[str, Namespace] = field(default_factory=dict)
-    nodes: list[Node] = field(default_factory=list)
-    pods: list[Pod] = field(default_factory=list)
-    described_nodes: list[Node] = field(default_factory=list)
+    unread: list[Unread] = []
+    sources: set[str] = set()
+    partial: set[str] = set()
+    namespaces: dict[str, Namespace] = {}
+    nodes: list[Node] = []
+    pods: list[Pod] = []
+    described_nodes: list[Node] = []
     """Nodes parsed from text, which has less detail than an object."""
-    described_pods: list[PodObject] = field(default_factory=list)
-    allocated: dict[str, Resources] = field(default_factory=dict)
+    described_pods: list[PodObject] = []
+    allocated: dict[str, Resources] = {}
     """The total requests of each node's pods, according to `kubectl describe node`."""
-    events: list[Event] = field(default_factory=list)
-    storage_classes: dict[str, bool] = field(default_factory=dict)
-    heartbeats: list[Heartbeat] = field(default_factory=list)
-    statuses: list[StatusSnapshot] = field(default_factory=list)
-    inventories: list[tuple[Inventory, Unread]] = field(default_factory=list)
+    events: list[Event] = []
+    storage_classes: dict[str, bool] = {}
+    heartbeats: list[Heartbeat] = []
+    statuses: list[StatusSnapshot] = []
+    inventories: list[tuple[Inventory, Unread]] = []
     """Each inventory, with the note to show if another supersedes it."""
-    orders: dict[str | None, Order] = field(default_factory=dict)
+    orders: dict[str | None, Order] = {}
     bidding: Bidding | None = None
     order_lines: int = 0
     """How many lines of the provider's log are about orders, understood or not."""
-    errors: dict[object, LoggedError] = field(default_factory=dict)
-    versions: dict[str, str] = field(default_factory=dict)
-    replicas: dict[str, tuple[int, int]] = field(default_factory=dict)
-    torn_down: dict[str, None] = field(default_factory=dict)
+    errors: dict[object, LoggedError] = {}
+    versions: dict[str, str] = {}
+    replicas: dict[str, tuple[int, int]] = {}
+    torn_down: dict[str, None] = {}
     report: AgentReport | None = None
     """The merged kernel logs and `nvidia-smi` output, which do not name their node."""
     bundle: Bundle | None = None

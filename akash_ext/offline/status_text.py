@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from decimal import Decimal
+
+from msgspec import Struct
 
 from akash_ext.api.facts import OfferedNode, ProviderStatus, Reservation, Resources
 from akash_ext.offline.blocks import Block
@@ -39,10 +40,9 @@ _OLD_ROW = rf" *+(used|pending|available|node)((?: ++(?:{_NUMBER}|N/A)){{4,5}}) 
 PROVIDER_INFO = re.compile(rf"\n *+type ++cpu ++gpu ++ram .*+(?:\n{_OLD_ROW})+".encode())
 
 
-@dataclass
-class _Node:
+class _Node(Struct):
     name: str | None = None
-    sections: dict[str, dict[str, int]] = field(default_factory=dict)
+    sections: dict[str, dict[str, int]] = {}
 
     def offered(self) -> OfferedNode | None:
         total, free = self.sections.get("allocatable", {}), self.sections.get("available", {})

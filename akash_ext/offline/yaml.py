@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import msgspec
 import yaml
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from akash_ext.offline.limits import MIB, YAML_ALIAS_BYTES, YAML_DEPTH
 
@@ -38,8 +37,7 @@ def split_yaml(text: bytes) -> Iterator[Raw]:
         raise YamlError(mark.line if mark else 0, NOT_VALID) from None
 
 
-@dataclass(slots=True)
-class _OpenCollection:
+class _OpenCollection(Struct):
     """A mapping or a sequence that has not ended yet."""
 
     is_mapping: bool

@@ -1,9 +1,10 @@
 """How the provider stands now, as the page, `status` and the daily reminder all show it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from akash_ext.alerts.attention import worst
 from akash_ext.alerts.availability import (
@@ -32,8 +33,7 @@ class Item(NamedTuple):
     severity: Severity = "warning"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Standing:
+class Standing(Struct, frozen=True, kw_only=True):
     cluster: Cluster
     account: GpuAccount
     incidents: Sequence[Incident]

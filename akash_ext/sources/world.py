@@ -4,11 +4,11 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from types import MappingProxyType
 from typing import Any, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.api.agent_facts import AgentReport
@@ -34,18 +34,17 @@ from akash_ext.sources.readings import Readings, Reply
 SourceState = Literal["ok", "unknown", "absent"]
 
 
-@dataclass
-class Changes:
+class Changes(Struct):
     """What has changed, and must be evaluated again."""
 
-    nodes: set[str] = field(default_factory=set)
-    leases: set[str] = field(default_factory=set)
+    nodes: set[str] = set()
+    leases: set[str] = set()
     lease_list: bool = False
     pending_pods: bool = False
     cluster: bool = False
     held_actions: bool = False
-    sources: set[str] = field(default_factory=set)
-    readings: set[tuple[str, str]] = field(default_factory=set)
+    sources: set[str] = set()
+    readings: set[tuple[str, str]] = set()
     """The changed readings, each as its source and node."""
 
 

@@ -1,7 +1,8 @@
 """The interface through which the listeners access the running host."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from akash_ext.alerts.incidents import Incidents
 from akash_ext.api.facts import Order
@@ -13,16 +14,14 @@ from akash_ext.reporting.collector import Reporting
 from akash_ext.sources.world import World
 
 
-@dataclass(frozen=True)
-class PluginState:
+class PluginState(Struct, frozen=True):
     name: str
     version: str | None
     enabled: bool
     error: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Status:
+class Status(Struct, frozen=True, kw_only=True):
     """A snapshot of the host's state."""
 
     dry_run: bool
@@ -43,8 +42,7 @@ class Status:
     plugins: list[PluginState]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Backend:
+class Backend(Struct, frozen=True, kw_only=True):
     """The host's state and callbacks. All are safe to use from the listeners' threads."""
 
     config: Config

@@ -1,9 +1,10 @@
 """Everything known about one node's GPUs, from which its findings are built."""
 
 from bisect import insort
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+
+from msgspec import Struct
 
 from akash_ext import (
     AgentReport,
@@ -39,8 +40,7 @@ _BUG_REPORT = (
 )
 
 
-@dataclass(frozen=True)
-class NodeState:
+class NodeState(Struct, frozen=True, dict=True):
     node: Node
     cluster: Cluster
     settings: Settings

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
+
+from msgspec import Struct
 
 from akash_ext import (
     Cluster,
@@ -93,8 +94,7 @@ class CheckContext:
 RESOURCES = ("gpu", "cpu", "memory", "storage")
 
 
-@dataclass(kw_only=True)
-class NodeComparison:
+class NodeComparison(Struct, kw_only=True, dict=True):
     """One node as Kubernetes, the inventory operator and `/status` see it.
 
     `node`, `counted` and `offered` are `None` where that source lacks the node or is unknown.

@@ -1,8 +1,9 @@
 """The steps of one repair: cordon, notify, order the reboot, verify, uncordon and wait."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+
+from msgspec import Struct
 
 from akash_ext import (
     Cluster,
@@ -34,8 +35,7 @@ _TO_VERIFY = timedelta(minutes=1)
 _MARGIN = timedelta(seconds=30)
 
 
-@dataclass(frozen=True)
-class Sequence:
+class Sequence(Struct, frozen=True):
     """Advances `repair` in place. An empty list of findings means that the repair is over."""
 
     repair: Repair

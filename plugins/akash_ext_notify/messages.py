@@ -1,7 +1,8 @@
 """Formats a notice as a message. Untrusted text is made inert first."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from akash_ext import Notice
 
@@ -15,8 +16,7 @@ _TITLE, _LINE, _BODY = 160, 750, 1700
 _TYPES = {None: "info", "info": "info", "warning": "warning", "critical": "failure"}
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(Struct, frozen=True):
     title: str
     body: str
     type: str

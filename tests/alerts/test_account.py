@@ -1,7 +1,5 @@
 """The one account of the GPUs, the headline that shows it, and the costs that come from it."""
 
-import dataclasses
-
 import pytest
 from msgspec.structs import replace
 
@@ -127,7 +125,7 @@ def test_what_is_not_monitored_is_named_until_the_admin_accepts_it():
     assert night.headline[1] == "No agent watches the GPUs of node3"
     night.dismiss("no-agent")
     assert night.headline[0] == "ok"
-    unheard = dataclasses.replace(night.standing, has_recipients=False)
+    unheard = replace(night.standing, has_recipients=False)
     assert unheard.headline([], []) == ("warning", "No alert URL is set, so nobody is alerted")
 
 

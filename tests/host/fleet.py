@@ -62,7 +62,7 @@ class Fleet:
         self._random, self._numbers = random.Random(seed), itertools.count()
         self._damaged = None
         mode = lambda: Mode(damaged=self._damaged)  # noqa: E731
-        self.replay._performer = dataclasses.replace(self.replay._performer, mode=mode)
+        self.replay._performer = replace(self.replay._performer, mode=mode)
         self.replay.restart()
         for name, machine in self.machines.items():
             machine.agent = _fresh_report(1) if agents else None

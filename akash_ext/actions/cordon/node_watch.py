@@ -1,8 +1,9 @@
 """In-memory state of a node that has or should have our cordon or taint, and when to remove it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
+
+from msgspec import Struct, field
 
 from akash_ext.actions.cordon.rules import stranded_pods
 from akash_ext.actions.cordon.temporary_uncordon import Kind, UncordonTests, WaitingPods
@@ -12,8 +13,7 @@ from akash_ext.clock import earliest
 from akash_ext.hooks.tracker import Progress
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(Struct, frozen=True):
     """The pods that the scheduler cannot place."""
 
     lease_pods: Sequence[Pod]
@@ -22,16 +22,14 @@ class Demand:
     """More cordons are requested than the cap allows, so the cause may not be in the nodes."""
 
 
-@dataclass(frozen=True)
-class Uncordon:
+class Uncordon(Struct, frozen=True):
     """Why a node must be uncordoned although a finding requests a cordon."""
 
     reason: str
     is_test: bool = False
 
 
-@dataclass
-class NodeWatch:
+class NodeWatch(Struct):
     uid: str
     was_asked: bool = False
     is_changing: bool = False
@@ -46,11 +44,11 @@ class NodeWatch:
     next_due: datetime | None = None
     boot_id: str | None = None
     """The boot in which the node was last evaluated."""
-    attempts: dict[str, Progress] = field(default_factory=dict)
+    attempts: dict[str, Progress] = {}
     """The last failed attempt by step, so that a wait for budget never delays an uncordon."""
     waiting: WaitingPods = field(default_factory=WaitingPods)
     tests: UncordonTests = field(default_factory=UncordonTests)
-    _daemons: set[tuple[str, str | None]] = field(default_factory=set)
+    _daemons: set[tuple[str, str | None]] = set()
 
     @property
     def not_removed_by_us(self) -> Hold | None:

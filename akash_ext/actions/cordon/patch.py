@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.actions.budgets import Budget, Budgets, Deferred, Slot
@@ -33,8 +34,7 @@ _TAINT = {"key": HOLD, "effect": "NoSchedule"}
 NODE_EVENTS_NAMESPACE = "default"
 
 
-@dataclass(frozen=True)
-class HoldChange:
+class HoldChange(Struct, frozen=True):
     step: Literal["set", "amend", "remove"]
     """`amend` rewrites only our record on the node."""
     hold: Hold

@@ -1,9 +1,9 @@
 """Plans the next step for one node: set, amend or remove our cordon or taint, or do nothing."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from akash_ext.actions.budgets import Slot
@@ -16,8 +16,7 @@ from akash_ext.api.findings import Cordon
 _UNASKED = "no open finding asks for it any more"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Situation:
+class Situation(Struct, frozen=True, kw_only=True):
     """One node, with the reasons for and against cordoning it."""
 
     node: Node
@@ -39,8 +38,7 @@ class Situation:
         return tuple(sorted({tenant for ask in self.asks for tenant in ask.tenants}))
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     change: HoldChange | None = None
     forbidden: HoldChange | None = None
     """A requested change that a safety rule forbids."""

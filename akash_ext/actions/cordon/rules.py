@@ -1,11 +1,12 @@
 """When a node must not be cordoned, whichever plugin asks."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from math import floor
 from typing import Literal
+
+from msgspec import Struct
 
 from akash_ext.api.facts import Cluster, Hold, Node, Pod
 from akash_ext.api.findings import Cordon
@@ -21,8 +22,7 @@ def has_our_cordon(node: Node) -> bool:
     return node.held and node.hold is not None and node.hold.kind == "cordon"
 
 
-@dataclass(frozen=True)
-class Caps:
+class Caps(Struct, frozen=True):
     """The figures behind the limits on cordons, computed once for all nodes."""
 
     limit: int

@@ -6,9 +6,10 @@ scheduler did not respond during a chance, the pod gets another.
 """
 
 import re
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
+
+from msgspec import Struct
 
 from akash_ext.api.facts import Node, Pod
 from akash_ext.rates import backoff
@@ -35,13 +36,12 @@ def pause_after(failures: int, longest: timedelta) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-@dataclass
-class _Chance:
+class _Chance(Struct):
     schedulable_since: datetime | None = None
     fits_since: datetime | None = None
     said_before: str | None = None
     """The scheduler's message when the pod began to fit."""
-    messages: set[str | None] = field(default_factory=set)
+    messages: set[str | None] = set()
     spent: bool = False
     unanswered: int = 0
     again_at: datetime | None = None
@@ -102,8 +102,7 @@ class WaitingPods:
         return next((p for p in (*stranded, *arriving) if not self._by_pod[p.uid].spent), None)
 
 
-@dataclass
-class UncordonTests:
+class UncordonTests(Struct):
     """The temporary uncordons that test one node, with back-off after each that fails."""
 
     is_on: bool = False

@@ -2,12 +2,12 @@
 
 import ssl
 import time
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
 import urllib3
+from msgspec import Struct
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPSConnection
 
@@ -30,8 +30,7 @@ _POLICY = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Endpoint:
+class Endpoint(Struct, frozen=True, kw_only=True):
     url: str
     """The configured URL; if empty, the Service is used."""
     service: str

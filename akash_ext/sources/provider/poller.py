@@ -8,9 +8,10 @@ such gateway.
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from akash_ext.api.facts import ProviderStatus
 from akash_ext.config import ProviderConfig
@@ -39,8 +40,7 @@ def read_allowance(period: float, clock: Callable[[], float] = time.monotonic) -
     return TokenBucket(_READS_PER_PERIOD / period, _BURST, clock)
 
 
-@dataclass
-class _Feed(Generic[T]):
+class _Feed(Struct, Generic[T]):
     endpoint: Endpoint
     decode: Callable[[bytes], T]
     document: bytes | None = None

@@ -1,10 +1,11 @@
 """The page's cards and rows: one for each open incident, troubled lease and node."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from akash_ext.alerts.availability import Gpus
 from akash_ext.alerts.incidents import Incidents
@@ -21,8 +22,7 @@ _RESOURCES = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "storage": "Storag
 _MAX_CARDS, _MAX_EVENTS = 16, 4
 
 
-@dataclass(frozen=True)
-class Truncated(Generic[T]):
+class Truncated(Struct, Generic[T], frozen=True):
     shown: Sequence[T]
     total: int
 
@@ -35,8 +35,7 @@ def truncate(items: Sequence[T], limit: int) -> Truncated[T]:
     return Truncated(items[:limit], len(items))
 
 
-@dataclass(frozen=True)
-class IncidentCard:
+class IncidentCard(Struct, frozen=True):
     open: OpenIncident
     node: Node | None
 
@@ -77,8 +76,7 @@ def incident_cards(incidents: Incidents, cluster: Cluster) -> list[IncidentCard]
     ]
 
 
-@dataclass(frozen=True)
-class LeaseRow:
+class LeaseRow(Struct, frozen=True):
     namespace: str
     lease: Lease | None
     findings: list[Finding]
@@ -90,16 +88,14 @@ class LeaseRow:
         return sum(exit.oom == "yes" for exit in self.lease.history) if self.lease else 0
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(Struct, frozen=True):
     text: str
     percent: float = 0
     wrong: str = ""
     """Why the figure is impossible, if it is."""
 
 
-@dataclass(frozen=True)
-class NodeCard:
+class NodeCard(Struct, frozen=True, dict=True):
     """One node's card. The properties are lazy, since only some nodes are shown."""
 
     name: str

@@ -1,7 +1,8 @@
 """The page's headline. It is green only for recently read and evaluated data (safety rule 11)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from akash_ext.api.findings import HOST, Severity
 from akash_ext.api.helpers import listed
@@ -16,8 +17,7 @@ _SILENT_SECONDS = 6
 _STALLED_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class Caveat:
+class Caveat(Struct, frozen=True):
     """A reason why the rest of the page may be wrong or incomplete."""
 
     title: str
@@ -27,8 +27,7 @@ class Caveat:
     """Whether all cluster data on the page is stale."""
 
 
-@dataclass(frozen=True)
-class Visibility:
+class Visibility(Struct, frozen=True):
     """How complete and current the host's data is."""
 
     status: Status

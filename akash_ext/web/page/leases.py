@@ -1,7 +1,8 @@
 """One deployment's leases, live or ended, with every service and exit that is known."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from akash_ext.api.facts import Exit, Lease, Pod
 from akash_ext.api.findings import Diagnosis
@@ -15,8 +16,7 @@ from akash_ext.web.page.headline import Visibility
 _MAX_LEASES, _MAX_PODS = 20, 50
 
 
-@dataclass(frozen=True)
-class Service:
+class Service(Struct, frozen=True):
     name: str
     exits: int
     pods: list[tuple[Pod, Diagnosis | None]]
@@ -24,8 +24,7 @@ class Service:
     more_pods: int
 
 
-@dataclass(frozen=True)
-class LeaseCard:
+class LeaseCard(Struct, frozen=True):
     lease: Lease
     services: list[Service]
     findings: list[Tracked]

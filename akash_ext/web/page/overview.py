@@ -1,9 +1,10 @@
 """The data for `/`: GPU and order totals, and lists that are truncated with the worst first."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+
+from msgspec import Struct
 
 from akash_ext.alerts.availability import Gpus
 from akash_ext.alerts.causes import side_of
@@ -25,8 +26,7 @@ MAX_INCIDENTS, MAX_NODES, MAX_LEASES, MAX_ROWS = 50, 60, 50, 15
 _MAX_LINKED_LEASES = 300
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     """One hour of the chart. Its figures are averages over the time that was seen."""
 
     start: datetime
@@ -43,8 +43,7 @@ class Column:
                 yield name, (top := top + height), height
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(Struct, frozen=True):
     gpus: Gpus | None
     """`None` while the cluster cannot be read."""
     columns: list[Column]

@@ -4,10 +4,10 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import timedelta
 
 import msgspec
+from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -30,8 +30,7 @@ _STORM_VIEW_SECONDS = 1
 _BUCKETS_BEFORE_SWEEPING = 1024
 
 
-@dataclass(frozen=True)
-class _Authorized:
+class _Authorized(Struct, frozen=True):
     owner: str
     namespace: str
     grant: Grant

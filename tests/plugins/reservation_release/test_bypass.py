@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from dataclasses import replace as changed
 from datetime import timedelta
 
 import pytest
@@ -41,7 +40,7 @@ class Site(Replay):
 
     def run_as(self, name):
         mode = Mode(leading=name != "standby", dry_run=name == "dry run")
-        self._performer = changed(self._performer, mode=lambda: mode)
+        self._performer = replace(self._performer, mode=lambda: mode)
         self.restart()
 
     @property
