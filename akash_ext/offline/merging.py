@@ -28,6 +28,8 @@ from akash_ext.sources.kubernetes.shapes import PodObject
 from akash_ext.sources.provider.orders import merge_bidding
 
 S = TypeVar("S", bound=Struct)
+# An address, a hash or a UUID, or any other number.
+_VARYING = re.compile(r"akash1\w++|\b[\da-fA-F][\da-fA-F-]{11,}+\b|\b\d++")
 _SUPERSEDED = (
     "another snapshot counts in its place: the last that shows a wrapped count, else the last"
 )
@@ -103,8 +105,8 @@ class Saved(Struct):
         self.inventories.append((inventory, block.unread(_SUPERSEDED)))
 
     def add_error(self, error: LoggedError) -> None:
-        """Records an error. Those that differ only in numbers and addresses count as one."""
-        key = error.program, error.subject, re.sub(r"\b\d++|akash1\w++", "", error.text)
+        """Records an error. Those that differ only in numbers, addresses or ids count as one."""
+        key = error.program, error.subject, _VARYING.sub("", error.text)
         known = self.errors.get(key)
         self.errors[key] = replace(known, count=known.count + 1) if known else error
 

@@ -118,7 +118,7 @@ def _entries(block: Block) -> list[_Entry]:
     if any(map(_TENANTS_LOG.search, (block.command, *{entry.prefix for entry in entries}))):
         return entries
     by_prefix = {prefix: _named_in(prefix) for prefix in prefixes}
-    by_style = {style: _writer_of(style, entries) for style in _HEADS}
+    by_style = {style: _writer_of(style, entries) for style in {e.style for e in entries}}
     by_command = _named_in(block.command.partition("|")[0])
     for at, entry in enumerate(entries):
         program = by_prefix[re.sub(r"\b\d++", "", entry.prefix)] or by_command
@@ -130,6 +130,7 @@ def _entries(block: Block) -> list[_Entry]:
     return entries
 
 
+@lru_cache(maxsize=64)
 def _named_in(text: str) -> str:
     return next((each.name for each in _PROGRAMS if re.search(each.name_pattern, text)), "")
 

@@ -30,7 +30,8 @@ from akash_ext.sources.kubernetes.shapes import (
 
 def _table(header: str, row: str) -> re.Pattern[bytes]:
     """Returns the pattern of a table whose header may be missing."""
-    return re.compile(rf"(?:\n{header}.*+)?(?:\n{row})+".encode())
+    # It starts with a literal newline, for speed. So only the later rows bring their own.
+    return re.compile(rf"\n(?:{header}.*+\n)?(?:(?:(?<!\n)\n)?{row})+".encode())
 
 
 AGE = r"(?:(?:\d{1,4}[ydhms]){1,2}|<unknown>|<invalid>)"

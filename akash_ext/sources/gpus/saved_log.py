@@ -66,10 +66,11 @@ def looks_like_kernel_log(head: bytes) -> bool:
         in_syslog = record.persistent and record.date
         if by_kernel and (in_syslog or record.text.startswith(_DRIVERS)):
             return True
-        if any(MARKS.lines_in(line)) and _is_relevant(record):
-            return True
         prefixed += record.prefixed
-    return prefixed > 0 and prefixed * 2 >= len(lines)
+    if prefixed > 0 and prefixed * 2 >= len(lines):
+        return True
+    text = b"\n".join(lines)
+    return any(_is_relevant(parse_line(text[start:end])) for start, end in MARKS.lines_in(text))
 
 
 def _is_relevant(record: Record) -> bool:

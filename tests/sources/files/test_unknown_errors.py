@@ -1,7 +1,9 @@
 """An error that we do not know is a warning that quotes it, and never a tenant's secret."""
 
 import re
+from hashlib import sha256
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -162,6 +164,13 @@ def test_each_error_of_a_long_log_counts_once(check):
     count = PASTE_BYTES // len(part) + 1
     [error] = check(part * count).cluster.paste.errors
     assert error.count == count
+
+
+def test_errors_that_differ_only_in_a_hash_or_an_id_count_as_one(check):
+    ids = [f"{sha256(bytes(n)).hexdigest().upper()} {UUID(int=5**n)}" for n in range(50)]
+    errors = [provider_error("odd", f'err="tx {each} failed"') for each in ids]
+    text = "".join([*errors, provider_error("odd", f'err="tx {ids[0]} faded"')])
+    assert [error.count for error in check(text).cluster.paste.errors] == [50, 1]
 
 
 def test_a_long_log_shows_no_secret(check):
