@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import Cluster, Finding, Hold, Impact, OfferedNode, Reservation, Resources
+from akash_ext import Cluster, Finding, Hold, Impact, OfferedNode, Reservation, Resources, recall
 from akash_ext.testing import START, make_node
 from tests.plugins.gpu_health.scene import Scene, waiting_pod
 from tests.plugins.inventory_gate.replayed import Site
@@ -86,3 +86,18 @@ def test_an_impossible_count(available, impossible):
 def test_a_ram_volume_takes_a_nodes_memory():
     reserved = Reservation(resources=Resources(memory=4), volumes={"ram": 2, "beta3": 100})
     assert reserved.on_nodes == Resources(memory=6)
+
+
+def test_a_node_s_gpu_evidence_follows_its_fields_and_no_caller_can_change_it():
+    node = make_node(gpus=4, labels={})
+    node.gpu_evidence.clear()
+    assert (node.expected_gpus, node.gpu_evidence) == (4, {"kubelet": 4})
+    assert replace(node, labels=MIXED).expected_gpus == 8
+
+
+@pytest.mark.parametrize(
+    ("memory", "recalled"),
+    [({"seen": {"a": 1}}, {"a": 1}), ({}, {}), ({"seen": ["a"]}, {}), ({"seen": {"a": "x"}}, {})],
+)
+def test_a_remembered_value_of_another_shape_counts_as_missing(memory, recalled):
+    assert recall(memory, "seen", dict[str, int]) == recalled

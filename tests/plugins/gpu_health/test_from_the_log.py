@@ -5,15 +5,17 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from akash_ext import AgentReport, GpuCard, GpuEvent, Node
+from akash_ext import AgentReport, Config, GpuCard, GpuEvent, Host, Node
 from akash_ext.agent.log_sources import Batch
 from akash_ext.agent.observations import Observations
 from akash_ext.agent.probes import ProbeResult
 from akash_ext.config import AgentConfig
+from akash_ext.offline.limits import PASTE_BYTES
 from akash_ext.sources.gpus.nvidia_smi import read_nvidia_smi
 from akash_ext.sources.gpus.saved_log import looks_like_kernel_log, read_kernel_report
 from tests.agent.machine import xid
 from tests.plugins.gpu_health.scene import CARDS, A, B, Scene
+from tests.sources.files.inputs import QUIET_LINE
 
 PORT, SWITCH = "0000:a0:01", "0000:0e:00"
 FATAL = f"[ 900.10] pcieport {PORT}.1: AER: Uncorrectable (Fatal) error message received from {A}.0"
@@ -258,3 +260,11 @@ def test_a_fabric_that_no_card_has_joined_is_one_finding_and_waits_out_a_boot():
     assert scene.findings() == []
     scene.advance(330)
     assert (scene.codes(), scene.cordoned) == ([NOTICE], False)
+
+
+@pytest.mark.parametrize("case", TOLD)
+def test_a_message_in_the_middle_of_a_long_log_means_what_it_does_alone(save, case):
+    text = text_of(TOLD[case][0]).decode()
+    quiet = QUIET_LINE * (PASTE_BYTES // 2 // len(QUIET_LINE) + 1)
+    short, long = (Host(Config()).check(save(each)) for each in (text, quiet + text + quiet))
+    assert long.cluster.nodes[""].agent.events == short.cluster.nodes[""].agent.events != ()
