@@ -299,7 +299,7 @@ def turn_once(config: Config, plugins: Sequence[Plugin], world: World, store: St
 
 def evaluate_once(config: Config, plugins: Sequence[Plugin], world: World, store: Store) -> Report:
     findings = (each.finding for each in turn_once(config, plugins, world, store).tracker.opened)
-    # Sorted twice, since a pair as the key would need a tuple for each pod.
+    # Two stable sorts need less memory than one whose key is a tuple for each pod.
     pods = sorted(world.tenant_pods(), key=attrgetter("name"))
     return Report(
         now=world.clock(),

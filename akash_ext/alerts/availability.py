@@ -203,12 +203,13 @@ class GpuAccount:
         expected: Mapping[str, int] | None = None,
     ) -> set[str]:
         """Returns the nodes whose facts or GPUs have changed. `expected` overrides their sizes."""
-        # Comparing is cheap, since an unchanged fact is the same object.
+        # The tracker returns the same tuple until a finding changes.
         if findings is not self._findings:
             self._findings = findings
             self._blocked = {each.node for each in findings if each.impact.blocks_bids}
         expected, logged = expected or {}, self._newer_log_figures(cluster, now)
         stoppage, sources = _stoppage(cluster), cluster.sources.get("inventory")
+        # Comparing is cheap, since an unchanged fact is the same object.
         facts = (cluster.inventory, cluster.status, sources, cluster.nodes)
         if (seen := (stoppage, self._blocked, expected, logged, *facts)) == self._seen:
             return set()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from akash_ext.kube.client import Kube
 
 T = TypeVar("T")
+# A page of pods is about 1 MB, and is held in memory while it is decoded.
 PAGE_SIZE = 200
 # Longer than the leader's interval between Lease renewals, so that a leader never has to probe.
 ASK_AFTER_SECONDS = 4

@@ -44,9 +44,9 @@ class Log(NamedTuple):
     stream: Callable[[Saved, Iterable[bytes]], None] | None = None
     """Reads a log of any length in constant memory, from chunks of whole lines."""
     marks: Marks | None = None
-    """In the middle of a long log, only the lines that contain one of these are read."""
+    """In the middle of a long log, `read` gets only the lines that contain one of these."""
     streams_all: bool = False
-    """Whether `stream` gets the other lines too, and all with their colour codes."""
+    """Whether `stream` gets every line, with its colour codes, instead of the marked lines."""
 
 
 _KERNEL_LINES = re.compile(

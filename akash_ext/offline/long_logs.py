@@ -30,20 +30,20 @@ class LongLog:
         end with a whole line. Afterwards `end` has the log's last lines.
         """
         for piece in pieces:
+            head, position = b"", 0
             if self._line == 1:
-                length = piece.find(b"\n", ENDS_BYTES) + 1 or len(piece)
-                yield piece[:length]
-                on_start(piece[:length])
-                self._line, piece = 1 + piece.count(b"\n", 0, length), piece[length:]
-            text = self.end + piece
+                on_start(head := piece[: piece.find(b"\n", ENDS_BYTES) + 1 or len(piece)])
+                self._line += head.count(b"\n")
+            text = self.end + piece[len(head) :]
             length = text.rfind(b"\n", 0, -ENDS_BYTES) + 1
-            self.end, spans, position = text[length:], self._marked_spans(text, length), 0
-            yield piece if self._yields_all else b"".join(text[start:end] for start, end in spans)
-            for start, end in spans:
+            self.end, marked = text[length:], [head]
+            for start, end in self._marked_spans(text, length):
                 self._line += text.count(b"\n", position, start)
-                on_marked(Block(self._file, self._line, text[start:end]))
+                marked.append(text[start:end])
+                on_marked(Block(self._file, self._line, marked[-1]))
                 position = start
             self._line += text.count(b"\n", position, length)
+            yield piece if self._yields_all else b"".join(marked)
         if not self._yields_all:
             yield self.end
 

@@ -28,8 +28,10 @@ from akash_ext.sources.kubernetes.shapes import PodObject
 from akash_ext.sources.provider.orders import merge_bidding
 
 S = TypeVar("S", bound=Struct)
-# An address, a hash or a UUID, or any other number.
-_VARYING = re.compile(r"akash1\w++|\b[\da-fA-F][\da-fA-F-]{11,}+\b|\b\d++")
+# An address, a UUID, a hash, or any other number.
+_VARYING = re.compile(
+    r"(?i)akash1\w++|\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\b(?:0x)?[\da-f]{12,}+\b|\b\d++"
+)
 _SUPERSEDED = (
     "another snapshot counts in its place: the last that shows a wrapped count, else the last"
 )

@@ -30,7 +30,8 @@ from akash_ext.sources.kubernetes.shapes import (
 
 def _table(header: str, row: str) -> re.Pattern[bytes]:
     """Returns the pattern of a table whose header may be missing."""
-    # It starts with a literal newline, for speed. So only the later rows bring their own.
+    # A pattern that starts with a literal newline is faster to search for. A row then starts with a
+    # newline only if none was just matched, so that no empty line joins the table.
     return re.compile(rf"\n(?:{header}.*+\n)?(?:(?:(?<!\n)\n)?{row})+".encode())
 
 

@@ -6,10 +6,11 @@ import re2
 
 
 class Marks:
-    """RE2 searches for dozens of words at about 400 MB/s, over ten times as fast as `re`."""
+    """Words that mark a line. RE2 searches for them, since `re` tries one word after another."""
 
-    def __init__(self, *marks: bytes) -> None:
-        self._any = re2.compile(b"|".join(map(re2.escape, marks)))
+    def __init__(self, *words: bytes) -> None:
+        self.words = words
+        self._any = re2.compile(b"|".join(map(re2.escape, words)))
 
     def lines_in(self, text: bytes, length: int | None = None) -> Iterator[tuple[int, int]]:
         """Yields the span of each marked line, with its newline, in the first `length` bytes."""

@@ -17,18 +17,15 @@ from akash_ext.sources.redaction import fit_to_show
 
 MAX_SAVED_CARDS = 128
 
-MARKS = Marks(
-    # The messages that have a meaning.
+# Only lines with a keyword are parsed, so that an unrelated line cannot split a driver's message.
+# The last three are for the journal, which writes a message as a list of numbers when a process
+# name in it is unprintable.
+_KEYWORDS = Marks(
     b"NVRM: ", b": SXid (", b"amdgpu ", b"oom-kill:constraint=", b"ut of memory: Kill",
-    b"-fabricmanager", b"Uncorrect", b" 64bit pref]", b"] [tid ", b"NVSwitch", b"fabric manager",
-    b"memory.oom.group",
-    # The others that `_ERRORS` matches.
-    b"nvidia", b"Kernel panic", b"BUG", b"Oops", b"general protection", b"INFO: ", b"LOCKUP",
-    b"NETDEV WATCHDOG", b"rror", b"EDAC ", b"table full", b"orrupt", b"read-only", b"nvme nvme",
-    # The journal writes a message as a list of numbers when a process name in it is unprintable.
+    b"-fabricmanager", b"Uncorrect", b"(no error_detected callback)", b" failed with error -",
+    b" 64bit pref]", b"] [tid ", b"NVSwitch", b"fabric manager", b"memory.oom.group",
     b'"MESSAGE":[', b'"MESSAGE" : [', b'"MESSAGE": [',
 )  # fmt: skip
-"""Only the lines that contain one of these are parsed."""
 _DRIVERS = ("NVRM: ", "nvidia-nvswitch", "amdgpu ", "pcieport ")
 
 # A healthy boot says "error" and "failed" too, about ACPI tables and firmware. So only the GPU
@@ -47,10 +44,18 @@ _ERRORS = {
         r"|nvme nvme\d++: .*(?:timeout|is down)"
     ),
 }
+# Every line that `_ERRORS` matches contains one of these.
+_ERROR_MARKS = Marks(
+    b"NVRM: ", b"nvidia", b"amdgpu ", b"Kernel panic", b"BUG", b"Oops", b"general protection",
+    b"INFO: ", b"LOCKUP", b"NETDEV WATCHDOG", b"rror", b"EDAC ", b"table full", b"orrupt",
+    b"read-only", b"nvme nvme",
+)  # fmt: skip
+MARKS = Marks(*_KEYWORDS.words, *_ERROR_MARKS.words)
+"""This module ignores a line that contains none of these."""
 # Too long to be a process name. The driver itself cannot say what caused such an Xid.
 _UNEXPLAINED_XID = re.compile(r"NVRM: Xid .*UNRECOGNIZED_[A-Z]{4}")
 _PROCESS_NAME = re.compile(
-    r"(?<=name=)[^,]*+|(?<=task ).*(?=:\d)|(?<=\[).*(?=:\d+\]$)|(?<=[Cc]omm[: ]).*"
+    r"(?s)(?<=name=)[^,]*+|(?<=task ).*(?=:\d)|(?<=\[).*(?=:\d+\]$)|(?<=[Cc]omm[: ]).*"
 )
 
 
@@ -70,7 +75,7 @@ def looks_like_kernel_log(head: bytes) -> bool:
     if prefixed > 0 and prefixed * 2 >= len(lines):
         return True
     text = b"\n".join(lines)
-    return any(_is_relevant(parse_line(text[start:end])) for start, end in MARKS.lines_in(text))
+    return any(_is_relevant(parse_line(text[start:end])) for start, end in _KEYWORDS.lines_in(text))
 
 
 def _is_relevant(record: Record) -> bool:
@@ -83,7 +88,7 @@ def read_kernel_report(blocks: Iterable[bytes]) -> AgentReport:
     """Parses kernel and fabric manager lines. Each block must end at the end of a line."""
     messages, fold, kills, driver = MessageReader(), EventFold(), SavedKills(), None
     cards: dict[str, GpuCard] = {}
-    lines = (block[start:end] for block in blocks for start, end in MARKS.lines_in(block))
+    lines = (block[start:end] for block in blocks for start, end in _KEYWORDS.lines_in(block))
     for record in map(parse_line, lines):
         kills.read(record)
         for seen in messages.read(record):
@@ -103,7 +108,7 @@ def read_kernel_report(blocks: Iterable[bytes]) -> AgentReport:
 def other_errors(text: bytes, file: str, first_line: int) -> Iterator[LoggedError]:
     """Yields the errors of the kernel and the GPU drivers that `read_kernel_report` passes over."""
     messages, number, counted = MessageReader(), first_line, 0
-    for start, end in MARKS.lines_in(text):
+    for start, end in _ERROR_MARKS.lines_in(text):
         number, counted = number + text.count(b"\n", counted, start), start
         record = parse_line(text[start:end])
         is_known = any([*messages.read(record)])

@@ -268,3 +268,15 @@ def test_a_message_in_the_middle_of_a_long_log_means_what_it_does_alone(save, ca
     quiet = QUIET_LINE * (PASTE_BYTES // 2 // len(QUIET_LINE) + 1)
     short, long = (Host(Config()).check(save(each)) for each in (text, quiet + text + quiet))
     assert long.cluster.nodes[""].agent.events == short.cluster.nodes[""].agent.events != ()
+
+
+@pytest.mark.parametrize("other", ["nvidia-nvlink: Nvlink Core is initialized", "ACPI Error: none"])
+def test_an_unrelated_line_does_not_split_a_saved_message(other):
+    lines = (
+        f"NVRM: The NVIDIA GPU {A}.0",
+        other,
+        "NVRM: (PCI ID: 10de:2684) installed in this system has",
+        "NVRM: fallen off the bus and is not responding to commands.",
+    )
+    [finding] = saved(*(f"[ 9.1] {line}" for line in lines))
+    assert (finding.code, finding.severity) == (FAULT, "critical")

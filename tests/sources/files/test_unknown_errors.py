@@ -167,7 +167,8 @@ def test_each_error_of_a_long_log_counts_once(check):
 
 
 def test_errors_that_differ_only_in_a_hash_or_an_id_count_as_one(check):
-    ids = [f"{sha256(bytes(n)).hexdigest().upper()} {UUID(int=5**n)}" for n in range(50)]
+    hashes = [sha256(bytes(n)).hexdigest() for n in range(50)]
+    ids = [f"{h.upper()} 0x{h} {UUID(h[:32])} ip-10-0-{3**n}-7" for n, h in enumerate(hashes)]
     errors = [provider_error("odd", f'err="tx {each} failed"') for each in ids]
     text = "".join([*errors, provider_error("odd", f'err="tx {ids[0]} faded"')])
     assert [error.count for error in check(text).cluster.paste.errors] == [50, 1]
@@ -205,3 +206,10 @@ def test_no_command_has_a_placeholder_or_an_empty_argument(check):
     texts = [*(case.text for case in CASES.values()), *(text for text, _ in UNKNOWN.values())]
     advice = (finding.advice for text in texts for finding in check(text).findings)
     assert [each for each in advice if PLACEHOLDER.search(each)] == []
+
+
+def test_a_process_name_with_a_line_break_is_not_quoted(check):
+    message = f"INFO: task {SECRET}\\nname:123 blocked for more than 120 seconds."
+    entry = f'{{"_TRANSPORT":"kernel","MESSAGE":"{message}"}}\n'
+    [error] = check(QUIET_LINE + entry).cluster.paste.errors
+    assert error.text == "INFO: task ...:123 blocked for more than 120 seconds."
