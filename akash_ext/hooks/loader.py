@@ -152,7 +152,7 @@ def _load_installed(config: Config, name: str, points: list[EntryPoint]) -> Iter
 
 @lru_cache(maxsize=8)
 def _package(dist: Distribution | None) -> tuple[str, str | None]:
-    """Returns the name and version. Each use of `dist.name` would parse the metadata again."""
+    """Returns the package's name and version. Cached, since each read parses its metadata."""
     return (dist.name, dist.version) if dist else ("", None)
 
 

@@ -134,7 +134,7 @@ class Tracker:
     def open_findings(self, *hooks: str) -> tuple[Finding, ...]:
         """Returns the open findings of these hooks. Safe to call from any thread.
 
-        Until one of them changes, the same tuple is returned.
+        It returns the same tuple until one of the findings changes.
         """
         edition = sum(self._editions[hook] for hook in hooks)
         listed_at, findings = self._listed.get(hooks, (-1, ()))

@@ -46,7 +46,10 @@ class Log(NamedTuple):
     marks: Marks | None = None
     """In the middle of a long log, `read` gets only the lines that contain one of these."""
     streams_all: bool = False
-    """Whether `stream` gets every line, with its colour codes, instead of the marked lines."""
+    """Whether `stream` gets every line, and not only the marked ones.
+
+    It then strips colour codes itself, since newer providers colour every line.
+    """
 
 
 _KERNEL_LINES = re.compile(

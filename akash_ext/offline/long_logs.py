@@ -24,10 +24,10 @@ class LongLog:
         on_start: Callable[[bytes], None],
         on_marked: Callable[[Block], None],
     ) -> Iterator[bytes]:
-        """Yields the log again, and meanwhile hands out its start and its marked lines.
+        """Calls `on_start` with the log's start, and `on_marked` with the marked lines after it.
 
-        Without `yields_all`, it leaves out the unmarked lines between the two ends. Each piece must
-        end with a whole line. Afterwards `end` has the log's last lines.
+        With `yields_all` it yields every piece; otherwise the log's two ends and the marked lines.
+        Each piece must end with a whole line. Afterwards `end` has the log's last lines.
         """
         for piece in pieces:
             head, position = b"", 0
@@ -48,9 +48,9 @@ class LongLog:
             yield self.end
 
     def _marked_spans(self, text: bytes, length: int) -> list[tuple[int, int]]:
-        """Returns the spans of the marked lines, each with a crash's stack trace.
+        """Returns the spans of the marked lines. A crash's span includes its stack trace.
 
-        A span starts one line earlier, since that line may name the program.
+        Each span includes the line before, which may name the program.
         """
         spans: list[tuple[int, int]] = []
         for line, end in self._marks.lines_in(text, length):

@@ -30,8 +30,7 @@ from akash_ext.sources.kubernetes.shapes import (
 
 def _table(header: str, row: str) -> re.Pattern[bytes]:
     """Returns the pattern of a table whose header may be missing."""
-    # A pattern that starts with a literal newline is faster to search for. A row then starts with a
-    # newline only if none was just matched, so that no empty line joins the table.
+    # The leading newline makes the search fast. The lookbehind keeps empty lines out of the table.
     return re.compile(rf"\n(?:{header}.*+\n)?(?:(?:(?<!\n)\n)?{row})+".encode())
 
 

@@ -6,7 +6,7 @@ import re2
 
 
 class Marks:
-    """Words that mark a line. RE2 searches for them, since `re` tries one word after another."""
+    """A set of words to search for. It uses RE2, which is much faster than `re` for many words."""
 
     def __init__(self, *words: bytes) -> None:
         self.words = words

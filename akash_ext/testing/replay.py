@@ -113,9 +113,8 @@ class Replay:
                 self._world.put_node(fact)
                 self._world.put_report(fact.name or "", fact.agent)
                 continue
-            if fact.service and fact.namespace not in (leases := self._world.leases).ids:
-                ended = sum(name not in leases.ids for name in leases.history.leases)
-                id = make_lease_id(dseq=1000 + len(leases.ids) + ended)
+            if fact.service and fact.namespace not in self._world.leases.ids:
+                id = make_lease_id(dseq=1000 + len(self._world.leases.names()))
                 self._world.put_lease(Namespace(name=fact.namespace, lease=id))
             self._world.put_pod(fact)
         self._world.update(**cluster)

@@ -77,4 +77,5 @@ def _may_have_lost_a_card(node: Node, cluster: Cluster, faults: list[Finding]) -
     if not (agent := node.agent):
         return False
     logged = agent.logged_off_the_bus if "reboot-node" in cluster.allowed_actions else set()
-    return not logged.union(agent.lost_cards).isdisjoint(fault.impact.pci for fault in faults)
+    lost = logged.union(agent.lost_cards)
+    return any(fault.impact.pci in lost for fault in faults)

@@ -135,7 +135,7 @@ def unaccepted(cluster: Cluster, asking: Order | None = None) -> list[Order]:
     if not cluster.knows("provider-log") or not any(o.held or o.bid_at for o in cluster.orders):
         return bids
     held = [order for order in cluster.orders if order.held and order.outcome == "open"]
-    left = dict(Counter([order.owner for order in held]))
+    left = Counter(order.owner for order in held)
     # The order being screened already has its reservation, but no bid yet.
     if asking and any(o.bid_at is None for o in held if o.owner == asking.owner):
         left[asking.owner] -= 1

@@ -42,6 +42,7 @@ class CordonReconciler:
         }
         """The node of each finding that requests a cordon, by the finding's id."""
         self._asked = _by_node(self._asking)
+        """The ids of the same findings, by node."""
         self._was_current: set[str] = set()
         self._watches: dict[str, NodeWatch] = {}
         self._looked_for_inherited = False

@@ -51,7 +51,7 @@ _ERROR_MARKS = Marks(
     b"read-only", b"nvme nvme",
 )  # fmt: skip
 MARKS = Marks(*_KEYWORDS.words, *_ERROR_MARKS.words)
-"""This module ignores a line that contains none of these."""
+"""Every line that can give an event or an error contains one of these."""
 # Too long to be a process name. The driver itself cannot say what caused such an Xid.
 _UNEXPLAINED_XID = re.compile(r"NVRM: Xid .*UNRECOGNIZED_[A-Z]{4}")
 _PROCESS_NAME = re.compile(
